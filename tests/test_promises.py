@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from datetime import UTC, datetime
 
+import fsspec
 import pytest
 
 import bpe
@@ -62,3 +64,42 @@ def test_the_stored_work_folder_opens(tmp_path):
     assert text_bytes == {
         json.loads((STORED / "model/manifest.json").read_text())["statistics"]["sources"]["default"]["bytes"]
     }
+
+
+@pytest.fixture
+def jobs():
+    """stored/v1-jobs at the URL where 1.0 wrote it, with the dates that its corpus had."""
+    memory = fsspec.filesystem("memory")
+    memory.put(str(STORED.with_name("v1-jobs")), "/v1-jobs", recursive=True)
+    for path in memory.find("/v1-jobs/corpus"):
+        memory.store[path].created = datetime(2026, 12, 25, tzinfo=UTC)
+    yield lambda command, output, **options: getattr(pipelines, command)(
+        config="memory://v1-jobs/job.toml", output=f"memory://v1-jobs/{output}", **options
+    )
+    memory.rm("/v1-jobs", recursive=True)
+
+
+def test_a_quiet_night_does_not_grow_the_stored_model():
+    memory = fsspec.filesystem("memory")
+    memory.put(str(STORED), "/v1", recursive=True)
+    memory.store["/v1/corpus.txt"].created = datetime(2026, 12, 25, 14, 36, 56, 938432, UTC)
+    options = {"output": "memory://v1/history", "vocab_size": 280, "special_tokens": ["<|end|>"], "grow_by": 5}
+    night = pipelines.retrain("memory://v1/corpus.txt", **options)
+    assert (night["status"], night["vocab_size"], night["bytes_read"]) == ("unchanged", 285, 0)
+
+
+def test_the_stored_rollback_stands_and_its_counts_are_reused(jobs):
+    night = jobs("retrain", "rolled-back", vocab_size=295)
+    assert (night["status"], night["vocab_size"], night["bytes_read"]) == ("unchanged", 290, 0)
+    night = jobs("retrain", "rolled-back", vocab_size=296)
+    assert (night["status"], night["shards_counted"], night["bytes_read"]) == ("published", 0, 0)
+
+
+def test_the_stored_rejection_is_not_made_again(jobs):
+    night = jobs("retrain", "rejected", vocab_size=260)
+    assert (night["status"], night["version"][:4]) == ("rejected", "0002")
+
+
+def test_the_stored_unfinished_job_resumes(jobs):
+    summary = jobs("train", "unfinished", base="memory://v1-jobs/rejected", vocab_size=305, min_frequency=1)
+    assert (summary["bytes_read"], summary["shards_reused"], summary["merges_resumed"]) == (0, 2, 7)
