@@ -83,7 +83,7 @@ def test_a_quiet_night_does_not_grow_the_stored_model():
     memory = fsspec.filesystem("memory")
     memory.put(str(STORED), "/v1", recursive=True)
     memory.store["/v1/corpus.txt"].created = datetime(2026, 12, 25, 14, 36, 56, 938432, UTC)
-    options = {"output": "memory://v1/history", "vocab_size": 280, "special_tokens": ["<|end|>"], "grow_by": 5}
+    options = {"output": "memory://v1/history", "special_tokens": ["<|end|>"], "grow_by": 5}
     night = pipelines.retrain("memory://v1/corpus.txt", **options)
     assert (night["status"], night["vocab_size"], night["bytes_read"]) == ("unchanged", 285, 0)
 
