@@ -17,7 +17,7 @@ from bpe.model.stored import load_model
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
-from bpe.texts import Array, Texts
+from bpe.words.texts import Array, Texts
 
 
 class Tokenizer:

@@ -1,16 +1,13 @@
 """What changed from one model to another."""
 
-from typing import Any
-
 import numpy as np
 
 from bpe.judging.usage import training_replacements
 from bpe.model.spelling import readable
 from bpe.model.stored import Model
 from bpe.model.vocabulary import Vocabulary
-from bpe.texts import Array
-
-Json = dict[str, Any]
+from bpe.types import Json
+from bpe.words.texts import Array
 
 
 def _ids(vocabulary: Vocabulary) -> dict[tuple[bool, bytes], int]:

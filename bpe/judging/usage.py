@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from bpe.model.encoder import Encoder
 from bpe.model.spelling import readable
 from bpe.model.vocabulary import Merge, Vocabulary
-from bpe.texts import Array
-from bpe.training.table import WordTable
-
-Json = dict[str, Any]
+from bpe.types import Json
+from bpe.words.table import WordTable
+from bpe.words.texts import Array
 
 RENYI_ORDER = 2.5
 RENYI_DEFINITION = (

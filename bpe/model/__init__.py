@@ -1,1 +1,1 @@
-"""A trained vocabulary: in memory, as an encoder, and as files."""
+"""A vocabulary in memory, and its encoder."""

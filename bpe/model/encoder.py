@@ -4,8 +4,8 @@ import numpy as np
 
 from bpe.kernels import encode
 from bpe.model.vocabulary import Vocabulary
-from bpe.texts import Texts
-from bpe.training.table import WordCounter
+from bpe.words.table import WordCounter
+from bpe.words.texts import Texts
 
 
 class Encoder:

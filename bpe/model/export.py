@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bpe.model import huggingface
+from bpe.formats import huggingface
 from bpe.model.encoder import Encoder
 from bpe.model.spelling import readable
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import CUSTOM
-from bpe.texts import Texts, to_arrow
+from bpe.words.texts import Texts, to_arrow
 
 NEW_TOKENS = "new_tokens.parquet"
 TIKTOKEN = "tokenizer.tiktoken"

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe.errors import InputError
-from bpe.model import export, huggingface
+from bpe.formats import huggingface
+from bpe.model import export
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
-
-Json = dict[str, Any]
+from bpe.types import Json
 
 FORMAT_VERSION = 1  # of manifest.json with the files that it lists, and of latest.json
 MANIFEST = "manifest.json"

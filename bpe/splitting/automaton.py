@@ -14,7 +14,7 @@ from bpe.kernels.scan import ACCEPT, EMIT, END, REWIND
 from bpe.splitting import unicode
 from bpe.splitting.rules import PATTERNS, compile_regex
 from bpe.splitting.syntax import Graph, Unsupported
-from bpe.texts import Array
+from bpe.words.texts import Array
 
 _MAX_EDGES = 2**21
 State = tuple[int, ...]

@@ -4,7 +4,7 @@ import numpy as np
 
 from bpe.kernels import scan
 from bpe.splitting.rules import SplitRules
-from bpe.texts import Array, Texts
+from bpe.words.texts import Array, Texts
 
 _WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 

@@ -11,7 +11,7 @@ from bpe.splitting import backtracking, unicode
 from bpe.splitting.automaton import compile_automaton
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.specials import SpecialTokens
-from bpe.texts import Texts
+from bpe.words.texts import Texts
 
 _FORMS: dict[str, unicode.Form] = {"nfc": "NFC", "nfkc": "NFKC"}
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from bpe.texts import Array
+from bpe.words.texts import Array
 
 Form = Literal["NFC", "NFKC"]
 

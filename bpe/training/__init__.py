@@ -1,1 +1,1 @@
-"""From words to merges: the word table, its weighting and sampling, and the merge loop."""
+"""The merge loop and its driver."""

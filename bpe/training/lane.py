@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe.kernels import cells, merge, pairs
-from bpe.texts import Array, Texts
-from bpe.training.table import WordTable, overflow
+from bpe.words.table import WordTable, overflow
+from bpe.words.texts import Array, Texts
 
 _POOL_PER_CELL = 1.125  # 1 always suffices; the rest makes reclaiming rare
 

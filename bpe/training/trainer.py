@@ -15,9 +15,9 @@ from bpe.kernels.pairs import Tokens
 from bpe.model.encoder import Encoder
 from bpe.model.spelling import unspell
 from bpe.model.vocabulary import Merge, Vocabulary
-from bpe.texts import Array, Texts
 from bpe.training.lane import Lane, Layout, lay_out
-from bpe.training.table import MAX_COUNT, WordTable, overflow
+from bpe.words.table import MAX_COUNT, WordTable, overflow
+from bpe.words.texts import Array, Texts
 
 _MAX_THREADS = 8  # every lane repeats the upkeep of the pair counts, so more would gain little
 _MIN_LANE_CELLS = 2**21

@@ -8,11 +8,11 @@ import click
 
 import pipelines
 from bpe import __version__
+from bpe.types import Json
 from pipelines.cli import summaries
 from pipelines.cli.flags import JobCommand, skip_beam_connectors
 from pipelines.terminal import safe
 
-Json = dict[str, Any]
 REJECTED = 3
 
 _config = click.option("--config", metavar="FILE", help="A TOML file of options; flags win over it")

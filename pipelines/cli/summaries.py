@@ -2,11 +2,9 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from bpe.types import Json
 from pipelines.units import counted, duration, size
-
-Json = dict[str, Any]
 
 _STOP_REASONS = {
     "vocab_size": "the vocabulary reached its size",

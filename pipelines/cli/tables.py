@@ -2,12 +2,10 @@
 
 import textwrap
 from collections.abc import Iterator
-from typing import Any
 
+from bpe.types import Json
 from pipelines.cli.summaries import columns
 from pipelines.units import counted, size
-
-Json = dict[str, Any]
 
 _FIGURES = {
     "bytes": ("bytes", "{:,}"),

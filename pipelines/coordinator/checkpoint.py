@@ -5,8 +5,8 @@ import zlib
 import numpy as np
 
 from bpe.storage import Location
-from bpe.texts import Array
 from bpe.training.lane import Layout
+from bpe.words.texts import Array
 from pipelines.stages.job import DamagedWork, Json, unique
 from pipelines.stages.shard_store import read_record, write_record
 

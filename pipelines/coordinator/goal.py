@@ -8,8 +8,8 @@ from bpe.errors import InputError
 from bpe.model import export
 from bpe.model.vocabulary import Vocabulary
 from bpe.storage import Location
-from bpe.training.mix import Mix, Wish, mix_sources
-from bpe.training.table import WordTable
+from bpe.words.mix import Mix, Wish, mix_sources
+from bpe.words.table import WordTable
 from pipelines import units
 from pipelines.coordinator import publish
 from pipelines.coordinator.learn import Learning

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from bpe.model.vocabulary import Vocabulary
-from bpe.training.mix import Mix
 from bpe.training.trainer import MergeRules, Trainer
+from bpe.words.mix import Mix
 from pipelines import machine, units
 from pipelines.coordinator.checkpoint import Checkpoint
 from pipelines.coordinator.table import TableLoader, default_budget

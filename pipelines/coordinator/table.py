@@ -8,9 +8,9 @@ from typing import TypeVar
 from bpe.errors import InputError
 from bpe.model.stored import sha256
 from bpe.storage import Location
-from bpe.training import sampling
-from bpe.training.mix import Mix
-from bpe.training.table import WordCounter, WordTable
+from bpe.words import sampling
+from bpe.words.mix import Mix
+from bpe.words.table import WordCounter, WordTable
 from pipelines import machine, units
 from pipelines.corpus.word_tables import read_part
 from pipelines.stages.job import DamagedWork, Part

@@ -8,7 +8,7 @@ from typing import Any
 
 from bpe.errors import BpeError, InputError, StorageError
 from bpe.splitting.splitter import Splitter
-from bpe.texts import Texts
+from bpe.words.texts import Texts
 from pipelines.corpus import detect, streams
 from pipelines.corpus.formats import columnar, records, tabular, text
 from pipelines.corpus.formats.lines import Span

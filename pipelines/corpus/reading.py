@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 
 from bpe.errors import InputError
 from bpe.storage import Location
-from bpe.texts import Texts
+from bpe.words.texts import Texts
 from pipelines.corpus.source import ReadSettings
 from pipelines.corpus.streams import BLOCK
 

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bpe.texts import Texts, from_arrow, to_arrow
-from bpe.training.table import WordTable
+from bpe.words.table import WordTable
+from bpe.words.texts import Texts, from_arrow, to_arrow
 from pipelines.corpus import streams
 from pipelines.corpus.formats import columnar
 from pipelines.corpus.formats.fields import same_name

@@ -11,7 +11,7 @@ from bpe.model.export import parquet_bytes, string_column
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
-from bpe.texts import to_arrow
+from bpe.words.texts import to_arrow
 from pipelines.corpus import detect
 from pipelines.corpus.listing import Selection, list_source, without
 from pipelines.corpus.plan import Shard

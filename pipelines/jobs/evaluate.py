@@ -17,7 +17,7 @@ from bpe.model.encoder import Encoder
 from bpe.model.stored import Model
 from bpe.model.vocabulary import Vocabulary
 from bpe.storage import Location
-from bpe.training.table import WordTable
+from bpe.words.table import WordTable
 from pipelines.config import Url, load_options
 from pipelines.coordinator.publish import check_writable
 from pipelines.coordinator.table import read_checked_part

@@ -9,8 +9,8 @@ from bpe.model.stored import Model
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
-from bpe.training.mix import Wish, check_wishes
 from bpe.training.trainer import MergeRules
+from bpe.words.mix import Wish, check_wishes
 from pipelines.coordinator.goal import OutputGoal
 from pipelines.coordinator.learn import Learning
 from pipelines.jobs.corpus import declared_sources, read_settings

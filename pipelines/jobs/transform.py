@@ -8,7 +8,7 @@ from apache_beam.transforms.window import GlobalWindows
 
 from bpe.errors import InputError
 from bpe.splitting.splitter import Splitter
-from bpe.texts import Texts
+from bpe.words.texts import Texts
 from pipelines.config import Url, load_options
 from pipelines.coordinator import publish
 from pipelines.corpus.reading import Statistics

@@ -1,15 +1,12 @@
 """The size curve: bytes per token, had training stopped sooner."""
 
-from typing import Any
-
 import numpy as np
 
 from bpe.judging.usage import tokens_by_merges, training_replacements, unmerged_size
 from bpe.model.stored import Model
-from bpe.texts import Array
+from bpe.types import Json
+from bpe.words.texts import Array
 from pipelines.jobs.evaluate import Measured
-
-Json = dict[str, Any]
 
 _POINTS = 120
 

@@ -2,7 +2,6 @@
 
 import base64
 import gzip
-from typing import Any
 
 import numpy as np
 import orjson
@@ -11,9 +10,8 @@ from bpe.model.spelling import readable
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import unicode
 from bpe.splitting.automaton import Automaton, compile_automaton
-from bpe.texts import Array
-
-Json = dict[str, Any]
+from bpe.types import Json
+from bpe.words.texts import Array
 
 
 def pack(data: Json) -> str:

@@ -4,18 +4,16 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from importlib import resources
-from typing import Any
 
 import jinja2
 
 import bpe
 from bpe.judging.usage import RENYI_DEFINITION, Usage, figures
+from bpe.types import Json
 from pipelines import units
 from pipelines.jobs.evaluate import Measured
 from pipelines.page import makeup, payload, samples, summary
 from pipelines.page.curve import size_curve
-
-Json = dict[str, Any]
 
 # Joined in this order into one script, so each may use what those before it declare.
 _SCRIPTS = ("splitter", "model", "elements", "curve", "vocabulary", "playground", "main")

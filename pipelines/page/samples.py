@@ -6,7 +6,7 @@ from bpe.judging.usage import Usage
 from bpe.model.encoder import Encoder
 from bpe.model.stored import Model
 from bpe.splitting.splitter import Splitter
-from bpe.texts import Texts
+from bpe.words.texts import Texts
 from pipelines.jobs.evaluate import Measured
 
 OPENING = (

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bpe.formats.huggingface import read_tokenizer_json
 from bpe.judging.usage import Usage
 from bpe.model.encoder import Encoder
-from bpe.model.huggingface import read_tokenizer_json
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.splitter import Splitter
-from bpe.texts import Texts
 from bpe.tokenizer import Tokenizer
-from bpe.training.table import WordCounter
+from bpe.words.table import WordCounter
+from bpe.words.texts import Texts
 from pipelines import units
 from pipelines.corpus.reader import read_files
 from pipelines.corpus.source import Listing

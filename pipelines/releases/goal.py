@@ -9,7 +9,7 @@ from bpe.judging.diff import diff_models
 from bpe.judging.usage import figures
 from bpe.model.stored import Model
 from bpe.model.vocabulary import Vocabulary
-from bpe.training.table import WordTable
+from bpe.words.table import WordTable
 from pipelines.coordinator import publish
 from pipelines.coordinator.goal import OutputGoal, Product, summary_of, why_empty
 from pipelines.releases.checks import Checks, usage_on

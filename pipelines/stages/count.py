@@ -11,8 +11,8 @@ import numpy as np
 from bpe.errors import InputError, NotFound
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
-from bpe.texts import Texts
-from bpe.training.table import WordCounter, WordTable
+from bpe.words.table import WordCounter, WordTable
+from bpe.words.texts import Texts
 from pipelines.corpus.plan import Shard, piece_ids
 from pipelines.corpus.reader import read_piece
 from pipelines.corpus.reading import MAX_WORD, Reading, Statistics

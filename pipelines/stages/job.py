@@ -8,19 +8,19 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bpe.errors import BpeError
 from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
-from bpe.training.table import WordTable
+from bpe.types import Json
+from bpe.words.table import WordTable
 from pipelines.corpus.reading import Statistics
 from pipelines.corpus.source import Source
 
 if TYPE_CHECKING:
     from pipelines.stages.monitor import Monitor
 
-Json = dict[str, Any]
 
 WORK_FORMAT = 1  # of everything in the work folder
 CHECKPOINT = "checkpoint-"

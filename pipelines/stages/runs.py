@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from bpe.errors import NotFound
 from bpe.storage import Location
-from bpe.texts import Array, Texts, from_arrow, to_arrow
-from bpe.training.table import WordTable
+from bpe.words.table import WordTable
+from bpe.words.texts import Array, Texts, from_arrow, to_arrow
 from pipelines.stages.job import DamagedWork
 
 DIGIT_BITS = 5

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe.model.stored import sha256
-from bpe.training.table import WordCounter, WordTable
+from bpe.words.table import WordCounter, WordTable
 from pipelines.stages.count import temporary_name
 from pipelines.stages.job import Counted, Job, Part, SourceTotals
 from pipelines.stages.monitor import Monitor

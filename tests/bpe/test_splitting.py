@@ -12,7 +12,7 @@ from bpe.splitting import backtracking, unicode
 from bpe.splitting.automaton import compile_automaton
 from bpe.splitting.rules import PATTERNS, SplitRules, check_pattern
 from bpe.splitting.splitter import Splitter, is_utf8, split_lines
-from bpe.texts import Texts
+from bpe.words.texts import Texts
 from tests.references import hugging_face_words
 from tests.support import NAMED_PATTERNS, awkward_text, real_documents
 

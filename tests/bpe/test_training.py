@@ -14,11 +14,12 @@ from bpe.model.spelling import spell
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
-from bpe.texts import Texts
-from bpe.training import sampling, trainer
-from bpe.training.mix import Mix, Wish, check_wishes, mix_sources
-from bpe.training.table import WordCounter, WordTable
+from bpe.training import trainer
 from bpe.training.trainer import MergeRules, Trainer
+from bpe.words import sampling
+from bpe.words.mix import Mix, Wish, check_wishes, mix_sources
+from bpe.words.table import WordCounter, WordTable
+from bpe.words.texts import Texts
 from tests.references import hugging_face_model
 from tests.support import real_documents
 

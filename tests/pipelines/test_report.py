@@ -11,13 +11,13 @@ from playwright.sync_api import expect, sync_playwright
 import pipelines
 from bpe import Tokenizer
 from bpe.errors import InputError
-from bpe.model import huggingface
+from bpe.formats import huggingface
 from bpe.model.stored import load_model
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
-from bpe.texts import Texts
+from bpe.words.texts import Texts
 from pipelines.page.makeup import script_of
 from tests.support import NAMED_PATTERNS, jsonl, real_documents, run_bpe, translations, write
 

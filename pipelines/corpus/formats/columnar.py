@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from bpe.errors import BpeError
 from bpe.splitting.splitter import is_utf8
-from bpe.texts import Texts
+from bpe.words.texts import Texts
 from pipelines.corpus.formats.fields import first_step
 from pipelines.corpus.reading import MAX_RECORD, BadRecord, Reading
 from pipelines.corpus.streams import BLOCK, as_file, read_blocks

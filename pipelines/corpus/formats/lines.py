@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe.splitting.splitter import split_lines
-from bpe.texts import Texts
+from bpe.words.texts import Texts
 from pipelines.corpus.reading import MAX_RECORD, Reading
 
 

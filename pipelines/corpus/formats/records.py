@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from bpe.texts import Texts
+from bpe.words.texts import Texts
 from pipelines.corpus.formats.fields import texts_of_record
 from pipelines.corpus.formats.lines import Span, read_lines
 from pipelines.corpus.reading import MAX_RECORD, BadRecord, Reading

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterator
 
 from bpe.splitting.splitter import Splitter, is_utf8
-from bpe.texts import Texts
+from bpe.words.texts import Texts
 from pipelines.corpus import streams
 from pipelines.corpus.formats.lines import Span, read_lines
 from pipelines.corpus.reading import MAX_RECORD, Reading

@@ -9,8 +9,8 @@ gives the exact size of the table for every T.
 
 import numpy as np
 
-from bpe.texts import Array
-from bpe.training.table import WordTable
+from bpe.words.table import WordTable
+from bpe.words.texts import Array
 
 
 def _ladder() -> Array:

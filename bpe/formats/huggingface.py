@@ -1,14 +1,13 @@
 """Write and read Hugging Face's tokenizer.json."""
 
 import json
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from bpe.errors import InputError
 from bpe.model.spelling import spell, unspell
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.splitting.rules import CUSTOM, PATTERNS, SplitRules, check_pattern
-
-Json = dict[str, Any]
+from bpe.types import Json
 
 _ROLES = {"<|endoftext|>": "eos_token", "</s>": "eos_token", "<s>": "bos_token", "<pad>": "pad_token"}
 

@@ -11,7 +11,7 @@ import numpy as np
 from bpe.errors import InputError
 from bpe.kernels import tally
 from bpe.kernels.jit import frozen
-from bpe.texts import Array, Texts
+from bpe.words.texts import Array, Texts
 
 MAX_COUNT = 2**63 - 1
 _ONCE = frozen(np.empty(0, np.int64))

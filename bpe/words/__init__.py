@@ -1,0 +1,1 @@
+"""Words in bulk: texts in one buffer, the word table, its weighting and its sampling."""
