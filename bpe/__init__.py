@@ -7,7 +7,7 @@ from bpe.errors import BpeError, InputError
 if TYPE_CHECKING:
     from bpe.tokenizer import Tokenizer
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 __all__ = ["BpeError", "InputError", "Tokenizer"]
 
 

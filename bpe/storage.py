@@ -7,17 +7,20 @@ import errno
 import functools
 import os
 import random
+import re
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
 import fsspec
 
 from bpe import redaction
 from bpe.errors import BpeError, InputError, NotFound, StorageError
+from bpe.types import Url
 
 T = TypeVar("T")
 Bytes = bytes | memoryview
@@ -31,6 +34,7 @@ EXTRAS = {
     "abfs": "azure",
     "abfss": "azure",
 }
+_CACHES = ("simplecache", "filecache", "blockcache", "cached")
 RETRY_PAUSES = (0.25, 0.5, 1.0, 2.0, 4.0)
 _LASTING = (FileNotFoundError, PermissionError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _LASTING_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EINVAL)
@@ -72,7 +76,7 @@ class Location:
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
-    def of(cls, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Location:
+    def of(cls, url: Url, options: Mapping[str, Any] | None = None) -> Location:
         """`options` holds a table of fsspec arguments for each protocol, or arguments for all of them."""
         url = os.fspath(url).removeprefix("file://").removeprefix("local://")
         if not url:
@@ -111,6 +115,22 @@ class Location:
         before = first[: first.rfind(root)] if root and root in first else first
         return before + self.path.lstrip("/") + chained + rest
 
+    @functools.cached_property
+    def store(self) -> str:
+        """Tells apart hosts, accounts and archives, and takes the spellings of one as the same."""
+        if self.is_local:
+            return ""
+        link, *inner = [link for link in self.origin.split("::") if link not in _CACHES]
+        protocol = link.partition("://")[0]
+        host = fsspec.get_filesystem_class(protocol)._get_kwargs_from_urls(link) if "://" in link else {}
+        archive = Location.of("::".join(inner), self.options).identity if inner else None
+        return repr((EXTRAS.get(protocol, protocol), host, archive))
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """Equal for two ways to one file, and for no others."""
+        return self.store, os.path.realpath(self.path) if self.is_local else self.path
+
     def __str__(self) -> str:
         url = self.url
         return redaction.redact_url(url.partition("?")[0] + "?***" if self.is_http and "?" in url else url)
@@ -118,8 +138,7 @@ class Location:
     def at(self, path: str) -> Location:
         """Another path on the same file system."""
         other = replace(self, path=path)
-        if "fs" in vars(self):
-            vars(other)["fs"] = self.fs
+        vars(other).update({name: vars(self)[name] for name in ("fs", "store") if name in vars(self)})
         return other
 
     def __truediv__(self, name: str) -> Location:
@@ -191,14 +210,19 @@ class Location:
         except NotFound:
             return None
 
-    @contextlib.contextmanager
-    def _replacing(self) -> Iterator[str]:
-        """A local path to write, which then takes this file's place in one step."""
-        os.makedirs(self.parent.path, exist_ok=True)
+    def _put_locally(self, make: Callable[[str], object], place: Callable[[str, str], object] = os.replace) -> None:
+        """Make the file under another name, and give it this one in one step."""
         partial = (self.parent / f".{self.name}.{secrets.token_hex(4)}.partial").path
         try:
-            yield partial
-            os.replace(partial, self.path)
+            for tries_left in reversed(range(5)):
+                try:
+                    os.makedirs(self.parent.path, exist_ok=True)
+                    make(partial)
+                    break
+                except FileNotFoundError:  # another job may have just removed the folder, for being empty
+                    if not tries_left:
+                        raise
+            place(partial, self.path)
         finally:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(partial)
@@ -212,24 +236,40 @@ class Location:
 
         def action() -> None:
             if self.is_local:
-                with self._replacing() as partial, open(partial, "wb") as file:
-                    file.write(data)
+                self._put_locally(lambda partial: Path(partial).write_bytes(data))
             else:
                 self._make_parent()
                 self.fs.pipe_file(self.path, bytes(data))
 
         self.attempt("write", action)
 
+    def create(self, data: bytes) -> bytes:
+        """Write the file unless it is there. Returns what it then holds: of several writers, the first's."""
+
+        def action() -> None:
+            if self.is_local:
+                self._put_locally(lambda partial: Path(partial).write_bytes(data), _link)
+            elif not self.entry():
+                self._make_parent()
+                self.fs.pipe_file(self.path, data, mode="create")
+
+        try:
+            self.attempt("write", action)
+        except StorageError:
+            if not self.entry():  # servers word a lost race in many ways, so look for ourselves
+                raise
+        there = self.read()
+        if there != data and data.startswith(there) and not self.is_local:  # our own write, cut short
+            self.write(data)
+            return data
+        return there
+
     def copy_from(self, source: Location) -> None:
         """For files that never change: on a local disk the copy is a second link."""
 
         def action() -> None:
             if self.is_local:
-                with self._replacing() as partial:
-                    try:
-                        os.link(source.path, partial)
-                    except OSError:
-                        shutil.copyfile(source.path, partial)
+                self._put_locally(lambda partial: _link(source.path, partial))
             else:
                 self._make_parent()
                 self.fs.cp_file(source.path, self.path)
@@ -244,22 +284,44 @@ class Location:
         with contextlib.suppress(NotFound):
             self.attempt("remove", lambda: self.fs.rm_file(self.path))
 
-    def remove_folder(self) -> None:
-        if self.is_local:
-            shutil.rmtree(self.path, ignore_errors=True)
-            return
-        files = [self / name for name in self.files()]
-        if self.protocol in ("s3", "s3a") and files and not any(set("*?[") & set(file.path) for file in files):
-            self.attempt("remove", lambda: self.fs.rm([file.path for file in files]))  # in bulk; takes globs
+    def remove_files(self, names: Iterable[str]) -> None:
+        """Remove these files below this folder, and the folders that are then empty, this one too.
+
+        There is no way to remove a folder with whatever it holds: callers name what is theirs.
+        """
+        names = list(names)
+        paths = [(self / name).path for name in names]
+        if self.protocol in ("s3", "s3a") and paths and not any(set("*?[") & set(path) for path in paths):
+            self.attempt("remove", lambda: self.fs.rm(paths))  # in bulk; takes globs
         else:
-            for file in files:
-                file.remove()
-        self.remove_if_empty()
+            for name in names:
+                (self / name).remove()
+        folders = {str(folder) for name in names for folder in PurePosixPath(name).parents[:-1]}
+        for folder in [*sorted(folders, reverse=True), ""]:
+            (self / folder).remove_if_empty()
 
     def remove_if_empty(self) -> None:
         if self.protocol not in EXTRAS:
             with contextlib.suppress(OSError):
                 self.fs.rmdir(self.path)
+
+
+def whole_name(path: str) -> str:
+    """The path that a file was to get, if it is what a killed write left.
+
+    >>> whole_name("counts/.part-00000.parquet.0badf00d.partial")
+    'counts/part-00000.parquet'
+    """
+    return re.sub(r"(^|/)\.([^/]+)\.[0-9a-f]{8}\.partial$", r"\1\2", path)
+
+
+def _link(source: str, target: str) -> None:
+    """Never replaces `target`. Copies where a link is impossible."""
+    try:
+        os.link(source, target)
+    except OSError:
+        with open(source, "rb") as original, open(target, "xb") as copy:
+            shutil.copyfileobj(original, copy)
 
 
 def _connect(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import operator
-import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from bpe.errors import InputError
+from bpe.formats.loading import load_model
 from bpe.model.encoder import Encoder
-from bpe.model.stored import load_model
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
+from bpe.types import Url
 from bpe.words.texts import Array, Texts
 
 
@@ -38,7 +38,7 @@ class Tokenizer:
         self._splitters: dict[tuple[str, ...], Splitter] = {}
 
     @classmethod
-    def load(cls, model: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> Tokenizer:
+    def load(cls, model: Url, *, storage_options: Mapping[str, Any] | None = None) -> Tokenizer:
         """Load an output folder, a retraining root's latest version or a tokenizer.json, from any fsspec URL."""
         return cls(load_model(Location.of(model, storage_options)).vocabulary)
 
@@ -102,13 +102,10 @@ class Tokenizer:
         allowed = self._allowed(allow_special)
         if allowed not in self._splitters:
             self._splitters[allowed] = Splitter(replace(self._vocabulary.rules, special_tokens=allowed))
-        splitter = self._splitters[allowed]
-        fragments, followers = splitter.specials.cut(documents)
-        fragments = splitter.normalize(fragments)
-        words = splitter.split(fragments)
-        encoded = self._encoder.encode(words)
-        offsets = encoded.offsets[words.offsets.searchsorted(fragments.offsets)]
-        if len(fragments) == len(documents):
+        split = self._splitters[allowed].split(documents)
+        encoded, followers = self._encoder.encode(split.words), split.followers
+        offsets = encoded.offsets[split.fragment_starts()]
+        if len(followers) == len(documents):
             return encoded.data, offsets
         is_special = followers >= 0
         special_ids = np.array([self._vocabulary.special_ids[token] for token in allowed])

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from bpe.formats.loading import Model
 from bpe.judging.usage import training_replacements
 from bpe.model.spelling import readable
-from bpe.model.stored import Model
 from bpe.model.vocabulary import Vocabulary
 from bpe.types import Json
 from bpe.words.texts import Array
@@ -40,7 +40,7 @@ def diff_models(old: Model, new: Model, uses: tuple[Array, Array] | None = None)
     shared = [key for key in before if key in after]
     moved = [key for key in shared if before[key] != after[key]]
     old_uses, new_uses = uses or (training_uses(old.vocabulary), training_uses(new.vocabulary))
-    old_settings, new_settings = (m.manifest.get("settings") or m.vocabulary.rules.to_json() for m in (old, new))
+    old_settings, new_settings = old.settings.to_json(), new.settings.to_json()
     changed = {
         name: {"old": value, "new": new_settings[name]}
         for name, value in old_settings.items()

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from bpe.formats.loading import Model
 from bpe.model.encoder import Encoder
 from bpe.model.spelling import readable
 from bpe.model.vocabulary import Merge, Vocabulary
+from bpe.splitting.splitter import Splitter
 from bpe.types import Json
-from bpe.words.table import WordTable
-from bpe.words.texts import Array
+from bpe.words.table import WordCounter, WordTable
+from bpe.words.texts import Array, Texts
 
 RENYI_ORDER = 2.5
 RENYI_DEFINITION = (
@@ -22,6 +27,7 @@ RENYI_DEFINITION = (
     "1 means that all tokens are used equally"
 )
 RARE_USES = 5
+_MAX_WORDS = 2**21  # held at once
 
 
 @dataclass(frozen=True)
@@ -30,19 +36,55 @@ class Usage:
     words: int = 0
     bytes: int = 0
 
-    @classmethod
-    def of_words(cls, table: WordTable, encoder: Encoder, vocab_size: int) -> Usage:
-        """Encodes each distinct word once."""
-        encoded, uses = encoder.encode(table.words), np.zeros(vocab_size, np.int64)
-        np.add.at(uses, encoded.data, np.repeat(table.counts, encoded.lengths))
-        return cls(uses, int(table.counts.sum()))
-
     def __add__(self, other: Usage) -> Usage:
         return Usage(self.uses + other.uses, self.words + other.words, self.bytes + other.bytes)
 
     @property
     def tokens(self) -> int:
         return int(self.uses.sum())
+
+
+class Meter:
+    """Measures a vocabulary's usage. Each distinct word is encoded once."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self._vocabulary)
+
+    def of_words(self, table: WordTable) -> Usage:
+        encoded, uses = self._encoder.encode(table.words), np.zeros(len(self._vocabulary), np.int64)
+        np.add.at(uses, encoded.data, np.repeat(table.counts, encoded.lengths))
+        return Usage(uses, int(table.counts.sum()))
+
+    def beside_words(self, special_counts: Sequence[int], text_bytes: int) -> Usage:
+        """What a text's words do not tell: its special tokens and its size."""
+        uses = np.zeros(len(self._vocabulary), np.int64)
+        uses[list(self._vocabulary.special_ids.values())[: len(special_counts)]] = special_counts
+        return Usage(uses, 0, text_bytes)
+
+    def of_documents(self, batches: Iterable[Texts]) -> Usage:
+        splitter, counter = Splitter(self._vocabulary.rules), WordCounter()
+        usage = self.beside_words([], 0)
+        for documents in batches:
+            split = splitter.split(documents)
+            counter.add(split.words)
+            usage += self.beside_words(split.special_counts(len(splitter.specials.tokens)), documents.size)
+            if len(counter) > _MAX_WORDS:
+                usage += self.of_words(counter.drain())
+        return usage + self.of_words(counter.drain())
+
+
+class Measured(NamedTuple):
+    """A model with its usage on each source."""
+
+    model: Model
+    usages: dict[str, Usage]
+
+    def total_uses(self) -> Array:
+        return np.sum([usage.uses for usage in self.usages.values()], axis=0)
 
 
 def figures(vocabulary: Vocabulary, usage: Usage) -> Json:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from bpe.splitting import backtracking, unicode
 from bpe.splitting.automaton import compile_automaton
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.specials import SpecialTokens
-from bpe.words.texts import Texts
+from bpe.words.texts import Array, Texts
 
 _FORMS: dict[str, unicode.Form] = {"nfc": "NFC", "nfkc": "NFKC"}
 
@@ -29,6 +30,21 @@ def is_utf8(texts: Texts) -> bool:
     return scan.is_utf8(texts.data, texts.offsets)
 
 
+class Split(NamedTuple):
+    """Documents as words. A fragment is what lies between special tokens."""
+
+    words: Texts
+    fragments: Texts  # normalized
+    followers: Array  # the index of the special token after each fragment; -1 at a document's end
+
+    def special_counts(self, specials: int) -> list[int]:
+        return np.bincount(self.followers + 1, minlength=specials + 1)[1:].tolist()
+
+    def fragment_starts(self) -> Array:
+        """The index of each fragment's first word, and last the number of words."""
+        return self.words.offsets.searchsorted(self.fragments.offsets - self.fragments.offsets[0])
+
+
 class Splitter:
     def __init__(self, rules: SplitRules, *, shared: bool = False) -> None:
         """`shared` says that other threads of this process will be splitting at the same time."""
@@ -36,6 +52,12 @@ class Splitter:
         self._expression, self._shared = rules.expression, shared
         self._automaton = compile_automaton(self._expression) if self._expression else None
         self._form = _FORMS.get(rules.normalize)
+
+    def split(self, documents: Texts) -> Split:
+        """Cut out the special tokens, normalize what is left, and split that by the pattern."""
+        fragments, followers = self.specials.cut(documents)
+        fragments = self.normalize(fragments)
+        return Split(self._words(fragments), fragments, followers)
 
     def normalize(self, fragments: Texts) -> Texts:
         if not self._form or not fragments.size or fragments.joined().max() < 0x80:
@@ -48,8 +70,7 @@ class Splitter:
 
         return Texts.of([fragment if fragment.isascii() else normalized(fragment) for fragment in fragments])
 
-    def split(self, fragments: Texts) -> Texts:
-        """The words of normalized fragments."""
+    def _words(self, fragments: Texts) -> Texts:
         data, size, bounds = fragments.joined(), fragments.size, fragments.offsets - fragments.offsets[0]
         if self._automaton:
             marks, offsets = np.zeros(size + 1, np.uint8), np.empty(size + 1, np.int64)
@@ -60,10 +81,6 @@ class Splitter:
         if self._expression:
             return Texts(data, backtracking.find_words(self._expression, Texts(data, bounds), shared=self._shared))
         return Texts(data, np.unique(bounds))
-
-    def words(self, documents: Texts) -> Texts:
-        """All three steps in one."""
-        return self.split(self.normalize(self.specials.cut(documents)[0]))
 
     @functools.cached_property
     def can_break(self) -> bool:

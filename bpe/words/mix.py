@@ -34,7 +34,8 @@ def check_wishes(wishes: Mapping[str, Wish], temperature: float | None) -> None:
     if shares and len(shares) == len(wishes) and not 0.99 <= float(sum(shares)) <= 1.01:
         raise InputError(f"the sources' shares add up to {float(sum(shares)):g}, not 1")
     if len(shares) < len(wishes) and sum(shares) >= 1:
-        raise InputError("the shares add up to 1 or more, which leaves nothing for the sources without one")
+        rest = ", ".join([name for name, wish in wishes.items() if wish.share is None][:5])
+        raise InputError(f"the shares add up to 1 or more, which leaves nothing for the sources without one: {rest}")
 
 
 def mix_sources(sizes: Mapping[str, int], wishes: Mapping[str, Wish], temperature: float | None = None) -> Mix:
@@ -46,6 +47,7 @@ def mix_sources(sizes: Mapping[str, int], wishes: Mapping[str, Wish], temperatur
     >>> mix_sources({"web": 900, "books": 100}, {"web": Wish(share=0.6)})
     Mix(factors={'web': 1, 'books': 6}, unit=1)
     """
+    check_wishes(dict.fromkeys(sizes, Wish()) | dict(wishes), temperature)
     sizes = {name: size for name, size in sizes.items() if size}
     shares = {name: _exact(share) for name in sizes if (share := wishes.get(name, Wish()).share) is not None}
     weights = {name: _exact(wishes.get(name, Wish()).weight or 1) for name in sizes if name not in shares}

@@ -1,27 +1,28 @@
-"""A vocabulary as files. The same vocabulary always gives the same bytes."""
+"""Our model folder: the vocabulary as Parquet and JSON, beside the other formats' files.
 
-import base64
-import itertools
+The same vocabulary always gives the same bytes.
+"""
+
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bpe.formats import huggingface
-from bpe.model.encoder import Encoder
+from bpe.errors import InputError
+from bpe.formats import huggingface, tiktoken
+from bpe.formats.folder import Finished
+from bpe.formats.manifest import Manifest
 from bpe.model.spelling import readable
-from bpe.model.vocabulary import Vocabulary
-from bpe.splitting.rules import CUSTOM
+from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.words.texts import Texts, to_arrow
 
 NEW_TOKENS = "new_tokens.parquet"
-TIKTOKEN = "tokenizer.tiktoken"
 NAMES = (
     *("vocab.parquet", "merges.parquet", "vocab.json", "merges.json", "merges.txt"),
-    *("tokenizer_config.json", "tokenizer.json", TIKTOKEN, NEW_TOKENS),
+    *("tokenizer_config.json", "tokenizer.json", tiktoken.NAME, NEW_TOKENS),
 )
 
 
@@ -75,9 +76,7 @@ def model_files(vocabulary: Vocabulary, base_size: int | None = None) -> dict[st
         "tokenizer_config.json": _json(huggingface.tokenizer_config(vocabulary)),
         "tokenizer.json": _json(huggingface.tokenizer_json(vocabulary, ids, pairs)),
     }
-    if _ranks_suffice(vocabulary):
-        ranks = vocabulary.ordinary_ids.items()
-        files[TIKTOKEN] = b"".join(b"%s %d\n" % (base64.b64encode(text), token) for text, token in ranks)
+    files |= tiktoken.files(vocabulary)
     if base_size is not None:
         pieces = pa.array(_base_pieces(vocabulary, base_size), pa.list_(pa.int32()))
         files[NEW_TOKENS] = parquet_bytes(_token_columns(vocabulary, base_size) | {"base_ids": pieces})
@@ -102,30 +101,34 @@ def _base_pieces(vocabulary: Vocabulary, base_size: int) -> list[list[int]]:
     return pieces[base_size:]
 
 
-def _ranks_suffice(vocabulary: Vocabulary) -> bool:
-    """Whether tiktoken, which knows ids but no merges, would encode as the merges do."""
-    is_ours = all(merge.frequency is not None for merge in vocabulary.merges)  # then every token is reachable
-    is_ours &= len(vocabulary.merges) + 256 == len(vocabulary.ordinary_ids)
-    in_order = all(a.token < b.token for a, b in itertools.pairwise(vocabulary.merges))
-    return in_order and (is_ours or not Encoder(vocabulary).unreachable)
+def described(manifest: Manifest, vocabulary: Vocabulary, stop_reason: str) -> Manifest:
+    """A manifest, with what it says of its model."""
+    facts = manifest.statistics.but(
+        stop_reason=stop_reason,
+        vocab_size=len(vocabulary),
+        merges=len(vocabulary.merges),
+        last_merge_count=vocabulary.merges[-1].frequency if vocabulary.merges else None,
+    )
+    return manifest.but(
+        tiktoken=tiktoken.settings(vocabulary), foreign=vocabulary.foreign, stop_reason=stop_reason, statistics=facts
+    )
 
 
-def tiktoken_settings(vocabulary: Vocabulary) -> dict[str, Any]:
-    """What `tiktoken.Encoding` needs beside the ranks."""
-    rules = vocabulary.rules
-    pattern = rules.expression or r"[\s\S]+"
-    if rules.pattern.startswith(CUSTOM) and ("$" in pattern or "^" in pattern.replace("[^", "")):
-        pattern = "(?m)" + pattern
-    return {"pattern": pattern, "special_tokens": vocabulary.special_ids}
+def read(output: Finished) -> Vocabulary:
+    if "vocab.parquet" not in output.manifest.files:
+        raise InputError(f"{output.folder} holds only a word table; make a model from it with bpe train --counts")
+    return from_files({name: output.read(name) for name in NAMES if name in output.manifest.files}, output.manifest)
 
 
-def export_warnings(vocabulary: Vocabulary, files: dict[str, bytes]) -> list[str]:
-    rules = vocabulary.rules
-    if TIKTOKEN not in files:
-        return [f"{TIKTOKEN} is not written: the base model's ids cannot serve as tiktoken's ranks"]
-    warnings = []
-    if rules.pattern.startswith(CUSTOM):
-        warnings.append(f"with {TIKTOKEN}, tiktoken drops any text that the pattern does not match")
-    if rules.normalize != "none":
-        warnings.append(f"tiktoken does not normalize: apply {rules.normalize.upper()} to the text first")
-    return warnings
+def read_columns(data: bytes, *names: str) -> list[list[Any]]:
+    table = pq.ParquetFile(pa.BufferReader(data)).read(list(names), use_threads=False)
+    return [table[name].to_pylist() for name in names]
+
+
+def from_files(files: Mapping[str, bytes], manifest: Manifest) -> Vocabulary:
+    rules = manifest.settings.rules
+    tokens, kinds = read_columns(files["vocab.parquet"], "token", "kind")
+    merges = map(Merge, *read_columns(files["merges.parquet"], "left_id", "right_id", "id", "count"))
+    ids = {tokens[token].decode(): token for token, kind in enumerate(kinds) if kind == "special"}
+    special_ids = {text: ids[text] for text in rules.special_tokens}
+    return Vocabulary(rules, tuple(tokens), special_ids, tuple(merges), manifest.foreign)

@@ -1,0 +1,218 @@
+"""manifest.json, which finishes an output folder, and latest.json, which names a root's latest version."""
+
+import hashlib
+import json
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from bpe.errors import InputError
+from bpe.splitting.rules import SplitRules
+from bpe.storage import Location
+from bpe.types import Json
+
+FORMAT_VERSION = 1  # of manifest.json with the files that it lists, and of latest.json
+MANIFEST = "manifest.json"
+LATEST = "latest.json"
+
+
+class LaterFormat(InputError):
+    """A file is from a later release. It is not damaged, so nothing may repair it."""
+
+
+class Record(BaseModel):
+    """Something stored as JSON. A field that was never set is left out, and unknown keys are kept."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, extra="allow", populate_by_name=True)
+
+    def to_json(self) -> Json:
+        return self.model_dump(exclude_unset=True, by_alias=True)
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+class SourceSettings(Record):
+    name: str
+    format: str | None = None
+    text_field: str = "text"
+    encoding: str = "utf-8"
+    documents: str = "file"
+    on_bad_record: str = "fail"
+    weight: float | None = None
+    share: float | None = None
+
+
+class Base(Record):
+    url: str
+    vocab_size: int
+    sha256: str
+
+
+class Settings(Record):
+    """All that decides a result, apart from the text. A word table has none from `vocab_size` on."""
+
+    pattern: str
+    normalize: str
+    special_tokens: list[str]
+    strip_before: list[str] = []
+    strip_after: list[str] = []
+    temperature: float | None = None
+    sources: list[SourceSettings] = []
+    vocab_size: int = 0
+    min_frequency: int = 2
+    max_token_bytes: int | None = None
+    tie_break: str = "ids"
+    max_table_size: int | None = None
+    base: Base | None = None
+
+    @property
+    def rules(self) -> SplitRules:
+        return SplitRules.from_json(self.to_json())
+
+
+class Inputs(Record):
+    files: int = 0
+    bytes: int = 0
+    sha256: str = ""
+    first_files: list[Json] = []
+
+
+class SourceFacts(Record):
+    documents: int
+    bytes: int
+    raw_share: float
+    weight: float
+    share: float
+
+
+class Sampling(Record):
+    threshold: int
+    full_table_bytes: int
+    max_table_size: int
+
+
+class Facts(Record):
+    """What a job found. docs/models.md says what each is."""
+
+    documents: int = 0
+    text_bytes: int = 0
+    bad_records: int = 0
+    skipped_files: int = 0
+    bad_record_examples: list[str] = []
+    skipped_file_examples: list[str] = []
+    special_token_counts: list[int] = []
+    files: int = 0
+    bytes_read: int = 0
+    shards_counted: int = 0
+    shards_reused: int = 0
+    table_words: int = 0
+    table_bytes: int = 0
+    sources: dict[str, SourceFacts] = {}
+    warnings: list[str] = []
+    sampling: Sampling | None = None
+    merges_resumed: int = 0
+    stop_reason: str | None = None
+    vocab_size: int = 0
+    merges: int = 0
+    last_merge_count: int | None = None
+
+    def warned(self, *warnings: str) -> Self:
+        return self.but(warnings=[*self.warnings, *warnings])
+
+
+class Version(Record):
+    """What a version of a retraining root has beyond any other model."""
+
+    name: str = Field(alias="version")
+    parent: str | None
+    input_changes: Json
+    fingerprint: str  # of its inputs and settings
+    check_fingerprint: str  # of those, its parent and its checks
+    heldout: dict[str, Json] = {}
+    diff: Json | None = None
+    failed_checks: list[str] = []
+
+
+class _Versioned(Record):
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def parse(cls, data: bytes, file: Location) -> Self:
+        try:
+            content = json.loads(data)
+            if (version := int(content["format_version"])) <= FORMAT_VERSION:
+                cls._check(content, file)
+                return cls.model_validate(content)
+        except InputError:
+            raise
+        except (ValidationError, ValueError, KeyError, TypeError):
+            raise InputError(f"{file} is damaged, or was not written by beam-bpe") from None
+        raise LaterFormat(f"{file} has format version {version}, and this release reads {FORMAT_VERSION}; upgrade")
+
+    @classmethod
+    def _check(cls, content: Json, file: Location) -> None:
+        pass
+
+
+class Manifest(_Versioned):
+    beam_bpe_version: str = ""
+    created: str = ""
+    unicode_version: str = ""
+    run: str = ""
+    job: str = ""
+    settings: Settings
+    inputs: Inputs = Field(default_factory=Inputs)
+    tiktoken: Json = {}
+    foreign: Json = {}
+    stop_reason: str | None = None
+    sampling: Sampling | None = None
+    cut_from: str | None = None
+    statistics: Facts = Field(default_factory=Facts)
+    version: Version | None = Field(default=None, alias="release")
+    files: dict[str, str] = {}  # each one's checksum
+
+    def sealed(self) -> bytes:
+        """The file, with a checksum of the settings that encoding depends on."""
+        content = self.to_json()
+        return json.dumps(content | {"settings_sha256": _settings_digest(content)}, indent=1).encode() + b"\n"
+
+    @classmethod
+    def _check(cls, content: Json, file: Location) -> None:
+        if content.get("settings_sha256") != _settings_digest(content) or "files" not in content:
+            raise InputError(f"{file} is damaged: its settings do not match their checksum")
+
+
+def _settings_digest(manifest: Json) -> str:
+    return sha256(json.dumps([manifest.get("settings"), manifest.get("foreign")], sort_keys=True).encode())
+
+
+def sha256(data: bytes | memoryview) -> str:
+    """A file's checksum, as the manifest lists it."""
+    return hashlib.sha256(data).hexdigest()
+
+
+class Move(Record):
+    version: str
+    action: str  # publish, promote or rollback
+    at: str
+
+
+class Pointer(_Versioned):
+    version: str
+    history: list[Move]
+    last_fingerprint: str | None = None  # of the last version that a run published
+    as_of: float = 0  # when the last move's grounds were read: for a run, when it listed the corpus
+
+    @classmethod
+    def parse(cls, data: bytes, file: Location) -> Self:
+        try:
+            return super().parse(data, file)
+        except LaterFormat:
+            raise
+        except InputError as error:
+            raise InputError(f"{error}; {repair(file.parent)}") from None
+
+
+def repair(root: Location) -> str:
+    return f"look at bpe versions {root}, and name the one to use with bpe promote {root} VERSION"
