@@ -1,7 +1,6 @@
 """Combine a TOML file with the options that were given directly, and check them."""
 
 import difflib
-import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,9 +9,8 @@ from pydantic import ValidationError
 
 from bpe.errors import InputError, StorageError
 from bpe.storage import Location
+from bpe.types import Url
 from pipelines.options import Options, SourceOptions, options_of
-
-Url = str | os.PathLike[str]
 
 _OTHER_SPELLINGS = {"special_token": "special_tokens", "input": "inputs"}
 _INPUT_KEYS = ("inputs", "sources", "counts")

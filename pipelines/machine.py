@@ -1,8 +1,10 @@
-"""The cores and memory that this process may really use, container limits included."""
+"""This process: its name, and the cores and memory that it may really use, container limits included."""
 
 import contextlib
+import hashlib
 import math
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,3 +35,22 @@ def memory() -> int:
         with contextlib.suppress(ValueError):
             limits += filter(None, [sys.modules["distributed"].get_worker().memory_manager.memory_limit])
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
+def this_process() -> str:
+    """Names this process, and the boot and the container in which its number holds."""
+    boot, container = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
+    where = f"{boot.read_text()}{container.readlink()}" if boot.exists() else ""
+    return f"{hashlib.sha256((socket.gethostname() + where).encode()).hexdigest()[:16]} {os.getpid()}"
+
+
+def is_alive(process: str) -> bool | None:
+    """Whether a process that `this_process` named still runs; None if it is on another machine."""
+    where, _, number = process.partition(" ")
+    if where != this_process().partition(" ")[0] or not number.isdigit():
+        return None
+    try:
+        os.kill(int(number), 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

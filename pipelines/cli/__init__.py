@@ -11,6 +11,7 @@ import click
 
 from bpe.errors import BpeError
 from pipelines.cli.commands import bpe
+from pipelines.interrupts import interrupts
 from pipelines.terminal import safe
 
 
@@ -20,13 +21,20 @@ def main() -> NoReturn:
     sys.setswitchinterval(0.0002)  # a thread back from a kernel should not wait long for one that parses
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = _run()
-    try:
-        sys.stdout.flush()
-    except OSError:
-        status = status or 1
-    sys.stderr.flush()
-    os._exit(status)  # without waiting for threads that an interrupted job may have left
+    with interrupts.guarded():  # to the very end: a signal that comes too late must not change the status
+        status = _run()
+        if interrupts.pending and not status:
+            print("warning: told to stop, but too late: the work is done", file=sys.stderr)
+        try:
+            sys.stdout.flush()
+        except OSError:
+            status = status or 1
+        sys.stderr.flush()
+        os._exit(status)  # without waiting for threads that an interrupted job may have left
+
+
+def _say(text: str, error: BaseException | None) -> None:
+    print(safe("\n".join([text, *getattr(error, "__notes__", ())])), file=sys.stderr)
 
 
 def _run() -> int:
@@ -35,13 +43,13 @@ def _run() -> int:
     except click.ClickException as error:
         error.show()
         return 2
-    except (click.Abort, KeyboardInterrupt):
-        print("Stopped.", file=sys.stderr)
+    except (click.Abort, KeyboardInterrupt) as stop:
+        _say("Stopped.", stop.__cause__ or stop)
         return 130
     except SystemExit as exit:  # click's answer to a closed pipe
         return exit.code if isinstance(exit.code, int) else 1
     except (BpeError, OSError, MemoryError) as error:
-        print(safe(f"error: {str(error) or 'out of memory'}"), file=sys.stderr)
+        _say(f"error: {str(error) or 'out of memory'}", error)
         if os.environ.get("BPE_TRACEBACK"):
             print(safe(traceback.format_exc()), file=sys.stderr)
         return getattr(error, "exit_status", 1)

@@ -1,6 +1,7 @@
 """The subcommands: arguments in, one call, and the result out."""
 
 import json
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -86,7 +87,7 @@ def count(**given: Any) -> None:
 @_json
 def retrain(**given: Any) -> int:
     """Count what is new, train, check, and publish a version."""
-    return REJECTED if _job("retrain", text=summaries.release, **given).get("status") == "rejected" else 0
+    return REJECTED if _job("retrain", text=summaries.version, **given).get("status") == "rejected" else 0
 
 
 @bpe.command(cls=JobCommand)
@@ -169,14 +170,15 @@ def _history(root: str | None, config: str | None, **given: Any) -> Any:
     """The history and the work folder that ROOT or a config names."""
     from bpe.storage import Location
     from pipelines.config import load_options
-    from pipelines.jobs.invocation import work_folder
-    from pipelines.releases.history import History
+    from pipelines.jobs.invocation import work_root
+    from pipelines.output.history import History
+    from pipelines.work.folder import WorkFolder
 
     options = load_options("retrain", config, {"output": root, **given})
     if not options.output:
         raise click.UsageError("give ROOT, or a --config with an output")
     history = History(Location.of(options.output, options.storage_options))
-    return history, work_folder(options, history.root)
+    return history, WorkFolder(work_root(options, history.root))
 
 
 @bpe.command()
@@ -187,8 +189,10 @@ def versions(root: str | None, config: str | None, as_json: bool) -> None:
     """List the versions that retrain has made."""
     from pipelines.cli import tables
 
-    history, _ = _history(root, config)
-    _print({"latest": history.latest()["version"], "versions": history.describe()}, as_json, tables.versions)
+    result = _history(root, config)[0].describe()
+    for warning in result["warnings"]:
+        print(safe(f"warning: {warning}"), file=sys.stderr)
+    _print(result, as_json, tables.versions)
 
 
 @bpe.command()
@@ -223,11 +227,11 @@ def rollback(root: str | None, config: str | None, as_json: bool) -> None:
     help="The newest versions to keep counts for",
 )
 @click.option("--work-dir", metavar="URL", help="The work folder that retrain was given")
-@click.option("--dry-run", is_flag=True, help="Only say what would be removed")
+@click.option("--dry-run", is_flag=True, help="Only list what would be removed")
 @_json
 def clean(root: str | None, config: str | None, keep: int, work_dir: str | None, dry_run: bool, as_json: bool) -> None:
     """Remove stored counts that the latest and newest versions do not need."""
-    from pipelines.releases.clean import clean
+    from pipelines.output.clean import clean
 
     history, work = _history(root, config, work_dir=work_dir)
     _print(clean(history, work, keep, dry_run), as_json, summaries.cleaned)

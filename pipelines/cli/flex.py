@@ -14,7 +14,7 @@ from pipelines.cli import summaries
 from pipelines.cli.commands import REJECTED
 from pipelines.config import load_options
 from pipelines.jobs.corpus import locate
-from pipelines.jobs.invocation import work_folder
+from pipelines.jobs.invocation import work_root
 from pipelines.options import WRITING
 from pipelines.runners.dataflow import DataflowRunner
 from pipelines.terminal import safe
@@ -38,10 +38,10 @@ def _launch(command: str, config: str, beam_args: list[str]) -> int:
         raise InputError(f"no --template_location: outside a Flex Template, use bpe {command} --config FILE")
     given = {"runner": "dataflow", "beam_args": beam_args}
     summary = getattr(pipelines, command)(config=config, **given)
-    print(safe(summaries.release(summary)))
+    print(safe(summaries.version(summary)))
     if summary.get("status") == "rejected":
         return REJECTED
     if "template" not in summary:
         options = load_options(command, config, given)
-        DataflowRunner(options).run_empty_job(work_folder(options, locate(summary["output"], options)))
+        DataflowRunner(options).run_empty_job(work_root(options, locate(summary["output"], options)))
     return 0

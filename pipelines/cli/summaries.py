@@ -116,13 +116,13 @@ def _plan(result: Json) -> Iterator[tuple[str, str]]:
     yield "Output", f"{result['output']} (a dry run: nothing was written)"
 
 
-def release(result: Json) -> str:
+def version(result: Json) -> str:
     if result.get("status") == "unchanged":
         return f"Nothing has changed, so nothing was published. The latest version is {result['latest']}."
-    return _labelled(_release(result)) if "status" in result else job(result)
+    return _labelled(_version(result)) if "status" in result else job(result)
 
 
-def _release(result: Json) -> Iterator[tuple[str, str]]:
+def _version(result: Json) -> Iterator[tuple[str, str]]:
     changes = ", ".join(f"{change['files']:,} {kind}" for kind, change in result["input_changes"].items())
     yield "Files", f"{changes}; {size(result['bytes_read'])} read"
     yield from (
@@ -169,4 +169,5 @@ def cleaned(result: Json) -> str:
     verb = "Would remove" if result["dry_run"] else "Removed"
     kept = ", ".join(result["kept_versions"]) or "no version"
     files = f"{counted(result['files_removed'], 'file')} ({size(result['bytes_freed'])})"
-    return f"{verb} {files}, keeping the counts of {kept}."
+    listed = result["files"] if result["dry_run"] else []
+    return "\n".join([*listed, f"{verb} {files}, keeping the counts of {kept}."])

@@ -33,12 +33,12 @@ def _input_parts(splitter: Any) -> Iterator[bytes]:
 
 
 def encode(model: str, allow_special: bool, show: bool) -> None:
-    from bpe.model.stored import load_model
     from bpe.splitting.splitter import Splitter
     from bpe.storage import Location
     from bpe.tokenizer import Tokenizer
+    from pipelines.output.folder import open_model
 
-    vocabulary = load_model(Location.of(model)).vocabulary
+    vocabulary = open_model(Location.of(model)).vocabulary
     tokenizer, written = Tokenizer(vocabulary), 0
     coloured = bool(sys.stdout.isatty() or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
     for part in _input_parts(Splitter(vocabulary.rules)):
@@ -72,9 +72,11 @@ def _input_ids() -> Iterator[list[int]]:
 
 
 def decode(model: str) -> None:
+    from bpe.storage import Location
     from bpe.tokenizer import Tokenizer
+    from pipelines.output.folder import open_model
 
-    tokenizer = Tokenizer.load(model)
+    tokenizer = Tokenizer(open_model(Location.of(model)).vocabulary)
     parts = map(tokenizer.decode_bytes, _input_ids())
     if sys.stdout.isatty():
         for text in codecs.iterdecode(parts, "utf-8", "backslashreplace"):

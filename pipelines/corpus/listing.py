@@ -9,8 +9,9 @@ from typing import Any
 from fsspec.utils import glob_translate
 
 from bpe.errors import InputError, StorageError
-from bpe.model import export
-from bpe.model.stored import LATEST, MANIFEST, VERSIONS
+from bpe.formats import ours
+from bpe.formats.folder import COUNTS, INPUTS, VERSIONS
+from bpe.formats.manifest import LATEST, MANIFEST
 from bpe.storage import Entry, Location
 from pipelines.corpus.source import InputFile, Listing, ReadSettings, Source
 
@@ -22,7 +23,7 @@ _BOOKKEEPING = re.compile(
 )
 _SAVED_DATASET = re.compile(r"state\.json|cache-.*\.arrow")  # bookkeeping only beside a dataset_info.json
 _RECORDS = re.compile(r"\.(parquet|arrow|jsonl?|csv)(\.\w+)?$", re.I)
-_OUTPUT_NAMES = (*export.NAMES, MANIFEST, LATEST, VERSIONS, "inputs.parquet", "counts")
+_OUTPUT_NAMES = (*ours.NAMES, MANIFEST, LATEST, VERSIONS, INPUTS, COUNTS)
 _WORK_NAMES = ("shards", "runs")
 
 
@@ -39,8 +40,8 @@ class Selection:
         """A test for paths from `root`."""
         own: list[str] = []
         for folder, names in ((self.output, _OUTPUT_NAMES), (self.work, _WORK_NAMES)):
-            if folder and folder.protocol == root.protocol:
-                inner, outer = (os.path.realpath(f.path) if f.is_local else f.path for f in (folder, root))
+            if folder and folder.store == root.store:
+                inner, outer = folder.identity[1], root.identity[1]
                 if inner == outer:
                     own += [f"{name}/" for name in names]
                 elif inner.startswith(outer.rstrip("/") + "/"):
@@ -75,7 +76,8 @@ def list_source(
     may_be_empty: bool = False,
 ) -> Listing:
     roots: list[Location] = []
-    files: dict[tuple[str, str], InputFile] = {}
+    files: dict[tuple[str, str, str], InputFile] = {}
+    protocols: dict[str, str] = {}  # files sort by protocol and path, which stored keys depend on
     for path in paths:
         try:
             root, found = _expand(path, selection)
@@ -84,8 +86,9 @@ def list_source(
         if not found and not may_be_empty:
             raise InputError(f"no matching file: {path}" + _hint(path, root))
         for relative, real, entry in found:
-            if not relative or (root.protocol, real) not in files:  # being named outright counts for more
-                files[root.protocol, real] = InputFile(len(roots), relative, *entry)
+            key = protocols.setdefault(root.store, root.protocol), real, root.store
+            if not relative or key not in files:  # being named outright counts for more
+                files[key] = InputFile(len(roots), relative, *entry)
         roots.append(root)
     return Listing(Source(name, tuple(roots), settings), [files[key] for key in sorted(files)])
 
@@ -100,21 +103,16 @@ def _hint(path: Location, root: Location) -> str:
 
 def without(listing: Listing, others: Sequence[Listing]) -> Listing:
     """Leave out the files of other listings: held-out text must not be trained on."""
-
-    def identity(source: Source, file: InputFile) -> str:
-        location = source.locate(file)
-        return os.path.realpath(location.path) if location.is_local else location.url
-
-    taken = {identity(source, file) for source, files in others for file in files}
+    taken = {source.locate(file).identity for source, files in others for file in files}
     sizes = {file.size for _, files in others for file in files}
-    kept = [file for file in listing.files if file.size not in sizes or identity(listing.source, file) not in taken]
-    return Listing(listing.source, kept)
+    source, files = listing
+    return Listing(source, [f for f in files if f.size not in sizes or source.locate(f).identity not in taken])
 
 
 def _expand(path: Location, selection: Selection) -> tuple[Location, list[tuple[str, str, Entry]]]:
     """A root, and for each file its path from there, its path with links resolved, and its entry."""
     if entry := path.entry():  # a name that exists is never a glob, whatever brackets it has
-        return path, [("", os.path.realpath(path.path) if path.is_local else path.path, entry)]
+        return path, [("", path.identity[1], entry)]
     if path.is_local and os.path.exists(path.path) and not os.path.isdir(path.path):
         raise InputError(f"{path} is a pipe or a device; workers need files that they can read again")
     if path.is_http:
@@ -133,7 +131,7 @@ def _expand(path: Location, selection: Selection) -> tuple[Location, list[tuple[
     else:
         listed = root.files().items()
         found = [
-            (relative, f"{root.path}/{relative}", entry)
+            (relative, f"{root.path}/{relative}" if root.path else relative, entry)
             for relative, entry in listed
             if not relative.endswith("/") and all(map(wanted, relative.split("/")))
         ]

@@ -1,15 +1,13 @@
 """Divide a corpus into shards of about equal work: big files are cut, and small ones grouped."""
 
 import bisect
-import hashlib
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from bpe.splitting import unicode
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from pipelines.corpus import streams
@@ -22,7 +20,7 @@ SMALLEST_SHARD, LARGEST_SHARD = 4 * 10**6, 256 * 10**6
 _FILE_COST = 4096  # opening a file costs about as much as counting this many bytes
 _PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|parquet)$", re.I)
 
-PieceId = tuple[str, int, int]  # a file's identity, and a range
+Ranges = dict[tuple[int, int], tuple[str, int]]  # of a file, whose counts are stored: their key, and an index there
 
 
 class Shard(NamedTuple):
@@ -30,19 +28,6 @@ class Shard(NamedTuple):
     pieces: list[Piece]
     # If stored counts cover the pieces, perhaps among others: their key, and each piece's index there.
     stored: tuple[str, list[int]] | None = None
-
-
-def piece_ids(source: Source, rules: SplitRules, pieces: Iterable[Piece]) -> list[PieceId]:
-    """Equal ids promise equal counts: they cover the file's version and every setting that matters."""
-    settings = hashlib.sha256(repr((tuple(source.settings), rules.to_json(), unicode.VERSION)).encode())
-    roots = [root.url for root in source.roots]
-
-    def file_id(file: InputFile) -> str:
-        digest = settings.copy()
-        digest.update(ascii((f"{roots[file.root]}/{file.path}".rstrip("/"), file.version)).encode())
-        return digest.hexdigest()[:32]
-
-    return [(file_id(piece.file), piece.start, piece.end) for piece in pieces]
 
 
 def _cost(piece: Piece) -> int:
@@ -60,17 +45,16 @@ def choose_shard_size(listings: Sequence[Listing], workers: int) -> int:
 
 
 def plan_shards(
-    listings: Sequence[Listing], rules: SplitRules, shard_size: int, stored: Mapping[str, Sequence[PieceId]]
+    listings: Sequence[Listing],
+    rules: SplitRules,
+    shard_size: int,
+    stored: Callable[[Listing], list[Ranges]] | None = None,
 ) -> list[Shard]:
-    """`stored` lists, by key, counts that were kept piece by piece. What they cover is not planned anew."""
-    places: dict[str, dict[tuple[int, int], tuple[str, int]]] = defaultdict(dict)
-    for key, ids in stored.items():
-        for index, (file_id, start, end) in enumerate(ids):
-            places[file_id][start, end] = key, index
+    """Divide the listed files into shards. What `stored` says is counted already is not planned anew."""
     shards = []
     for number, (source, files) in enumerate(listings):
         wholes = [Piece(file, 0, file.size) for file in files]
-        known = [places.get(id[0], {}) for id in piece_ids(source, rules, wholes)] if stored else [{}] * len(files)
+        known = stored(listings[number]) if stored else [{}] * len(files)
         reused: dict[str, list[tuple[Piece, int]]] = defaultdict(list)
         fresh = []
         for pieces, ranges in zip(_cut_files(source, wholes, known, rules, shard_size), known, strict=True):
@@ -85,7 +69,7 @@ def plan_shards(
 
 
 def _cut_files(
-    source: Source, wholes: list[Piece], known: list[dict], rules: SplitRules, shard_size: int
+    source: Source, wholes: list[Piece], known: list[Ranges], rules: SplitRules, shard_size: int
 ) -> Iterator[list[Piece]]:
     """Each file's pieces. Only the big files are opened, to see whether they can be cut."""
     tilings = [_tiling(whole.file, ranges) if ranges else None for whole, ranges in zip(wholes, known, strict=True)]

@@ -1,6 +1,6 @@
 """Word tables as Parquet: ours, and plain `word`/`count` tables from Spark, BigQuery or DuckDB."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -20,34 +20,28 @@ _COLUMNS = {"word": pa.large_binary(), "count": pa.int64(), "source": pa.diction
 _SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()])
 
 
-class PartWriter:
-    """One file of our word table. A row group has one source."""
-
-    def __init__(self) -> None:
-        self._sink = pa.BufferOutputStream()
-        self._writer = pq.ParquetWriter(
-            self._sink,
-            _SCHEMA,
-            compression="none",  # distinct words in hash order shrink by a fifth, at four times the cost
-            column_encoding={"count": "DELTA_BINARY_PACKED"},
-            use_dictionary=["source"],
-            write_statistics=False,
-            write_batch_size=2**14,
-            store_schema=False,
-        )
-
-    def add(self, source: str, table: WordTable) -> None:
-        name = Texts.of([source.encode()]).to_arrow(pa.large_string()).cast(pa.string())
-        sources = pa.DictionaryArray.from_arrays(to_arrow(np.zeros(len(table), np.int32)), name)
-        self._writer.write_batch(pa.record_batch([table.words.to_arrow(), to_arrow(table.counts), sources], _SCHEMA))
-
-    def finish(self) -> memoryview:
-        self._writer.close()
-        return memoryview(self._sink.getvalue())
+def write_part(tables: Iterable[tuple[str, WordTable]]) -> memoryview:
+    """One file of our word table. Each table becomes a row group, with its source."""
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        _SCHEMA,
+        compression="none",  # distinct words in hash order shrink by a fifth, at four times the cost
+        column_encoding={"count": "DELTA_BINARY_PACKED"},
+        use_dictionary=["source"],
+        write_statistics=False,
+        write_batch_size=2**14,
+        store_schema=False,
+    ) as writer:
+        for source, table in tables:
+            name = Texts.of([source.encode()]).to_arrow(pa.large_string()).cast(pa.string())
+            sources = pa.DictionaryArray.from_arrays(to_arrow(np.zeros(len(table), np.int32)), name)
+            writer.write_batch(pa.record_batch([table.words.to_arrow(), to_arrow(table.counts), sources], _SCHEMA))
+    return memoryview(sink.getvalue())
 
 
 def read_part(data: bytes, sources: Sequence[str]) -> Iterator[tuple[str, WordTable]]:
-    """Read what `PartWriter` wrote; `sources` are its row groups'."""
+    """Read what `write_part` wrote; `sources` are its row groups'."""
     parquet = pq.ParquetFile(pa.BufferReader(data), binary_type=pa.large_binary())
     for group, source in enumerate(sources):
         columns = parquet.read_row_group(group, ["word", "count"], use_threads=False).columns

@@ -1,16 +1,17 @@
 """From options to listed sources, and what is recorded and shown of them."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from bpe.errors import InputError
-from bpe.model.export import parquet_bytes, string_column
+from bpe.formats.manifest import Inputs
+from bpe.formats.ours import parquet_bytes, string_column
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
+from bpe.types import Json
 from bpe.words.texts import to_arrow
 from pipelines.corpus import detect
 from pipelines.corpus.listing import Selection, list_source, without
@@ -20,7 +21,7 @@ from pipelines.corpus.reading import Reading
 from pipelines.corpus.source import Listing, ReadSettings
 from pipelines.corpus.word_tables import DEFAULT_SOURCE
 from pipelines.options import Options, SourceOptions
-from pipelines.stages.job import Json
+from pipelines.work import keys
 
 _LISTED_IN_MANIFEST = 100
 _FILES_SAMPLED = 20
@@ -67,8 +68,7 @@ def list_training(options: Options, *, may_be_empty: bool = False) -> list[Listi
     return [without(_list(source, source.paths, options, may_be_empty), heldout) for source in sources]
 
 
-def input_rows(listings: Sequence[Listing]) -> list[tuple[str, str, int, str]]:
-    """Source, URL, size and version of each file."""
+def input_rows(listings: Sequence[Listing]) -> list[keys.InputRow]:
     rows = []
     for source, files in listings:
         roots = [str(root) for root in source.roots]
@@ -76,18 +76,18 @@ def input_rows(listings: Sequence[Listing]) -> list[tuple[str, str, int, str]]:
     return rows
 
 
-def record_inputs(listings: Sequence[Listing]) -> tuple[Json, bytes]:
+def record_inputs(listings: Sequence[Listing]) -> tuple[Inputs, bytes]:
     """What the manifest says of the input, and the full list as Parquet."""
     rows = input_rows(listings)
     sources, urls, sizes, versions = zip(*rows, strict=True) if rows else ((), (), (), ())
     columns = {"source": string_column(sources), "url": string_column(urls)}
     columns |= {"size": to_arrow(np.array(sizes, np.int64)), "version": string_column(versions)}
-    summary = {
-        "files": len(rows),
-        "bytes": sum(max(size, 0) for size in sizes),
-        "sha256": hashlib.sha256(ascii(rows).encode()).hexdigest(),
-        "first_files": [dict(zip(columns, row, strict=True)) for row in rows[:_LISTED_IN_MANIFEST]],
-    }
+    summary = Inputs(
+        files=len(rows),
+        bytes=sum(max(size, 0) for size in sizes),
+        sha256=keys.inputs_key(rows),
+        first_files=[dict(zip(columns, row, strict=True)) for row in rows[:_LISTED_IN_MANIFEST]],
+    )
     return summary, parquet_bytes(columns)
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bpe.model import export
-from bpe.model.stored import load_model
+from bpe.formats import ours
+from bpe.formats.manifest import Manifest
 from bpe.storage import Location
-from pipelines.config import Url
-from pipelines.coordinator import publish
-from pipelines.coordinator.goal import model_facts, model_settings
+from bpe.types import Json, Url
+from pipelines.interrupts import interrupts
 from pipelines.jobs.invocation import refusing
-from pipelines.stages.job import Json, unique
+from pipelines.output.folder import OutputFolder, open_model
+from pipelines.work.folder import unique
 
 
 def cut(
@@ -22,29 +22,18 @@ def cut(
     storage_options: Mapping[str, Any] | None = None,
 ) -> Json:
     """Write the model as training to `vocab_size` would have made it, without its word table."""
-    folder = Location.of(output, storage_options)
+    folder = OutputFolder(Location.of(output, storage_options), overwrite)
     with refusing():
-        larger = load_model(Location.of(model, storage_options))
+        larger = open_model(Location.of(model, storage_options))
         vocabulary = larger.vocabulary.cut(vocab_size)
-        publish.check_replaceable(folder, overwrite)
-        publish.check_writable(folder)
-    settings = larger.manifest.get("settings", {}) | vocabulary.rules.to_json() | {"vocab_size": vocab_size}
-    base_size = min(settings["base"]["vocab_size"], vocab_size) if settings.get("base") else None
-    facts = model_facts(vocabulary) | {"stop_reason": "vocab_size"}
-    manifest: Json = {key: larger.manifest[key] for key in ("inputs", "sampling") if key in larger.manifest}
-    manifest |= model_settings(vocabulary) | {
-        "run": unique(),
-        "settings": settings,
-        "stop_reason": "vocab_size",
-    }
-    manifest |= {
-        "cut_from": str(larger.location),
-        "statistics": larger.manifest.get("statistics", {}) | facts,
-    }
-    succeeded = False
-    try:
-        publish.publish(folder, export.model_files(vocabulary, base_size), manifest, overwrite)
-        succeeded = True
-    finally:
-        publish.tidy(folder, succeeded=succeeded)
-    return {"output": str(folder), **facts}
+        folder.check()
+    settings = larger.settings.but(vocab_size=vocab_size)
+    manifest = Manifest(run=unique(), settings=settings, cut_from=str(larger.location))
+    if old := larger.manifest:
+        manifest = manifest.but(inputs=old.inputs, sampling=old.sampling, statistics=old.statistics)
+    with interrupts.guarded(), folder.saying_what_stands():
+        files = ours.model_files(vocabulary, min(settings.base.vocab_size, vocab_size) if settings.base else None)
+        interrupts.hold()
+        facts = folder.publish(ours.described(manifest, vocabulary, "vocab_size"), files).statistics
+    shown = facts.model_dump(include={"vocab_size", "merges", "last_merge_count", "stop_reason"})
+    return {"output": str(folder.location), **shown}

@@ -1,86 +1,29 @@
 """`evaluate` and `diff`: count held-out text with the training graph, and encode each distinct word once."""
 
 import contextlib
-import functools
-import io
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from bpe.errors import InputError
+from bpe.formats.loading import Model
 from bpe.judging.diff import diff_models
-from bpe.judging.usage import RENYI_DEFINITION, Usage, judge
-from bpe.model.encoder import Encoder
-from bpe.model.stored import Model
-from bpe.model.vocabulary import Vocabulary
+from bpe.judging.usage import RENYI_DEFINITION, Measured, Usage, judge
 from bpe.storage import Location
-from bpe.words.table import WordTable
-from pipelines.config import Url, load_options
-from pipelines.coordinator.publish import check_writable
-from pipelines.coordinator.table import read_checked_part
+from bpe.types import Json, Url
+from pipelines.config import load_options
 from pipelines.corpus.source import Listing
+from pipelines.interrupts import interrupts
 from pipelines.jobs import corpus
 from pipelines.jobs.invocation import Invocation, invoked, refusing
 from pipelines.options import SourceOptions
-from pipelines.stages.job import Goal, Job, Json, Summed, unique
-from pipelines.stages.monitor import Monitor
-from pipelines.stages.packed import Packed
-
-
-@dataclass(frozen=True)
-class _UsageGoal(Goal):
-    vocabularies: Packed[list[Vocabulary]]  # all with the job's rules of splitting
-
-    @functools.cached_property
-    def _encoders(self) -> list[tuple[Encoder, int]]:
-        return [(Encoder(vocabulary), len(vocabulary)) for vocabulary in self.vocabularies.value]
-
-    def encode_part(self, tables: Iterable[tuple[str, WordTable]]) -> memoryview:
-        usages: dict[tuple[str, int], Usage] = {}
-        for source, table in tables:
-            for model, (encoder, size) in enumerate(self._encoders):
-                usage = Usage.of_words(table, encoder, size)
-                usages[source, model] = usages[source, model] + usage if (source, model) in usages else usage
-        file = io.BytesIO()
-        for usage in usages.values():
-            np.save(file, np.append(usage.uses, usage.words))
-        return file.getbuffer()
-
-    def finish(self, job: Job, summed: Summed, monitor: Monitor) -> Json:
-        statistics, vocabularies = summed.counted.statistics, self.vocabularies.value
-        rows = {name: [np.zeros(len(v) + 1, np.int64) for v in vocabularies] for name in statistics}
-        for part in summed.parts:
-            file = io.BytesIO(read_checked_part(job.work, part))
-            for source in dict.fromkeys(source for source, _ in part.groups):
-                for row in rows[source]:
-                    row += np.load(file)
-        for name, source_rows in rows.items():
-            for vocabulary, row in zip(vocabularies, source_rows, strict=True):
-                for token, uses in zip(
-                    vocabulary.special_ids.values(), statistics[name].special_token_counts, strict=False
-                ):
-                    row[token] = uses
-        sources = {name: [statistics[name].text_bytes, [row.tolist() for row in rows[name]]] for name in rows}
-        skipped = [(name, s.bad_records, s.skipped_files) for name, s in statistics.items()]
-        warnings = [
-            f"{name}: skipped {bad:,} bad records and {files:,} binary files"
-            for name, bad, files in skipped
-            if bad or files
-        ]
-        return {"sources": sources, "warnings": warnings}
-
-
-class Measured(NamedTuple):
-    """A model with its usage on each source."""
-
-    model: Model
-    usages: dict[str, Usage]
-
-    def total_uses(self) -> np.ndarray:
-        return np.sum([usage.uses for usage in self.usages.values()], axis=0)
+from pipelines.output.folder import check_writable
+from pipelines.runners.runner import Job
+from pipelines.steps.count import CountWords
+from pipelines.steps.measure import Measure, Usages
+from pipelines.work.folder import WorkFolder
 
 
 def heldout_listings(invocation: Invocation) -> list[Listing]:
@@ -106,7 +49,7 @@ def _work_folder(invocation: Invocation) -> Iterator[Location]:
         invocation.runner.check([work])
         check_writable(work)
         yield work
-    elif invocation.runner.threads is None:
+    elif not invocation.runner.is_local:
         raise InputError(f"--runner {invocation.options.runner} needs a --work-dir that its workers can reach")
     else:
         with tempfile.TemporaryDirectory(prefix="bpe-") as folder:
@@ -119,14 +62,15 @@ def measure(invocation: Invocation, models: Sequence[Model], listings: Sequence[
     with _work_folder(invocation) as work:
         for rules in dict.fromkeys(model.vocabulary.rules for model in models):
             alike = [one for one in measured if one.model.vocabulary.rules == rules]
-            goal = _UsageGoal(Packed([one.model.vocabulary for one in alike]))
-            sources = invocation.run(*invocation.plan(Job(goal, rules, work, unique()), listings))["sources"]
+            plan, measuring = invocation.plan(listings, rules), Measure([one.model.vocabulary for one in alike])
+            steps = CountWords(plan.sources, rules) | plan.sum_words(measuring.keep) | measuring
+            usages = Usages(**invocation.run(Job("evaluate", steps, plan.shards, WorkFolder(work))))
+            interrupts.release()
             for name in (listing.source.name for listing in listings):
-                size, rows = sources[name]
-                if not size:
-                    raise InputError(f"the held-out source {name!r} has no text")
-                for one, row in zip(alike, rows, strict=True):
-                    one.usages[name] = Usage(np.array(row[:-1], np.int64), row[-1], size)
+                for one, (uses, words, size) in zip(alike, usages.by_source[name], strict=True):
+                    if not size:
+                        raise InputError(f"the held-out source {name!r} has no text")
+                    one.usages[name] = Usage(np.array(uses, np.int64), words, size)
     return measured
 
 

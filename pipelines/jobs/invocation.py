@@ -2,29 +2,53 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from bpe.errors import InputError, StorageError
-from bpe.model.stored import Model, load_model
+from bpe.formats.folder import INPUTS
+from bpe.formats.loading import Model
+from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
-from pipelines.coordinator.publish import INPUTS
+from bpe.types import Json
 from pipelines.corpus.detect import format_by_name
-from pipelines.corpus.plan import PieceId, Shard, choose_shard_size, plan_shards, shard_cost
-from pipelines.corpus.source import Listing
-from pipelines.display import Display
+from pipelines.corpus.plan import Ranges, Shard, choose_shard_size, plan_shards, shard_cost
+from pipelines.corpus.source import Listing, Source
+from pipelines.corpus.word_tables import write_part
+from pipelines.interrupts import interrupts
 from pipelines.jobs.corpus import locate
 from pipelines.options import Options
-from pipelines.runners.launch import launch, watched
-from pipelines.runners.runner import choose_runner
-from pipelines.stages.job import DamagedWork, Job, Json, new_run
-from pipelines.stages.sum import levels_for
+from pipelines.output.folder import open_model
+from pipelines.runners.display import Display
+from pipelines.runners.launch import choose_runner, launch, watched
+from pipelines.runners.runner import Job
+from pipelines.steps.chain import Steps
+from pipelines.steps.messages import Tally
+from pipelines.steps.sum import Keep, rounds_for, sum_words
+from pipelines.work.files import DamagedWork
+from pipelines.work.folder import ScratchFolder, WorkFolder, new_run
 
 WORK = ".bpe-work"  # the default work folder, inside the output
 
 
-def work_folder(options: Options, output: Location) -> Location:
+def work_root(options: Options, output: Location) -> Location:
     return locate(options.work_dir, options) if options.work_dir else output / WORK
+
+
+def work_folder(options: Options, output: Location, job: str) -> WorkFolder:
+    """For a job that has no use for its work once its output is written."""
+    return (WorkFolder if options.work_dir else ScratchFolder)(work_root(options, output), job)
+
+
+class Plan(NamedTuple):
+    sources: list[Source]
+    shards: list[Shard]
+    max_bad_share: float
+
+    def sum_words(self, keep: Keep = write_part) -> Steps[Tally, Tally]:
+        rounds = rounds_for(sum(map(shard_cost, self.shards)), len(self.shards))
+        return sum_words(rounds, len(self.shards), self.max_bad_share, keep)
 
 
 class Invocation:
@@ -53,39 +77,35 @@ class Invocation:
 
     def model(self, url: str) -> Model:
         with refusing():
-            return load_model(locate(url, self.options))
+            return open_model(locate(url, self.options))
 
     def plan(
-        self, job: Job, listings: Sequence[Listing], stored: Mapping[str, Sequence[PieceId]] | None = None
-    ) -> tuple[Job, list[Shard]]:
-        """Complete a job with its shards and its runner's ways."""
-        options, runner = self.options, self.runner
+        self, listings: Sequence[Listing], rules: SplitRules, stored: Callable[[Listing], list[Ranges]] | None = None
+    ) -> Plan:
+        options = self.options
         names = (file.path or listing.source.roots[file.root].name for listing in listings for file in listing.files)
         if "text_field" in options.model_fields_set and all(format_by_name(name) == "text" for name in names):
             self.display.warn("--text-field has no effect on plain text; if these are records, give their --format")
-        size = options.shard_size or choose_shard_size(listings, runner.workers)
-        shards = plan_shards(listings, job.rules, size, stored or {}) or [Shard(0, [])]
-        return replace(
-            job,
-            sources=tuple(listing.source for listing in listings),
-            shards=len(shards),
-            levels=levels_for(sum(map(shard_cost, shards)), len(shards)),
-            max_bad_share=options.max_bad_share,
-            threads=runner.threads,
-            detached=not runner.waits,
-        ), shards
+        size = options.shard_size or choose_shard_size(listings, self.runner.workers)
+        shards = plan_shards(listings, rules, size, stored) or [Shard(0, [])]
+        return Plan([listing.source for listing in listings], shards, options.max_bad_share)
 
-    def run(self, job: Job, shards: list[Shard], input_list: bytes | None = None) -> Json:
+    def run(self, job: Job, input_list: bytes | None = None) -> Json:
+        """Launch a job, and once more if a work file turns out to be damaged."""
+
         def attempt(job: Job) -> Json:
+            interrupts.release()
+            if self.runner.is_local:
+                job.work.mark_process()
             if input_list:
-                (job.folder / INPUTS).write(input_list)
-            return launch(self.runner, job, shards, self.display)
+                job.work.file(INPUTS).write(input_list)
+            return launch(self.runner, job, self.display)
 
         try:
             summary = attempt(job)
         except DamagedWork as error:
             self.display.warn(f"{error}; redoing it")
-            summary = attempt(replace(job, run=new_run()))
+            summary = attempt(job._replace(work=replace(job.work, run=new_run())))
         return self.conclude(summary)
 
     def conclude(self, summary: Json) -> Json:
@@ -97,7 +117,7 @@ class Invocation:
 @contextlib.contextmanager
 def invoked(options: Options) -> Iterator[Invocation]:
     invocation = Invocation(options)
-    with watched(invocation.display):
+    with interrupts.guarded(), watched(invocation.display):
         yield invocation
 
 
@@ -108,9 +128,3 @@ def refusing() -> Iterator[None]:
         yield
     except StorageError as error:
         raise InputError(str(error)) from None
-
-
-def nothing_done(output: Location) -> Json:
-    """The keys that every summary has, for a run that counts nothing itself."""
-    zeros = dict.fromkeys(("documents", "bytes_read", "shards_counted", "shards_reused", "table_bytes"), 0)
-    return {"output": str(output), **zeros}

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from bpe.errors import InputError
-from pipelines.config import Url, load_options
-from pipelines.coordinator.publish import check_writable
+from bpe.types import Json, Url
+from pipelines.config import load_options
 from pipelines.jobs.corpus import locate
 from pipelines.jobs.evaluate import as_list, heldout_listings, measure
 from pipelines.jobs.invocation import invoked, refusing
+from pipelines.output.folder import check_writable
 from pipelines.page.render import render
 from pipelines.page.samples import measure_samples
-from pipelines.stages.job import Json
 
 
 def report(

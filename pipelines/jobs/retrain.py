@@ -2,28 +2,31 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from bpe.errors import InputError
-from bpe.model.stored import MANIFEST, Model, read_checked, sha256
-from pipelines.config import Url, load_options
-from pipelines.coordinator import publish
+from bpe.formats.folder import INPUTS, Finished
+from bpe.formats.loading import Model
+from bpe.formats.manifest import MANIFEST, Manifest, Pointer, Version, repair, sha256
+from bpe.formats.ours import read_columns
+from bpe.types import Json, Url
+from pipelines.config import load_options
 from pipelines.corpus.source import Listing
-from pipelines.jobs import corpus
-from pipelines.jobs.invocation import Invocation, invoked, nothing_done, refusing, work_folder
-from pipelines.jobs.settings import output_goal
-from pipelines.releases.checks import Checks
-from pipelines.releases.goal import ReleaseGoal, release_summary
-from pipelines.releases.history import History
-from pipelines.stages.job import Job, Json, digest_of
-from pipelines.stages.shard_store import ShardStore
+from pipelines.jobs import corpus, settings
+from pipelines.jobs.invocation import Invocation, invoked, refusing, work_root
+from pipelines.output.checks import Checks
+from pipelines.output.folder import check_writable
+from pipelines.output.history import History
+from pipelines.output.summary import Summary
+from pipelines.runners.runner import Job
+from pipelines.steps.count import CountWords
+from pipelines.steps.mix import MixSources
+from pipelines.steps.versions import Check, publish_version, with_status
+from pipelines.work import keys
+from pipelines.work.folder import WorkFolder
+from pipelines.work.shards import ShardStore
 
 _EXAMPLES = 10
-_COUNTED_NOTHING = {"bytes_read": 0, "shards_counted": 0, "shards_reused": 0, "warnings": []}
 
 
 def retrain(inputs: Url | Sequence[Url] | None = None, *, config: Url | None = None, **options: Any) -> Json:
@@ -34,92 +37,95 @@ def retrain(inputs: Url | Sequence[Url] | None = None, *, config: Url | None = N
     """
     with invoked(load_options("retrain", config, {"inputs": inputs, **options})) as invocation:
         history = History(invocation.output())
-        invocation.check_runner(history.root, work_folder(invocation.options, history.root))
+        invocation.check_runner(history.root, work_root(invocation.options, history.root))
         while True:
             as_of = time.time()
-            summary = nothing_done(history.root) | _run(invocation, history, as_of)
+            summary = Summary.of_nothing(history.root).to_json() | _run(invocation, history, as_of)
             # A run that lost to one with an older view of the corpus still has news to publish.
-            if summary.get("status") != "superseded" or history.latest()["as_of"] >= as_of:
+            if summary.get("status") != "superseded" or history.latest().as_of >= as_of:
                 return summary
 
 
 def _run(invocation: Invocation, history: History, as_of: float) -> Json:
-    options, work = invocation.options, work_folder(invocation.options, history.root)
+    options = invocation.options
     with refusing():
-        if (history.root / MANIFEST).entry():
-            raise InputError(f"{history.root} holds the output of bpe train; versions need a folder of their own")
-        latest, version = history.latest(), history.new_name()
-        parent = history.model(latest["version"]) if latest["version"] else None
+        latest, parent = _latest(history)
         listings = corpus.list_training(options, may_be_empty=bool(parent))
         checks = Checks(corpus.list_heldout(options.sources, options), options.max_regression, options.max_shrink)
         inputs, input_list = corpus.record_inputs(listings)
-
-    for source, files in listings:
-        if blind := [file for file in files if file.version.endswith(":")]:
-            invocation.display.warn(
-                f"{source.locate(blind[0])} has no ETag or date, so only a change of size is noticed"
-            )
-
-    base = invocation.model(options.base) if options.base else None
-    goal, rules = output_goal(options, history.folder(version), merging=True, base=base)
-    fingerprint = digest_of(goal.settings, options.grow_by, inputs["sha256"])
-    check_fingerprint = digest_of(
-        fingerprint,
-        latest["version"],
-        corpus.input_rows(checks.heldout),
-        checks.max_regression,
-        checks.max_shrink,
-    )
-    if not options.dry_run and (known := _known_outcome(history, latest, parent, fingerprint, check_fingerprint)):
-        return invocation.conclude(known | _COUNTED_NOTHING)
+    _warn_of_blind_files(invocation, listings)
+    recipe = settings.training(options, invocation.model(options.base) if options.base else None)
+    fingerprint = keys.fingerprint(recipe.settings, options.grow_by, inputs.sha256)
+    checked = corpus.input_rows(checks.heldout), checks.max_regression, checks.max_shrink
+    check_fingerprint = keys.check_fingerprint(fingerprint, latest.version or None, *checked)
+    if not options.dry_run and (known := _known_outcome(history, latest, fingerprint, check_fingerprint)):
+        return invocation.conclude(known.but(bytes_read=0, shards_counted=0, shards_reused=0, warnings=[]).to_json())
     if parent and options.grow_by:
         grown = options.model_copy(update={"vocab_size": len(parent.vocabulary) + options.grow_by})
-        goal, rules = output_goal(grown, history.folder(version), merging=True, base=parent)
+        recipe = settings.training(grown, parent)
 
-    release = {
-        "version": version,
-        "parent": latest["version"],
-        "input_changes": _input_changes(listings, parent),
-    }
-    release |= {"fingerprint": fingerprint, "check_fingerprint": check_fingerprint}
-    goal = replace(goal, inputs=inputs, input_list_sha256=sha256(input_list))
-    job = Job(
-        ReleaseGoal(goal, history, checks, release, len(latest["history"]), as_of),
-        rules,
-        work,
-        fingerprint,
-        keeps_pieces=True,
-    )
-    job, shards = invocation.plan(job, listings, ShardStore(work).kept_by_piece())
+    rules, work = recipe.start.rules, WorkFolder(work_root(options, history.root), fingerprint)
+    plan = invocation.plan(listings, rules, ShardStore(work).counted_ranges(rules))
     if options.dry_run:
-        to_read = sum(piece.size for shard in shards if not shard.stored for piece in shard.pieces)
-        return corpus.describe_plan(listings, shards, rules, sample=True) | {"bytes_to_read": to_read}
-    for folder in (history.root, work):
-        publish.check_writable(folder)
-    if unchecked := [
-        listing.source.name
-        for listing in listings
-        if listing.source.name not in {h.source.name for h in checks.heldout}
-    ]:
+        to_read = sum(piece.size for shard in plan.shards if not shard.stored for piece in shard.pieces)
+        return corpus.describe_plan(listings, plan.shards, rules, sample=True) | {"bytes_to_read": to_read}
+    check_writable(history.root)
+    check_writable(work.root)
+    _warn_of_unchecked_sources(invocation, listings, checks)
+    history.begin(latest)
+    version = Version(
+        version=history.new_name(),
+        parent=latest.version or None,
+        input_changes=_input_changes(listings, parent),
+        fingerprint=fingerprint,
+        check_fingerprint=check_fingerprint,
+    )
+    manifest = Manifest(settings=recipe.settings, inputs=inputs, release=version)
+    steps = (
+        CountWords(plan.sources, rules, by_piece=True)
+        | plan.sum_words()
+        | MixSources(manifest, {source.name: 0 for source in plan.sources}, sha256(input_list))
+        | recipe.learn(options)
+        | Check(history, version, checks)
+        | publish_version(history, version, latest, as_of)
+    )
+    return invocation.run(Job("retrain", steps, plan.shards, work), input_list)
+
+
+def _latest(history: History) -> tuple[Pointer, Model | None]:
+    if (history.root / MANIFEST).entry():
+        raise InputError(f"{history.root} holds the output of bpe train; versions need a folder of their own")
+    latest = history.latest()
+    try:
+        return latest, history.model(latest.version) if latest.version else None
+    except InputError as error:
+        raise InputError(f"{error}\nThat is the latest version: restore it, or {repair(history.root)}") from None
+
+
+def _warn_of_blind_files(invocation: Invocation, listings: Sequence[Listing]) -> None:
+    for source, files in listings:
+        if blind := next((source.locate(file) for file in files if file.version.endswith(":")), None):
+            invocation.display.warn(f"{blind} has no ETag or date, so only a change of size is noticed")
+
+
+def _warn_of_unchecked_sources(invocation: Invocation, listings: Sequence[Listing], checks: Checks) -> None:
+    checked = {source.name for source, _ in checks.heldout}
+    if unchecked := [source.name for source, _ in listings if source.name not in checked]:
         invocation.display.warn(f"no heldout files for {', '.join(unchecked)}, so compression is not checked there")
-    return invocation.run(job, shards, input_list)
 
 
-def _known_outcome(
-    history: History, latest: Json, parent: Model | None, fingerprint: str, check_fingerprint: str
-) -> Json | None:
+def _known_outcome(history: History, latest: Pointer, fingerprint: str, check_fingerprint: str) -> Summary | None:
     """The summary, if these inputs and settings have been dealt with. A rollback stands until they change."""
-    if parent and fingerprint in (latest.get("last_fingerprint"), parent.manifest["release"]["fingerprint"]):
-        unchanged: Json = {"input_changes": None, "diff": None, "failed_checks": []}
-        return release_summary(history, parent.manifest, "unchanged") | unchanged
-    for name in history.names()[-1:]:
-        manifest = history.manifest(name)
-        if (
-            manifest
-            and manifest["release"]["failed_checks"]
-            and manifest["release"]["check_fingerprint"] == check_fingerprint
-        ):
-            return release_summary(history, manifest, "rejected")
+    current = history.manifest(latest.version) if latest.version else None
+    is_current = current and current.version and current.version.fingerprint == fingerprint
+    for name in [] if is_current else history.names()[-1:]:
+        newest = history.manifest(name)
+        version = newest and newest.version
+        if newest and version and version.failed_checks and version.check_fingerprint == check_fingerprint:
+            return with_status(Summary.of(history.root, newest), history, "rejected")
+    if current and (is_current or fingerprint == history.standing_fingerprint(latest)):
+        summary = Summary.of(history.root, current).but(input_changes=None, diff=None, failed_checks=[])
+        return with_status(summary, history, "unchanged")
     return None
 
 
@@ -127,9 +133,9 @@ def _input_changes(listings: Sequence[Listing], parent: Model | None) -> Json:
     """How many files were added, changed and deleted, with the first few of each."""
     after = {(source, url): version for source, url, _, version in corpus.input_rows(listings)}
     before = {}
-    if parent:
-        table = pq.ParquetFile(pa.BufferReader(read_checked(parent.location, parent.manifest, publish.INPUTS))).read()
-        before = {(row["source"], row["url"]): row["version"] for row in table.to_pylist()}
+    if parent and parent.manifest:
+        columns = read_columns(Finished(parent.location, parent.manifest).read(INPUTS), "source", "url", "version")
+        before = {(source, url): version for source, url, version in zip(*columns, strict=True)}
     changes = {
         "added": [url for source, url in after if (source, url) not in before],
         "changed": [key[1] for key, version in after.items() if before.get(key, version) != version],

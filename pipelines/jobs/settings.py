@@ -1,31 +1,34 @@
 """The settings of a training job: the options, reconciled with a base model or a stored word table."""
 
-import hashlib
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bpe.errors import InputError
-from bpe.model.stored import Model
+from bpe.formats.folder import Finished
+from bpe.formats.loading import Model
+from bpe.formats.manifest import Base, Settings, SourceSettings
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import SplitRules
-from bpe.storage import Location
-from bpe.training.trainer import MergeRules
+from bpe.types import Json
 from bpe.words.mix import Wish, check_wishes
-from pipelines.coordinator.goal import OutputGoal
-from pipelines.coordinator.learn import Learning
 from pipelines.jobs.corpus import declared_sources, read_settings
 from pipelines.options import Options
-from pipelines.stages.job import Json
-from pipelines.stages.packed import Packed
+from pipelines.steps.chain import Steps
+from pipelines.steps.learn import Learn
+from pipelines.steps.messages import Draft, Trained
+from pipelines.steps.mix import mix_of
+from pipelines.steps.sample import SampleTable
+from pipelines.work import keys
+from pipelines.work.pickling import Packed
 
 _MERGE_SETTINGS = ("min_frequency", "max_token_bytes", "tie_break")
 
 
-class Counts(NamedTuple):
-    """A word table of ours."""
+class Recipe(NamedTuple):
+    settings: Settings
+    start: Vocabulary
 
-    folder: Location
-    manifest: Json
+    def learn(self, options: Options) -> Steps[Draft, Trained]:
+        return SampleTable(options.exact) | Learn(Packed(self.start), options.checkpoint_seconds)
 
 
 def _inherit(options: Options, settings: Json, names: tuple[str, ...], whose: str) -> Options:
@@ -39,10 +42,10 @@ def _inherit(options: Options, settings: Json, names: tuple[str, ...], whose: st
     return options.model_copy(update=taken)
 
 
-def starting_vocabulary(options: Options, base: Model | None, counts: Counts | None) -> Vocabulary:
+def _start(options: Options, base: Model | None, counts: Finished | None) -> Vocabulary:
     if counts:
         names = ("pattern", "normalize", *("special_tokens",) * (not base))
-        options = _inherit(options, counts.manifest["settings"], names, f"{counts.folder} was counted with")
+        options = _inherit(options, counts.manifest.settings.to_json(), names, f"{counts.folder} was counted with")
     if not base:
         return Vocabulary.of_bytes(SplitRules(options.pattern, options.normalize, tuple(options.special_tokens)))
     vocabulary = base.vocabulary
@@ -52,7 +55,7 @@ def starting_vocabulary(options: Options, base: Model | None, counts: Counts | N
         if token.encode() in vocabulary.ordinary_ids:
             raise InputError(f"{token!r} is an ordinary token in the base model, and cannot become a special one")
     vocabulary = vocabulary.with_specials(more)
-    if counts and set(counted := counts.manifest["settings"]["special_tokens"]) != set(vocabulary.special_ids):
+    if counts and set(counted := counts.manifest.settings.special_tokens) != set(vocabulary.special_ids):
         raise InputError(
             f"{counts.folder} was counted with the special tokens {counted}, "
             f"and the base model has {list(vocabulary.special_ids)}; count with --base"
@@ -60,53 +63,46 @@ def starting_vocabulary(options: Options, base: Model | None, counts: Counts | N
     return vocabulary
 
 
-def _wishes(options: Options, counts: Counts | None) -> tuple[dict[str, Wish], float | None]:
-    wishes = {source.name: Wish(source.weight, source.share) for source in declared_sources(options)}
-    if counts and not wishes and options.temperature is None:  # the mix that the table was counted for
-        stored = counts.manifest["settings"]
-        return {s["name"]: Wish(s["weight"], s["share"]) for s in stored["sources"]}, stored["temperature"]
-    check_wishes(wishes, options.temperature)
-    return wishes, options.temperature
-
-
-def output_goal(
-    options: Options,
-    output: Location,
-    *,
-    merging: bool,
-    base: Model | None = None,
-    counts: Counts | None = None,
-) -> tuple[OutputGoal, SplitRules]:
-    start = starting_vocabulary(options, base, counts)
-    wishes, temperature = _wishes(options, counts)
-    reading = {source.name: read_settings(source, options)._asdict() for source in declared_sources(options)}
+def _sources(options: Options, counts: Finished | None) -> tuple[list[SourceSettings], float | None]:
+    """The sources and the temperature."""
+    declared = declared_sources(options)
+    if counts and not declared and options.temperature is None:  # the mix that the table was counted for
+        return counts.manifest.settings.sources, counts.manifest.settings.temperature
+    if not options.counts:  # a table may have more sources than these
+        check_wishes({source.name: Wish(source.weight, source.share) for source in declared}, options.temperature)
+    reading = {source.name: read_settings(source, options)._asdict() for source in declared}
     if counts:
-        reading = {source["name"]: source for source in counts.manifest["settings"]["sources"]}
-    sources = [{"name": name, **reading.get(name, {}), **wish._asdict()} for name, wish in wishes.items()]
-    settings: Json = start.rules.to_json() | {"temperature": temperature, "sources": sources}
-    goal = OutputGoal(output, settings, None, wishes, options.overwrite)
-    if not merging:
-        return goal, start.rules
+        reading = {source.name: source.to_json() for source in counts.manifest.settings.sources}
+    sources = [
+        SourceSettings.model_validate(reading.get(source.name, {}) | {"name": source.name}) for source in declared
+    ]
+    wished = zip(sources, declared, strict=True)
+    return [source.but(weight=wish.weight, share=wish.share) for source, wish in wished], options.temperature
 
+
+def counting(options: Options, base: Model | None = None, counts: Finished | None = None) -> Recipe:
+    """The recipe for a word table."""
+    start = _start(options, base, counts)
+    sources, temperature = _sources(options, counts)
+    settings = Settings(**start.rules.to_json(), temperature=temperature, sources=sources)
+    if counts:  # refuse a mix that cannot be, before the work
+        mix_of(settings, {name: source.bytes for name, source in counts.manifest.statistics.sources.items()})
+    return Recipe(settings, start)
+
+
+def training(options: Options, base: Model | None = None, counts: Finished | None = None) -> Recipe:
+    """The recipe for a model."""
+    settings, start = counting(options, base, counts)
     if options.vocab_size < len(start):
-        specials = len(start.special_ids)
-        needs = (
-            "the base model's tokens" if base else "the 256 bytes" + f" and {specials} special tokens" * (specials > 0)
-        )
+        specials = f" and {len(start.special_ids)} special tokens" if start.special_ids else ""
+        needs = "the base model's tokens" if base else f"the 256 bytes{specials}"
         raise InputError(f"vocab_size {options.vocab_size} is too small: {needs} alone take {len(start)}")
-    inherited: dict[str, Any] = base.manifest.get("settings", {}) if base else {}
-    chosen = {
-        name: getattr(options, name) if name in options.model_fields_set or name not in inherited else inherited[name]
+    merging = {
+        name: getattr(base.settings if base and name not in options.model_fields_set else options, name)
         for name in _MERGE_SETTINGS
     }
-    settings |= {"vocab_size": options.vocab_size, **chosen, "max_table_size": options.max_table_size}
-    settings["base"] = base and _describe_base(base)
-    rules = MergeRules(options.vocab_size, **chosen)
-    learning = Learning(Packed(start), rules, options.max_table_size, options.exact, options.checkpoint_seconds)
-    return replace(goal, learning=learning, base_size=base and len(base.vocabulary)), start.rules
-
-
-def _describe_base(base: Model) -> Json:
-    vocabulary = base.vocabulary
-    digest = hashlib.sha256(ascii((vocabulary.tokens, [merge[:3] for merge in vocabulary.merges])).encode())
-    return {"url": str(base.location), "vocab_size": len(vocabulary), "sha256": digest.hexdigest()}
+    described = base and Base(
+        url=str(base.location), vocab_size=len(base.vocabulary), sha256=keys.model_key(base.vocabulary)
+    )
+    sizes = {"vocab_size": options.vocab_size, "max_table_size": options.max_table_size}
+    return Recipe(settings.but(**sizes, **merging, base=described), start)

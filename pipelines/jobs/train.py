@@ -6,99 +6,115 @@ from dataclasses import replace
 from typing import Any
 
 from bpe.errors import InputError
-from bpe.model.stored import find_output, read_checked, read_manifest, sha256
+from bpe.formats.folder import COUNTS, Finished
+from bpe.formats.manifest import Manifest, sha256
 from bpe.storage import Location
-from pipelines.config import Url, load_options
-from pipelines.coordinator import publish
-from pipelines.coordinator.goal import OutputGoal, summary_of
+from bpe.types import Json, Url
+from pipelines.config import load_options
 from pipelines.corpus.listing import Selection, list_source
-from pipelines.corpus.reading import Statistics
 from pipelines.corpus.source import Listing, ReadSettings
-from pipelines.jobs import corpus
-from pipelines.jobs.invocation import Invocation, invoked, nothing_done, refusing, work_folder
-from pipelines.jobs.settings import Counts, output_goal
-from pipelines.stages.coordinate import clean_up
-from pipelines.stages.job import Job, Json, digest_of
+from pipelines.interrupts import interrupts
+from pipelines.jobs import corpus, settings
+from pipelines.jobs.invocation import Invocation, invoked, refusing, work_folder, work_root
+from pipelines.output.folder import OutputFolder, check_writable, settled
+from pipelines.output.summary import Summary
+from pipelines.output.swap import Swap
+from pipelines.runners.runner import Job
+from pipelines.steps.count import CountWords, ReadTables
+from pipelines.steps.mix import MixSources
+from pipelines.steps.publish import Publish
+from pipelines.work import keys
+from pipelines.work.folder import WorkFolder
 
 
 def train(inputs: Url | Sequence[Url] | None = None, *, config: Url | None = None, **options: Any) -> Json:
     """Count a corpus, learn a vocabulary, and write both to `output`.
 
-    >>> train("corpus/", output="model/", vocab_size=8000, pattern="gpt2")["vocab_size"]
-    8000
+    >>> train("corpus/", output="model/", vocab_size=1000, pattern="gpt2")["vocab_size"]
+    1000
 
     The options are those of docs/options.md, and win over the TOML file `config`. Returns the summary.
     Raises `bpe.InputError` for bad options or input, and `bpe.BpeError` if the job fails.
     """
     with invoked(load_options("train", config, {"inputs": inputs, **options})) as invocation:
-        return _run(invocation, merging=True)
+        return _run(invocation, "train")
 
 
 def count(inputs: Url | Sequence[Url] | None = None, *, config: Url | None = None, **options: Any) -> Json:
     """Like `train`, but write the word table only. `train(counts=...)` goes on from it."""
     with invoked(load_options("count", config, {"inputs": inputs, **options})) as invocation:
-        return _run(invocation, merging=False)
+        return _run(invocation, "count")
 
 
-def _run(invocation: Invocation, *, merging: bool) -> Json:
-    options, output = invocation.options, invocation.output()
-    work = work_folder(invocation.options, output)
-    invocation.check_runner(output, work)
+def _run(invocation: Invocation, command: str) -> Json:
+    options, output = invocation.options, OutputFolder(invocation.output(), invocation.options.overwrite)
+    invocation.check_runner(output.location, work_root(options, output.location))
     if options.counts and options.inputs:
         raise InputError("give inputs or --counts, not both")
     base = invocation.model(options.base) if options.base else None
     with refusing():
         table = corpus.locate(options.counts, options) if options.counts else None
         counts = _our_counts(table) if table else None
-        goal, rules = output_goal(options, output, merging=merging, base=base, counts=counts)
+        recipe = (settings.training if command == "train" else settings.counting)(options, base, counts)
         listings = [_list_table(table, counts)] if table else corpus.list_training(options)
         inputs, input_list = corpus.record_inputs(listings)
-        goal = replace(goal, inputs=inputs, input_list_sha256=sha256(input_list))
-        goal = _with_history(goal, counts) if counts else goal
-        key = digest_of(str(output), goal.settings, inputs["sha256"])
-        job = Job(goal, rules, work, key, reads_tables=bool(table), owns_work=not options.work_dir)
+        work = work_folder(options, output.location, keys.job_key(str(output.location), recipe.settings, inputs.sha256))
         if not options.dry_run:
-            if (manifest := publish.interrupted_manifest(output)) and manifest.get("job") == key:
-                clean_up(job)
-                return invocation.conclude(summary_of(output, manifest))
-            publish.check_replaceable(output, options.overwrite)
-            for folder in (output, work):
-                publish.check_writable(folder)
+            if summary := _finish_killed_job(output, work):
+                return invocation.conclude(summary.to_json())
+            output.check()
+            check_writable(work.root)
 
-    job, shards = invocation.plan(job, listings)
+    rules, nothing = recipe.start.rules, Summary.of_nothing(output.location).to_json()
+    plan = invocation.plan(listings, rules)
     if options.dry_run:
-        return nothing_done(output) | corpus.describe_plan(listings, shards, rules, sample=not table)
-    return nothing_done(output) | invocation.run(job, shards, input_list)
+        return nothing | corpus.describe_plan(listings, plan.shards, rules, sample=not table)
+    known = {} if table else {source.name: 0 for source in plan.sources}
+    if counts:
+        known = {name: source.documents for name, source in counts.manifest.statistics.sources.items()}
+    counted = (
+        (ReadTables if table else CountWords)(plan.sources, rules)
+        | plan.sum_words()
+        | MixSources(Manifest(settings=recipe.settings, inputs=inputs), known, sha256(input_list))
+    )
+    steps = (counted | recipe.learn(options) if command == "train" else counted) | Publish(output)
+    with output.saying_what_stands():
+        return nothing | invocation.run(Job(command, steps, plan.shards, work), input_list)
 
 
-def _our_counts(table: Location) -> Counts | None:
+def _finish_killed_job(output: OutputFolder, work: WorkFolder) -> Summary | None:
+    """Tidy up after this very job, if it was killed once it had published."""
+    was_begun_by_1_0 = Swap(output.location).is_begun_by_1_0()
+    settled(output.location)
+    manifest = output.manifest()
+    if not manifest or manifest.job != work.job:
+        return None
+    killed = replace(work, run=manifest.run)
+    if not (was_begun_by_1_0 or killed.was_killed()):
+        return None
+    interrupts.hold()
+    killed.tidy()
+    return Summary.of(output.location, manifest)
+
+
+def _our_counts(table: Location) -> Finished | None:
     """The output folder that a word table is, or is in."""
-    if not table.entry() and (found := find_output(table)):
-        return Counts(*found)
+    if not table.entry() and (found := Finished.find(settled(table))):
+        return found
     for counts in (table, table.parent):
-        if counts.name == publish.COUNTS and (manifest := read_manifest(counts.parent)):
-            parts = sum(name.startswith(f"{publish.COUNTS}/") for name in manifest["files"])
-            if counts is not table and len(_list_table(table, None).files) != parts:
+        if counts.name == COUNTS and (found := Finished.at(settled(counts.parent))):
+            if counts is not table and len(_list_table(table, None).files) != len(found.parts):
                 raise InputError(f"{table} is not the whole of a word table; give --counts {counts.parent}")
-            return Counts(counts.parent, manifest)
-    if table.is_folder() and (table / publish.COUNTS / "part-00000.parquet").entry():
+            return found
+    if table.is_folder() and (table / COUNTS / "part-00000.parquet").entry():
         raise InputError(f"{table} has no manifest.json, so its word table may be incomplete; count again")
     return None
 
 
-def _list_table(table: Location, counts: Counts | None) -> Listing:
-    paths = [table]
+def _list_table(table: Location, counts: Finished | None) -> Listing:
+    if counts and not counts.parts:
+        raise InputError(f"{counts.folder} has no word table")
     if counts:
-        names = [name for name in counts.manifest["files"] if name.startswith(f"{publish.COUNTS}/")]
-        if not names:
-            raise InputError(f"{counts.folder} has no word table")
         with ThreadPoolExecutor(4) as pool:
-            sum(pool.map(lambda name: len(read_checked(*counts, name)), names))
-        paths = [counts.folder / name for name in names]
-    return list_source("counts", paths, ReadSettings(), Selection())
-
-
-def _with_history(goal: OutputGoal, counts: Counts) -> OutputGoal:
-    """Carry over what is known of the text that the table came from."""
-    sources = counts.manifest["statistics"]["sources"]
-    return replace(goal, known_statistics={name: Statistics(source["documents"]) for name, source in sources.items()})
+            paths = list(pool.map(counts.sound_copy, counts.parts))
+    return list_source("counts", paths if counts else [table], ReadSettings(), Selection())

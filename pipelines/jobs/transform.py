@@ -1,43 +1,46 @@
 """Training as a step in a user's own Beam pipeline."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from bpe.errors import InputError
+from bpe.formats.manifest import Inputs, Manifest
+from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
+from bpe.types import Url
 from bpe.words.texts import Texts
-from pipelines.config import Url, load_options
-from pipelines.coordinator import publish
+from pipelines.config import load_options
 from pipelines.corpus.reading import Statistics
 from pipelines.corpus.streams import BLOCK
 from pipelines.corpus.word_tables import DEFAULT_SOURCE
+from pipelines.jobs import settings
 from pipelines.jobs.invocation import Invocation, refusing, work_folder
-from pipelines.jobs.settings import output_goal
-from pipelines.stages import graph
-from pipelines.stages.count import RunWriter, temporary_name, words_of
-from pipelines.stages.job import Counted, Job, digest_of
+from pipelines.output.folder import OutputFolder
+from pipelines.steps import graph
+from pipelines.steps.chain import Run
+from pipelines.steps.count import CountWriter, counters, words_of
+from pipelines.steps.messages import Tally
+from pipelines.steps.mix import MixSources
+from pipelines.steps.publish import Finish, Publish
+from pipelines.steps.sum import sum_words
+from pipelines.work import keys
+from pipelines.work.folder import WorkFolder, new_run
+from pipelines.work.progress import Progress
 
-_LEVELS = 3  # the input's size is unknown; this many rounds of summing serve for terabytes
-_FOR_FILES = {
-    "inputs",
-    "sources",
-    "counts",
-    "runner",
-    "workers",
-    "shard_size",
-    "beam_args",
-    "dry_run",
-    "wait",
-}
+_ROUNDS = 3  # the input's size is unknown; this many rounds of summing serve for terabytes
+_FOR_FILES = {"inputs", "sources", "counts", "runner", "workers", "shard_size", "beam_args", "dry_run", "wait"}
 
 
 class TrainVocabulary(beam.PTransform):
     """Train on a bounded `PCollection[str]` of documents, and write the model that `train` would.
 
-    >>> summary = documents | TrainVocabulary(output="gs://bucket/vocab", vocab_size=32768)
+    >>> with beam.Pipeline("FnApiRunner") as pipeline:
+    ...     documents = pipeline | beam.Create(["low lower lowest", "new newer newest"])
+    ...     summary = documents | TrainVocabulary(output="model/", vocab_size=260)
 
     It takes `train`'s options for the model and the output, and yields one element, the summary.
     """
@@ -51,44 +54,42 @@ class TrainVocabulary(beam.PTransform):
 
     def expand(self, documents: beam.PCollection) -> beam.PCollection:
         options, invocation = self._options, Invocation(self._options)
-        output = invocation.output()
-        base = invocation.model(options.base) if options.base else None
-        goal, rules = output_goal(options, output, merging=True, base=base)
+        output = OutputFolder(invocation.output(), options.overwrite)
+        recipe = settings.training(options, invocation.model(options.base) if options.base else None)
         with refusing():
-            publish.check_replaceable(output, options.overwrite)
-            publish.check_writable(output)
-        key = digest_of(str(output), goal.settings)
-        job = Job(
-            goal,
-            rules,
-            work_folder(invocation.options, output),
-            key,
-            levels=_LEVELS,
-            owns_work=not options.work_dir,
-            detached=True,
-        )
-        counts = documents | beam.WindowInto(GlobalWindows()) | "Count" >> beam.ParDo(_CountDocuments(job))
+            output.check()
+        work = work_folder(options, output.location, keys.job_key(str(output.location), recipe.settings, ""))
+        counting = _CountDocuments(work, recipe.start.rules)
+        tallies = documents | beam.WindowInto(GlobalWindows()) | "Count" >> beam.ParDo(counting)
         # With no documents nothing would reach the coordinator, and the job would end without a word.
-        start = documents.pipeline | "Start" >> beam.Create([(graph.GATHERED, Counted())]).with_output_types(
-            tuple[int, Any]
+        start = documents.pipeline | "Start" >> beam.Create([None]) | "Count nothing" >> beam.ParDo(counting)
+        steps = (
+            sum_words(_ROUNDS, 0, 1.0)
+            | MixSources(Manifest(settings=recipe.settings, inputs=Inputs()), {})
+            | recipe.learn(options)
+            | Publish(output)
+            | Finish()
         )
-        hints = (
-            {"min_ram": f"{options.coordinator_memory}B"} if "coordinator_memory" in options.model_fields_set else {}
-        )
-        return graph.sum_and_coordinate((start, counts) | beam.Flatten(), job, hints) | beam.Values()
+        memory = options.coordinator_memory if "coordinator_memory" in options.model_fields_set else None
+        summaries = graph.apply((start, tallies) | beam.Flatten(), steps, Run(work, Progress()), memory)
+        return summaries | "Summary" >> beam.Map(lambda element: element[1][1].to_json())
 
 
 @beam.typehints.with_output_types(tuple[int, Any])
 class _CountDocuments(beam.DoFn):
-    """A bundle is a shard. Its runs are named only once they are stored, so a failed bundle counts nothing."""
+    """A bundle is a shard. Its files are named only once they are stored, so a failed bundle counts nothing.
 
-    def __init__(self, job: Job) -> None:
+    A template's graph is launched many times, so each bundle names a run of its own, and the next step joins them.
+    """
+
+    def __init__(self, work: WorkFolder, rules: SplitRules) -> None:
         super().__init__()
-        self._job = job
+        self._work, self._rules = work, rules
 
     def start_bundle(self) -> None:
-        self._splitter, self._statistics = Splitter(self._job.rules), Statistics()
-        self._writer = RunWriter(self._job.work, temporary_name(self._job, "bundles"), DEFAULT_SOURCE, 0)
+        self._work = replace(self._work, run=new_run())
+        self._splitter, self._statistics = Splitter(self._rules), Statistics()
+        self._writer = CountWriter(self._work.root, self._work.new_name("bundles"), DEFAULT_SOURCE, 0)
         self._batch: list[bytes] = []
         self._size = 0
 
@@ -111,8 +112,7 @@ class _CountDocuments(beam.DoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         self._count_batch()
-        counted = Counted(statistics={DEFAULT_SOURCE: self._statistics})
-        graph.report_counters(counted)
-        for message in (counted, *self._writer.finish()):
-            yield GlobalWindows.windowed_value((graph.GATHERED, message))
+        tally = Tally(statistics={DEFAULT_SOURCE: self._statistics}, files=self._writer.finish())
+        graph.count(counters(tally))
+        yield GlobalWindows.windowed_value((graph.GATHERED, (self._work.run, tally)))
         del self._writer, self._splitter

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from bpe.judging.usage import tokens_by_merges, training_replacements, unmerged_size
-from bpe.model.stored import Model
+from bpe.formats.loading import Model
+from bpe.judging.usage import Measured, tokens_by_merges, training_replacements, unmerged_size
 from bpe.types import Json
 from bpe.words.texts import Array
-from pipelines.jobs.evaluate import Measured
 
 _POINTS = 120
 
@@ -31,9 +30,8 @@ def size_curve(measured: Measured, *, heldout: bool) -> Json:
 
 def _on_training_text(model: Model) -> Array | None:
     """An estimate from the merges' counts. None unless all of them were counted on this model's text."""
-    sources = model.manifest.get("statistics", {}).get("sources")
-    if not sources or model.manifest["settings"].get("base"):
+    if not model.manifest or not model.manifest.statistics.sources or model.settings.base:
         return None
-    size = sum(source["bytes"] * source["weight"] for source in sources.values())
+    size = sum(source.bytes * source.weight for source in model.manifest.statistics.sources.values())
     tokens = size - np.cumsum([0, *training_replacements(model.vocabulary)])
     return size / tokens if tokens[-1] >= 1 else None

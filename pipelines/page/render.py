@@ -8,10 +8,9 @@ from importlib import resources
 import jinja2
 
 import bpe
-from bpe.judging.usage import RENYI_DEFINITION, Usage, figures
+from bpe.judging.usage import RENYI_DEFINITION, Measured, Usage, figures
 from bpe.types import Json
 from pipelines import units
-from pipelines.jobs.evaluate import Measured
 from pipelines.page import makeup, payload, samples, summary
 from pipelines.page.curve import size_curve
 
@@ -41,7 +40,7 @@ def render(measured: Sequence[Measured], *, heldout: bool) -> str:
         names=summary.model_names([one.model for one in measured]),
         sizes=[len(one.model.vocabulary) for one in measured],
         merges=len(vocabulary.merges),
-        statistics=model.manifest.get("statistics", {}),
+        statistics=model.manifest.statistics.to_json() if model.manifest else {},
         facts=list(summary.run_facts(model)),
         heldout=heldout,
         curve=curve,

@@ -1,13 +1,8 @@
 """Short passages: the playground's examples, and the text of last resort for the figures."""
 
-import numpy as np
-
-from bpe.judging.usage import Usage
-from bpe.model.encoder import Encoder
-from bpe.model.stored import Model
-from bpe.splitting.splitter import Splitter
+from bpe.formats.loading import Model
+from bpe.judging.usage import Measured, Meter
 from bpe.words.texts import Texts
-from pipelines.jobs.evaluate import Measured
 
 OPENING = (
     "Common words stay whole; hippopotamuses don't.\n"
@@ -45,11 +40,5 @@ SAMPLES = {
 
 def measure_samples(model: Model) -> Measured:
     """Each passage as a source. They are too small to be worth a Beam job."""
-    vocabulary = model.vocabulary
-    splitter, encoder = Splitter(vocabulary.rules), Encoder(vocabulary)
-    usages = {}
-    for name, text in SAMPLES.items():
-        words = splitter.words(Texts.of([text.encode()]))
-        uses = np.bincount(encoder.encode(words).data, minlength=len(vocabulary))
-        usages[name] = Usage(uses, len(words), len(text.encode()))
-    return Measured(model, usages)
+    meter = Meter(model.vocabulary)
+    return Measured(model, {name: meter.of_documents([Texts.of([text.encode()])]) for name, text in SAMPLES.items()})

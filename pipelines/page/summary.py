@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from bpe.formats.folder import VERSIONS
+from bpe.formats.loading import Model
 from bpe.model.spelling import printable
-from bpe.model.stored import VERSIONS, Model
 from pipelines import units
 
 _STOPPED = {
@@ -33,30 +34,30 @@ def _short_name(url: str) -> str:
 def run_facts(model: Model) -> Iterator[tuple[str, str]]:
     """Labels and values. A foreign model has only its rules of splitting."""
     rules, manifest = model.vocabulary.rules, model.manifest
-    settings, statistics = manifest.get("settings", {}), manifest.get("statistics", {})
     specials = " ".join(map(printable, rules.special_tokens[:_SPECIALS_SHOWN])) or "none"
     more = len(rules.special_tokens) - _SPECIALS_SHOWN
     yield "Pattern", rules.pattern
     yield "Normalization", "none" if rules.normalize == "none" else rules.normalize.upper()
     yield "Special tokens", specials + (f" and {more:,} more" if more > 0 else "")
-    if "min_frequency" in settings:
-        limit = settings.get("max_token_bytes")
-        yield "Min. frequency", f"{settings['min_frequency']:,}"
+    if not manifest:
+        return
+    settings, facts = manifest.settings, manifest.statistics
+    if "min_frequency" in settings.model_fields_set:
+        limit = settings.max_token_bytes
+        yield "Min. frequency", f"{settings.min_frequency:,}"
         yield "Token length", f"at most {units.counted(limit, 'byte')}" if limit else "no limit"
-        yield "Ties", f"broken by {settings['tie_break']}"
-    if base := settings.get("base"):
-        yield "Base model", units.counted(base["vocab_size"], "token")
-    if "table_words" in statistics:
-        table = f"{units.counted(statistics['table_words'], 'word')}, {units.size(statistics['table_bytes'])}"
-        sampling = manifest.get("sampling")
-        yield "Word table", table
-        yield "Sampling", f"from {units.size(sampling['full_table_bytes'])} of words" if sampling else "none"
-    if "cut_from" in manifest:
-        yield "Cut from", _short_name(manifest["cut_from"])
-    elif reason := manifest.get("stop_reason"):
-        yield "Stopped", _STOPPED[reason]
-    if count := statistics.get("last_merge_count"):
-        yield "Last merge", f"a pair seen {units.counted(count, 'time')}"
-    if manifest:
-        yield "Made", manifest["created"][:16].replace("T", " ") + " UTC"
-        yield "With", f"beam-bpe {manifest['beam_bpe_version']}, Unicode {manifest['unicode_version']}"
+        yield "Ties", f"broken by {settings.tie_break}"
+    if settings.base:
+        yield "Base model", units.counted(settings.base.vocab_size, "token")
+    if facts.table_words:
+        sampling = manifest.sampling
+        yield "Word table", f"{units.counted(facts.table_words, 'word')}, {units.size(facts.table_bytes)}"
+        yield "Sampling", f"from {units.size(sampling.full_table_bytes)} of words" if sampling else "none"
+    if manifest.cut_from:
+        yield "Cut from", _short_name(manifest.cut_from)
+    elif manifest.stop_reason:
+        yield "Stopped", _STOPPED[manifest.stop_reason]
+    if facts.last_merge_count:
+        yield "Last merge", f"a pair seen {units.counted(facts.last_merge_count, 'time')}"
+    yield "Made", manifest.created[:16].replace("T", " ") + " UTC"
+    yield "With", f"beam-bpe {manifest.beam_bpe_version}, Unicode {manifest.unicode_version}"

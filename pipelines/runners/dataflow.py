@@ -12,15 +12,13 @@ from bpe import __version__
 from bpe.errors import BpeError, InputError
 from bpe.redaction import redact
 from bpe.storage import Location
-from pipelines.coordinator.goal import OutputGoal
-from pipelines.display import Display
+from bpe.types import Json
 from pipelines.options import Options
-from pipelines.releases.goal import ReleaseGoal
 from pipelines.runners import wheel
 from pipelines.runners.dataflow_job import DataflowJob
-from pipelines.runners.runner import Runner
-from pipelines.stages.job import Job, Json
-from pipelines.stages.monitor import describe
+from pipelines.runners.display import Display
+from pipelines.runners.runner import Job, Runner
+from pipelines.work.progress import describe
 
 _PROJECT = re.compile(r"([-a-z0-9.]+:)?[a-z][-a-z0-9]+[a-z0-9]")
 _REGION = re.compile(r"[a-z]+(-[a-z]+)+\d+")
@@ -46,6 +44,7 @@ class DataflowRunner(Runner):
         self._template: str | None = given["template_location"]
         self._is_dry_run = bool(given["dry_run"])  # as Beam reads it: even "False" is true
         self.waits = options.wait and not (self._template or self._is_dry_run)
+        self.coordinator_memory = options.coordinator_memory
         self._protocols: set[str] = set()
         self._beam: Any = None
         self._job: DataflowJob | None = None
@@ -119,10 +118,10 @@ class DataflowRunner(Runner):
 
     @contextlib.contextmanager
     def flags(self, job: Job) -> Iterator[list[str]]:
-        self._job, kind = None, _kind(job)
+        self._job = None
         # The run's folder is cleaned up. If no launcher waits, that happens while the job still runs.
-        flags = self._service_flags(kind, job.folder if self.waits else job.work)
-        flags.append(f"--job_name=bpe-{kind}-{job.run.lower()}")
+        flags = self._service_flags(job.command, job.work.file("") if self.waits else job.work.root)
+        flags.append(f"--job_name=bpe-{job.command}-{job.work.run.lower()}")
         with tempfile.TemporaryDirectory(prefix="bpe-") as folder, self._explained():
             if image := self.options.worker_image:
                 flags += [f"--sdk_container_image={image}", "--sdk_location=container"]
@@ -131,7 +130,7 @@ class DataflowRunner(Runner):
                 flags.append(f"--extra_package={package}")
             yield flags
         if self._is_dry_run:
-            job.folder.remove_folder()
+            job.work.abandon()
 
     def _service_flags(self, kind: str, work: Location) -> list[str]:
         labels = {"beam-bpe": kind, "beam-bpe-version": re.sub(r"\W", "-", __version__)} | self.options.labels
@@ -166,10 +165,6 @@ class DataflowRunner(Runner):
             )
             is_denied = getattr(error, "code", None) in (401, 403)
             raise BpeError(f"cannot submit the job to Dataflow: {describe(error)}{cure * is_denied}") from error
-
-    def coordinator_hints(self, job: Job) -> dict[str, str]:
-        merges = _kind(job) in ("train", "retrain")
-        return {"min_ram": f"{self.options.coordinator_memory}B"} if merges else {}
 
     def submitted(self, result: Any, display: Display) -> Json:
         if self._is_dry_run:
@@ -218,9 +213,3 @@ def _protocols(location: Location) -> set[str]:
     """Of each link in a chain such as `zip://a.txt::gs://bucket/a.zip`."""
     *outer, last = location.origin.split("::")
     return {link.partition("://")[0] for link in outer} | {last.partition("://")[0] if "://" in last else "file"}
-
-
-def _kind(job: Job) -> str:
-    if isinstance(job.goal, OutputGoal):
-        return "train" if job.goal.learning else "count"
-    return "retrain" if isinstance(job.goal, ReleaseGoal) else "evaluate"

@@ -6,9 +6,9 @@ from typing import Any
 
 from bpe.errors import BpeError
 from bpe.redaction import redact
-from pipelines.display import Display
-from pipelines.stages.job import Json
-from pipelines.stages.monitor import describe
+from bpe.types import Json
+from pipelines.runners.display import Display
+from pipelines.work.progress import describe
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
 _REASON_SECONDS = 30  # a failed job's reason may come this long after its state
@@ -87,7 +87,7 @@ class DataflowJob:
     def _counters(self) -> Json:
         from apache_beam.metrics import MetricsFilter
 
-        from pipelines.stages.graph import METRICS_NAMESPACE
+        from pipelines.steps.graph import METRICS_NAMESPACE
 
         try:
             found = self._result.metrics().query(MetricsFilter().with_namespace(METRICS_NAMESPACE))

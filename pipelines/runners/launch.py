@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import logging
 import threading
 import time
@@ -12,24 +11,38 @@ from typing import Any
 
 from numba.core import event
 
-from bpe.errors import BpeError, InputError
-from pipelines.corpus.plan import Shard
-from pipelines.display import Display
-from pipelines.runners.runner import Runner
-from pipelines.stages.coordinate import RESULT, clean_up
-from pipelines.stages.count import Ticket, write_plan
-from pipelines.stages.job import DamagedWork, Job, Json
-from pipelines.stages.monitor import Monitor, describe
+from bpe.errors import BpeError, InputError, StorageError
+from bpe.types import Json
+from pipelines.interrupts import interrupts
+from pipelines.options import Options
+from pipelines.runners.dataflow import DataflowRunner
+from pipelines.runners.display import Display
+from pipelines.runners.runner import DaskRunner, Job, LocalRunner, Runner
+from pipelines.steps.chain import Run
+from pipelines.steps.publish import Finish, Report
+from pipelines.steps.tickets import write_plan
+from pipelines.work.files import DamagedWork, read_record
+from pipelines.work.folder import RESULT
+from pipelines.work.progress import describe
 
 _STOP_SECONDS = 3.0
+
+
+def choose_runner(options: Options) -> Runner:
+    name = options.runner.lower().removesuffix("runner")
+    if not options.wait and name != "dataflow":
+        raise InputError("--no-wait needs --runner dataflow")
+    return {"local": LocalRunner, "dask": DaskRunner, "dataflow": DataflowRunner}.get(name, Runner)(options)
 
 
 class _Submission(threading.Thread):
     """Beam in a thread of its own: it would turn Ctrl-C into an error, and shows no progress."""
 
-    def __init__(self, runner: Runner, job: Job, tickets: list[Ticket], display: Display) -> None:
+    def __init__(self, runner: Runner, job: Job, run: Run, display: Display) -> None:
         super().__init__(daemon=True)
-        self._runner, self._job, self._tickets, self._display = runner, job, tickets, display
+        self._runner, self._job, self._run, self._display = runner, job, run, display
+        self._tickets = write_plan(job.work, job.shards)
+        self._steps = runner.dealing(self._tickets, job.steps) | (Report() if runner.waits else Finish())
         self.result: Any = None
         self.is_abandoned = False
         # In place of `join` and `is_alive`: after Ctrl-C in a `join`, Python 3.11 takes the thread for ended.
@@ -42,13 +55,14 @@ class _Submission(threading.Thread):
             import apache_beam as beam
             from apache_beam.options.pipeline_options import PipelineOptions
 
-            from pipelines.stages import graph
+            from pipelines.steps import graph
 
             runner = self._runner
             with runner.flags(self._job) as flags:
                 options = PipelineOptions([*flags, *runner.options.beam_args], save_main_session=False)
                 pipeline = beam.Pipeline(runner.beam_runner(), options)
-                graph.build(pipeline, self._job, self._tickets, runner.coordinator_hints(self._job))
+                shards = graph.shards(pipeline, self._tickets, self._run)
+                graph.apply(shards, self._steps, self._run, runner.coordinator_memory)
                 result = pipeline.run()
             self.facts = runner.submitted(result, self._display)
             self.result = result
@@ -94,64 +108,74 @@ def watched(display: Display) -> Iterator[None]:
         beam_log.setLevel(level)
 
 
-def launch(runner: Runner, job: Job, shards: list[Shard], display: Display) -> Json:
-    """Returns the job's summary. After a failure, counts and checkpoints stay for the next run."""
-    tickets = write_plan(job, shards)
-    monitor = Monitor.of(job)
-    monitor.waiting.extend(tickets)
-    monitor.progress.totals["count"] = sum(max(piece.size, 0) for shard in shards for piece in shard.pieces)
-    submission = _Submission(runner, job, tickets, display)
+def launch(runner: Runner, job: Job, display: Display) -> Json:
+    """Run a job, and return its result. After a failure, counts and checkpoints stay for the next run.
+
+    If this raises, the job has published nothing. If it returns, interrupts are held, so that this stays true.
+    """
+    run = runner.begin(job.work)
+    run.progress.state.totals["count"] = sum(max(piece.size, 0) for shard in job.shards for piece in shard.pieces)
+    submission = _Submission(runner, job, run, display)
     try:
-        _watch(submission, runner, monitor, display)
-        if not runner.waits:
-            return submission.facts
+        submission.start()
+        _watch(submission, runner, run, display)
         # Believe the result and not the job's state: a runner may skip a step and call that done.
-        stored = (job.folder / RESULT).read_if_there()
-        if stored is None:
+        result = read_record(job.work.file(RESULT)) if runner.waits else {}
+        if result is None:
             raise DamagedWork("the runner finished without running the job's last step")
-    except BaseException:
-        _abandon(submission, runner, job, monitor)
-        raise
+        interrupts.hold()
+    except BaseException as error:
+        interrupts.hold()
+        if (result := _stop(submission, runner, job, run, display)) is None:
+            raise
+        cause = "the job was told to stop" if isinstance(error, KeyboardInterrupt) else describe(error)
+        display.warn(f"{cause}, but too late: the new output is in place")
     finally:
         display.close()
-    result, ended = json.loads(stored), time.monotonic()
-    clean_up(job, result["shard_keys"])
-    stages = itertools.pairwise([*monitor.began.items(), ("", ended)])
+    if not runner.waits:
+        return submission.facts
+    stages = itertools.pairwise([*run.progress.began.items(), ("", time.monotonic())])
     seconds = {stage: round(end - start, 3) for (stage, start), (_, end) in stages}
-    return result["summary"] | submission.facts | {"stage_seconds": seconds}
+    try:
+        job.work.tidy()
+    except StorageError as error:
+        display.warn(f"the job is done, but its work files are still there: {error}")
+    return result | submission.facts | {"stage_seconds": seconds}
 
 
-def _watch(submission: _Submission, runner: Runner, monitor: Monitor, display: Display) -> None:
-    submission.start()
-    while not submission.ended.is_set():
-        began = time.monotonic()
-        progress = monitor.poll()
+def _watch(submission: _Submission, runner: Runner, run: Run, display: Display) -> None:
+    while True:
+        has_ended, began = submission.ended.is_set(), time.monotonic()
+        state = run.progress.poll()
         if runner.waits:
-            display.update(progress)
-        if isinstance(progress.error, InputError):  # no retry will mend it
-            raise progress.error
+            display.update(state)
+        if state.failure and (submission.error or state.failure.kind == "InputError"):  # no retry will mend that
+            raise state.failure.error()
+        if has_ended:
+            break
         submission.ended.wait(max(runner.poll_seconds, 4 * (time.monotonic() - began)))
-    progress = monitor.poll()
+    if isinstance(submission.error, BpeError):
+        raise submission.error
     if submission.error:
-        error = progress.error or submission.error
-        if isinstance(error, BpeError):
-            raise error
-        raise BpeError(describe(error)) from error
-    if runner.waits:
-        display.update(progress)
+        raise BpeError(describe(submission.error)) from submission.error
 
 
-def _abandon(submission: _Submission, runner: Runner, job: Job, monitor: Monitor) -> None:
-    """Stop what still runs, and leave nothing half published."""
-    submission.is_abandoned = True
-    monitor.stop()
-    if not submission.ended.is_set() and submission.result is not None:
-        with contextlib.suppress(Exception):
-            runner.cancel(submission.result)
-    has_ended = not submission.ident or submission.ended.wait(_STOP_SECONDS)
+def _stop(submission: _Submission, runner: Runner, job: Job, run: Run, display: Display) -> Json | None:
+    """End a job early. If it has begun to publish, wait for it, and return its result if it has one."""
+    is_in_time = True
+    with contextlib.suppress(StorageError):
+        is_in_time = run.progress.stop()
+    if is_in_time:
+        submission.is_abandoned = True
+        if not submission.ended.is_set() and submission.result is not None:
+            with contextlib.suppress(Exception):
+                runner.cancel(submission.result)
+    elif not submission.ended.is_set():
+        display.say("The output is being put in place; waiting for that to end.")
+    has_ended = not submission.ident or submission.ended.wait(_STOP_SECONDS if is_in_time else None)
     with contextlib.suppress(BpeError):
-        job.goal.tidy(succeeded=False)
-        if job.threads and has_ended:  # remote steps may have yet to see the stop file
-            job.folder.remove_folder()
-            for folder in (job.temporary, job.temporary.parent, *[job.work] * job.owns_work):
-                folder.remove_if_empty()
+        if not is_in_time and (outcome := job.steps.steps[-1].outcome(run)):
+            return outcome.to_json()
+        if runner.is_local and has_ended:  # remote steps may have yet to see that they should stop
+            job.work.abandon()
+    return None

@@ -3,20 +3,35 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from bpe.errors import InputError
 from bpe.storage import Location
+from bpe.types import Json
 from pipelines import machine
-from pipelines.display import Display
+from pipelines.corpus.plan import Shard
 from pipelines.options import Options
-from pipelines.stages.job import Job, Json
+from pipelines.runners.display import Display
+from pipelines.steps.chain import Run, Steps
+from pipelines.steps.tickets import ShardQueue, Ticket
+from pipelines.work.folder import WorkFolder
+from pipelines.work.progress import LocalProgress, Progress, RemoteProgress
+
+
+class Job(NamedTuple):
+    """What a runner is given."""
+
+    command: str
+    steps: Steps[Ticket, Any]  # they end in one `Record`
+    shards: list[Shard]
+    work: WorkFolder
 
 
 class Runner:
     """Any Beam runner, by its name. Its workers must have this package installed."""
 
-    threads: int | None = None  # set if the steps run in this process
+    is_local = False
+    coordinator_memory: int | None = None
     waits = True
     poll_seconds = 1.0
 
@@ -48,8 +63,12 @@ class Runner:
         """Beam's flags, valid until the job has been submitted. The user's own come after, and win."""
         yield []
 
-    def coordinator_hints(self, job: Job) -> dict[str, str]:
-        return {}
+    def begin(self, work: WorkFolder) -> Run:
+        return Run(work, RemoteProgress(work) if self.waits else Progress())
+
+    def dealing(self, tickets: list[Ticket], steps: Steps[Ticket, Any]) -> Steps[Ticket, Any]:
+        """The steps, with whatever this runner needs to share out the shards well."""
+        return steps
 
     def submitted(self, result: Any, display: Display) -> Json:
         """Called once Beam has taken the job. Returns what the summary should say of it."""
@@ -71,11 +90,12 @@ class LocalRunner(Runner):
     `DirectRunner` would download a binary, and the FnApiRunner's other modes open ports.
     """
 
+    is_local = True
     poll_seconds = 0.1
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.threads = self.workers = options.workers or machine.cores()
+        self.workers = options.workers or machine.cores()
 
     def check(self, locations: Sequence[Location]) -> None:
         for flag in self.options.beam_args:
@@ -89,10 +109,16 @@ class LocalRunner(Runner):
 
     @contextlib.contextmanager
     def flags(self, job: Job) -> Iterator[list[str]]:
-        yield ["--direct_running_mode=in_memory", f"--direct_num_workers={self.threads}"]
+        yield ["--direct_running_mode=in_memory", f"--direct_num_workers={self.workers}"]
+
+    def begin(self, work: WorkFolder) -> Run:
+        return Run(work, LocalProgress(), self.workers)
+
+    def dealing(self, tickets: list[Ticket], steps: Steps[Ticket, Any]) -> Steps[Ticket, Any]:
+        return ShardQueue(tickets) | steps
 
     def cancel(self, result: Any) -> None:
-        """The monitor stops the steps."""
+        """The steps stop when they next report their progress."""
 
 
 class DaskRunner(Runner):
@@ -117,19 +143,8 @@ class DaskRunner(Runner):
     def flags(self, job: Job) -> Iterator[list[str]]:
         # Left alone, the runner gives 128 shards to one worker. Every later step has as many partitions.
         is_set = self._has_flag("--dask_npartitions", "--dask_partition_size")
-        yield [] if is_set else [f"--dask_partition_size={job.shards // 1024 + 1}"]
+        yield [] if is_set else [f"--dask_partition_size={len(job.shards) // 1024 + 1}"]
 
     def wait(self, result: Any) -> Json:
         with result.client:
             return super().wait(result)
-
-
-def choose_runner(options: Options) -> Runner:
-    name = options.runner.lower().removesuffix("runner")
-    if name == "dataflow":
-        from pipelines.runners.dataflow import DataflowRunner
-
-        return DataflowRunner(options)
-    if not options.wait:
-        raise InputError("--no-wait needs --runner dataflow")
-    return {"local": LocalRunner, "dask": DaskRunner}.get(name, Runner)(options)

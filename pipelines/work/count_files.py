@@ -1,6 +1,6 @@
-"""A run: a file of word counts, divided by hash so that each summing step reads only its share.
+"""A count file: word counts, divided by hash so that each summing step reads only its share.
 
-The file is an Arrow IPC stream. A run holds the words whose hash starts with `prefix` (`depth` digits
+The file is an Arrow IPC stream. It holds the words whose hash starts with `prefix` (`depth` digits
 in base 32), and its blocks divide them by the next digit. A word may occur in it more than once.
 """
 
@@ -18,14 +18,14 @@ from bpe.errors import NotFound
 from bpe.storage import Location
 from bpe.words.table import WordTable
 from bpe.words.texts import Array, Texts, from_arrow, to_arrow
-from pipelines.stages.job import DamagedWork
+from pipelines.work.files import DamagedWork
 
 DIGIT_BITS = 5
 BLOCKS = 2**DIGIT_BITS
 _SCHEMA = pa.schema({"word": pa.large_binary(), "count": pa.int64(), "piece": pa.int32()})
 
 
-class Run(NamedTuple):
+class CountFile(NamedTuple):
     name: str  # in the work folder
     source: str
     offsets: list[int]  # of the blocks in the file
@@ -38,31 +38,31 @@ class Run(NamedTuple):
     def size(self) -> int:
         return self.offsets[-1] - self.offsets[0]
 
-    def blocks(self, start: int, stop: int) -> Run:
+    def blocks(self, start: int, stop: int) -> CountFile:
         """The same file, with only some of its blocks."""
         return self._replace(offsets=self.offsets[start : stop + 1], checksums=self.checksums[start:stop])
 
 
-def write_run(
+def write_count_file(
     work: Location,
     name: str,
     source: str,
     tables: Sequence[tuple[int, WordTable]],
     depth: int = 0,
     prefix: int = 0,
-) -> Run:
+) -> CountFile:
     """`tables` come with the index of the piece that each was counted from."""
     table = WordTable.joined([table for _, table in tables])
     pieces = np.repeat(np.array([piece for piece, _ in tables], np.int32), [len(table) for _, table in tables])
     digits = (table.hashes() >> np.uint64(64 - DIGIT_BITS * (depth + 1))).astype(np.uint8) % BLOCKS
     order = np.argsort(digits, kind="stable")
     # One NumPy buffer, because those get huge pages; fresh small pages cost more than all the rest here.
-    file = np.empty(table.words.size + 20 * len(table) + 1024 * BLOCKS, np.uint8).data
+    buffer = np.empty(table.words.size + 20 * len(table) + 1024 * BLOCKS, np.uint8).data
     offsets, checksums = [0], []
 
     def append(message: pa.Buffer | bytes) -> None:
         offsets.append(offsets[-1] + len(message))
-        file[offsets[-2] : offsets[-1]] = memoryview(message).cast("B")
+        buffer[offsets[-2] : offsets[-1]] = memoryview(message).cast("B")
         checksums.append(zlib.crc32(message))
 
     append(_SCHEMA.serialize())
@@ -70,19 +70,21 @@ def write_run(
         block = table.take(order[start:stop])
         columns = [block.words.to_arrow(), to_arrow(block.counts), to_arrow(pieces[order[start:stop]])]
         append(pa.record_batch(columns, _SCHEMA).serialize() if start < stop else b"")
-    (work / name).write(file[: offsets[-1]])
-    return Run(name, source, offsets[1:], checksums[1:], depth, prefix)
+    (work / name).write(buffer[: offsets[-1]])
+    return CountFile(name, source, offsets[1:], checksums[1:], depth, prefix)
 
 
-def fetch_blocks(work: Location, run: Run) -> list[memoryview]:
-    """The run's blocks, checked. One request."""
+def fetch_blocks(work: Location, file: CountFile) -> list[memoryview]:
+    """The file's blocks, checked. One request."""
     try:
-        data = memoryview((work / run.name).read(run.offsets[0], run.offsets[-1]) if run.size else b"")
+        data = memoryview((work / file.name).read(file.offsets[0], file.offsets[-1]) if file.size else b"")
     except NotFound:
-        raise DamagedWork(f"the work file {work / run.name} is missing") from None
-    blocks = [data[start - run.offsets[0] : stop - run.offsets[0]] for start, stop in itertools.pairwise(run.offsets)]
-    if [zlib.crc32(block) for block in blocks] != run.checksums:
-        raise DamagedWork(f"the work file {work / run.name} is damaged")
+        raise DamagedWork(f"the work file {work / file.name} is missing") from None
+    blocks = [
+        data[start - file.offsets[0] : stop - file.offsets[0]] for start, stop in itertools.pairwise(file.offsets)
+    ]
+    if [zlib.crc32(block) for block in blocks] != file.checksums:
+        raise DamagedWork(f"the work file {work / file.name} is damaged")
     return blocks
 
 

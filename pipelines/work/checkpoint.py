@@ -6,16 +6,16 @@ import numpy as np
 
 from bpe.storage import Location
 from bpe.training.lane import Layout
+from bpe.types import Json
 from bpe.words.texts import Array
-from pipelines.stages.job import DamagedWork, Json, unique
-from pipelines.stages.shard_store import read_record, write_record
+from pipelines.work.files import DamagedWork, read_record, write_record
+from pipelines.work.folder import unique
 
 _CHUNK = 2**27
 
 
 class Checkpoint:
     def __init__(self, folder: Location) -> None:
-        """The folder's name must stand for the word table and all the rules of merging."""
         self._folder, self._record = folder, folder / "checkpoint.json"
 
     def save(self, layouts: list[Layout], merges: Array, facts: Json) -> None:
@@ -24,7 +24,7 @@ class Checkpoint:
         saved = [self._save_array(f"{name}/{index}", array) for index, array in enumerate(arrays)]
         write_record(self._record, {"name": name, "arrays": saved, "facts": facts})
         if before:
-            (self._folder / before["name"]).remove_folder()
+            self._folder.remove_files(chunk for array in before["arrays"] for chunk in array["chunks"])
 
     def _save_array(self, stem: str, array: Array) -> Json:
         data = array.reshape(-1).view(np.uint8).data

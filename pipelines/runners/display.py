@@ -5,8 +5,8 @@ import time
 from typing import Any
 
 from pipelines import units
-from pipelines.stages.monitor import Progress
 from pipelines.terminal import safe
+from pipelines.work.progress import State
 
 LOG_SECONDS = 10.0
 _LABELS = {
@@ -43,14 +43,14 @@ class Display:
         else:
             print(safe(text), file=sys.stderr, flush=True)
 
-    def update(self, progress: Progress) -> None:
-        for note in list(progress.notes):
+    def update(self, state: State) -> None:
+        for note in list(state.notes):
             self.warn(note)
         if self._quiet:
             return
-        for stage, total in list(progress.totals.items()):
+        for stage, total in list(state.totals.items()):
             if stage not in self._closed:
-                self._show(stage, min(progress.done[stage], total), total)
+                self._show(stage, min(state.done[stage], total), total)
 
     def _show(self, stage: str, done: int, total: int) -> None:
         is_new, now = stage not in self._began, time.monotonic()

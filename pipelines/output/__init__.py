@@ -1,0 +1,1 @@
+"""What a job leaves behind: an output folder, or a history of versions."""

@@ -1,0 +1,134 @@
+"""An output folder: whether a job may write it, and the writing."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import bpe
+from bpe.errors import BpeError, InputError, StorageError
+from bpe.formats import ours
+from bpe.formats.folder import COUNTS, INPUTS, Finished
+from bpe.formats.loading import Model, load_model
+from bpe.formats.manifest import FORMAT_VERSION, LATEST, MANIFEST, Manifest, sha256
+from bpe.splitting import unicode
+from bpe.storage import Location
+from pipelines.output.swap import Swap
+from pipelines.work.files import WorkFile
+from pipelines.work.folder import unique
+
+Files = Mapping[str, bytes | WorkFile]
+
+_TRIES = 20
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def check_writable(folder: Location) -> None:
+    probe = folder / f".bpe-probe-{unique()}"
+    missing: list[Location] = []
+    above = folder
+    while above.is_local and not above.is_folder():
+        missing, above = [*missing, above], above.parent
+    try:
+        if folder.is_http:
+            raise StorageError("HTTP is for input only")
+        probe.write(b"probe")
+        probe.remove()
+        for name in filter(re.compile(r"\.bpe-probe-[0-9a-f]{12}").fullmatch, folder.children()):
+            (folder / name).remove()  # a killed job's
+    except StorageError as error:
+        raise InputError(f"cannot write to {folder}: {str(error).removeprefix(f'cannot write {probe}: ')}") from None
+    for made in missing:
+        made.remove_if_empty()
+
+
+def settled(location: Location) -> Location:
+    """Finish or undo a swap that was cut short here. One who may only read gets the old output."""
+    with contextlib.suppress(StorageError):
+        if not location.is_http and not location.entry():
+            Swap(location).settle()
+    return location
+
+
+def open_model(location: Location) -> Model:
+    return load_model(settled(location))
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    location: Location
+    overwrite: bool = False
+
+    def manifest(self) -> Manifest | None:
+        """None unless a sound one is there."""
+        with contextlib.suppress(InputError):
+            return found.manifest if (found := Finished.at(self.location)) else None
+        return None
+
+    def manifest_of(self, run: str) -> Manifest | None:
+        manifest = self.manifest()
+        return manifest if manifest and manifest.run == run else None
+
+    def _named_like_ours(self) -> set[str]:
+        parts = filter(re.compile(r"part-\d{5,}\.parquet").fullmatch, (self.location / COUNTS).children())
+        return {*ours.NAMES, INPUTS}.intersection(self.location.children()) | {f"{COUNTS}/{name}" for name in parts}
+
+    def check(self) -> None:
+        """Refuse, before the work, an output that could not be published."""
+        folder = settled(self.location)
+        if folder.entry():
+            raise InputError(f"the output {folder} is a file; it must be a folder")
+        if (folder / LATEST).entry():
+            raise InputError(f"{folder} holds the versions of bpe retrain; choose another output")
+        if not self.overwrite and (folder / MANIFEST).entry():
+            raise InputError(f"{folder} already holds a finished output; use --overwrite to replace it")
+        if not self.overwrite and (in_the_way := self._named_like_ours()) and not Swap(folder).is_begun_by_1_0():
+            raise InputError(f"{folder} already has a {min(in_the_way)}; use --overwrite to replace it")
+        check_writable(folder)
+
+    @contextlib.contextmanager
+    def saying_what_stands(self) -> Iterator[None]:
+        """Around a job that may replace an output: if the job ends early, its error says that nothing was."""
+        is_finished = self.overwrite and (self.location / MANIFEST).entry()
+        try:
+            yield
+        except (BpeError, KeyboardInterrupt) as error:
+            if is_finished:
+                error.add_note(f"{self.location} was not replaced: it still holds the old output.")
+            raise
+
+    def publish(self, manifest: Manifest, files: Files) -> Manifest:
+        """Write the output, and return its manifest. Two attempts at one run may do this at once."""
+        swap = Swap(self.location)
+        contents = {name: file.location if isinstance(file, WorkFile) else file for name, file in files.items()}
+        for _ in range(_TRIES):
+            swap.settle()
+            old = (self.location / MANIFEST).read_if_there()
+            standing = self.manifest()
+            if standing and standing.run == manifest.run:
+                return standing
+            if old is not None and not self.overwrite:
+                raise InputError(f"another job has finished {self.location} meanwhile; use --overwrite to replace it")
+            alike = self._named_like_ours() - files.keys()
+            stale = alike if swap.is_begun_by_1_0() else alike.intersection(standing.files if standing else ())
+            new = _completed(manifest, files, [str(self.location / name) for name in sorted(alike - stale)])
+            if swap.replace(old, new.sealed(), contents, stale):
+                return new
+        raise BpeError(f"{self.location} keeps changing; is something else writing it?")
+
+
+def _completed(manifest: Manifest, files: Files, strays: list[str]) -> Manifest:
+    if strays:
+        warning = f"left in place, though no part of this output: {', '.join(strays[:5])}"
+        manifest = manifest.but(statistics=manifest.statistics.warned(warning))
+    return manifest.but(
+        format_version=FORMAT_VERSION,
+        beam_bpe_version=bpe.__version__,
+        created=now(),
+        unicode_version=unicode.VERSION,
+        files={name: file.sha256 if isinstance(file, WorkFile) else sha256(file) for name, file in files.items()},
+    )

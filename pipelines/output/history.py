@@ -1,0 +1,192 @@
+"""A retraining root: immutable versions, and latest.json, which names one and lists its own moves."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from bpe.errors import InputError
+from bpe.formats.folder import VERSIONS
+from bpe.formats.loading import Model
+from bpe.formats.manifest import FORMAT_VERSION, LATEST, LaterFormat, Manifest, Move, Pointer, Version, repair
+from bpe.storage import Location
+from bpe.types import Json
+from pipelines.interrupts import interrupts
+from pipelines.output import pointer
+from pipelines.output.folder import OutputFolder, now, open_model
+from pipelines.work.folder import unique
+
+_NO_LATEST = ".bpe-no-latest"  # is there until the first version is published, to tell that from a lost pointer
+_DAMAGED = f".{LATEST}.damaged"
+
+
+@dataclass(frozen=True)
+class History:
+    root: Location
+
+    def folder(self, version: str) -> Location:
+        return self.root / VERSIONS / version
+
+    def names(self) -> list[str]:
+        """Oldest first."""
+        names = (name for name in (self.root / VERSIONS).children() if name.partition("-")[0].isdecimal())
+        return sorted(names, key=lambda name: (_number(name), name))
+
+    def new_name(self) -> str:
+        """Such as `0007-20261225-3fa9c1`. Runs that overlap may share the number, and never the name."""
+        return f"{1 + max(map(_number, self.names()), default=0):04}-{datetime.now(UTC):%Y%m%d}-{unique()[:6]}"
+
+    def manifest(self, version: str) -> Manifest | None:
+        """None if the version is incomplete or damaged, which must not hold up the others."""
+        manifest = OutputFolder(self.folder(version)).manifest()
+        return manifest if manifest and manifest.version else None
+
+    def version(self, name: str) -> Version | None:
+        return manifest.version if (manifest := self.manifest(name)) else None
+
+    def model(self, version: str) -> Model:
+        return open_model(self.folder(version))
+
+    def _parse(self, content: bytes | None) -> Pointer:
+        return Pointer(version="", history=[]) if content is None else Pointer.parse(content, self.root / LATEST)
+
+    def _read(self) -> Pointer:
+        return self._parse((self.root / LATEST).read_if_there())
+
+    def latest(self) -> Pointer:
+        """latest.json. Before the first version is published, its `version` is empty."""
+        latest = self._read()
+        if latest.version or (self.root / _NO_LATEST).entry() or not any(map(self._needs_pointer, self.names())):
+            return latest
+        if not (latest := self._read()).version:  # it may have been written just now
+            raise InputError(f"{self.root} has versions but no {LATEST}; {repair(self.root)}")
+        return latest
+
+    def _needs_pointer(self, name: str) -> bool:
+        """Release 1.0 left no mark while it rejected every version."""
+        if not (manifest := self.manifest(name)) or not (version := manifest.version):
+            return False
+        return bool(manifest.beam_bpe_version != "1.0.0" or version.parent or not version.failed_checks)
+
+    def begin(self, latest: Pointer) -> None:
+        """Called before a run makes a version."""
+        if not latest.version:
+            (self.root / _NO_LATEST).write(b"no version has been published yet\n")
+
+    def _update(self, change: Callable[[bytes | None], bytes | None]) -> None:
+        interrupts.hold()
+        pointer.update(self.root / LATEST, change)
+        (self.root / _NO_LATEST).remove()
+
+    def has_published(self, version: str) -> bool:
+        return any(move.version == version for move in self._read().history)
+
+    def standing_fingerprint(self, latest: Pointer) -> str | None:
+        """That of the last version to have become the latest for the first time.
+
+        If it is the latest no more, someone has gone back from it, which holds until the inputs or settings change.
+        """
+        first_moves = {move.version: number for number, move in reversed(list(enumerate(latest.history)))}
+        if not first_moves:
+            return None
+        move = latest.history[max(first_moves.values())]
+        if move.action == "publish":
+            return latest.last_fingerprint
+        return version.fingerprint if (version := self.version(move.version)) else None
+
+    def advance(self, version: str, fingerprint: str, seen: Pointer, as_of: float) -> bool:
+        """Point to a new version, unless the pointer has moved since its run saw it. Says whether it did."""
+
+        def change(content: bytes | None) -> bytes | None:
+            latest = self._parse(content)
+            if latest.history != seen.history:
+                return None
+            return _moved(latest.but(last_fingerprint=fingerprint), version, "publish", as_of)
+
+        self._update(change)
+        return self.has_published(version)
+
+    def resolve(self, name: str) -> str:
+        """A version by its name, or by its number alone."""
+        names = self.names()
+        found = [known for known in names if known == name or (name.isdecimal() and _number(known) == int(name))]
+        if len(found) != 1:
+            raise InputError(
+                f"{self.root} has no single version {name!r}; the newest are {', '.join(found or names[-5:]) or 'none'}"
+            )
+        return found[0]
+
+    def promote(self, name: str) -> str:
+        """Point to any whole version, even one that failed its checks. This also mends a lost or damaged pointer."""
+        version = self.resolve(name)
+        self.model(version)
+
+        def change(content: bytes | None) -> bytes | None:
+            try:
+                latest = self._parse(content) if content is not None else self._ancestry(version)
+            except LaterFormat:
+                raise
+            except InputError:
+                (self.root / _DAMAGED).write(content or b"")
+                latest = self._ancestry(version)
+            return None if latest.version == version else _moved(latest, version, "promote", time.time())
+
+        self._update(change)
+        return version
+
+    def _ancestry(self, name: str) -> Pointer:
+        """The moves that must have led to a version: each of its ancestors was the latest in its time."""
+        moves: list[Move] = []
+        while (version := self.version(name)) and version.parent and (parent := self.manifest(version.parent)):
+            name = version.parent
+            moves.insert(0, Move(version=name, action="publish", at=parent.created))
+        return Pointer(version="", history=moves)
+
+    def roll_back(self) -> str:
+        """Point to the version that was the latest before this one. Doing it again goes further back."""
+        seen = self.latest()
+        stack: list[str] = []
+        for move in seen.history:
+            stack = stack[:-1] if move.action == "rollback" else [*stack, move.version]
+        if len(stack) < 2:
+            raise InputError(f"{self.root} has no earlier version to go back to")
+        self.model(stack[-2])
+        moved = _moved(seen, stack[-2], "rollback", time.time())
+        self._update(lambda content: moved if self._parse(content) == seen else None)
+        if self.latest().version != stack[-2]:
+            raise InputError(f"{self.root / LATEST} moved just now; look at the versions and try again")
+        return stack[-2]
+
+    def describe(self) -> Json:
+        """What `bpe versions` shows. It works without a sound pointer, to help in mending one."""
+        if not (names := self.names()):
+            raise InputError(f"{self.root} has no versions; bpe retrain makes them")
+        latest, warnings = None, []
+        try:
+            latest = self.latest()
+        except InputError as error:
+            warnings.append(str(error))
+        rows = [self._row(name, latest) for name in names]
+        return {"latest": (latest and latest.version) or None, "versions": rows, "warnings": warnings}
+
+    def _row(self, name: str, latest: Pointer | None) -> Json:
+        if not (manifest := self.manifest(name)) or not (version := manifest.version):
+            return {"version": name, "status": "incomplete"}
+        if latest and any(move.version == name for move in latest.history):
+            status = "latest" if name == latest.version else "published"
+        else:
+            status = "rejected" if version.failed_checks else "superseded" if latest else "passed"
+        facts = manifest.statistics.model_dump(include={"vocab_size", "documents", "text_bytes"})
+        checked = version.model_dump(include={"parent", "heldout", "failed_checks"})
+        return {"version": name, "status": status, "created": manifest.created, **facts, **checked}
+
+
+def _number(name: str) -> int:
+    return int(name.partition("-")[0])
+
+
+def _moved(latest: Pointer, version: str, action: str, as_of: float) -> bytes:
+    history = [*latest.history, Move(version=version, action=action, at=now())]
+    moved = latest.but(format_version=FORMAT_VERSION, version=version, as_of=as_of, history=history)
+    return json.dumps(moved.to_json(), indent=1).encode() + b"\n"

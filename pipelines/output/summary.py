@@ -1,0 +1,32 @@
+"""What a job that writes an output says of it."""
+
+from __future__ import annotations
+
+from bpe.formats.manifest import Facts, Manifest
+from bpe.storage import Location
+from bpe.types import Json
+
+
+class Summary(Facts):
+    """The fields from `version` on are those of `retrain`."""
+
+    output: str
+    version: str = ""
+    parent: str | None = None
+    input_changes: Json | None = None
+    heldout: dict[str, Json] = {}
+    diff: Json | None = None
+    failed_checks: list[str] = []
+    status: str = ""
+    latest: str | None = None
+
+    @classmethod
+    def of(cls, output: Location, manifest: Manifest) -> Summary:
+        version = manifest.version.to_json() if manifest.version else {}
+        shown = {name: value for name, value in version.items() if name in cls.model_fields}
+        return cls(output=str(output), **manifest.statistics.to_json(), **shown)
+
+    @classmethod
+    def of_nothing(cls, output: Location) -> Summary:
+        """The keys that every summary has, for a run that counts nothing itself."""
+        return cls(output=str(output), documents=0, bytes_read=0, shards_counted=0, shards_reused=0, table_bytes=0)

@@ -1,0 +1,173 @@
+"""Replace a folder's files so that, whatever happens, it holds the old output or the new one.
+
+Object stores cannot rename a folder, so the manifest, written last, is what makes the change.
+
+    .bpe-publishing/OLD-UNIQUE/new/...     the whole new output
+    .bpe-publishing/OLD-UNIQUE/old/...     the files that it replaces; readers fall back on these
+    .bpe-publishing/OLD.json               the claim: made by one writer only, once its stage is whole
+
+OLD stands for the manifest to be replaced. Whoever finds a claim may carry it out: forwards while the
+stage has its new manifest, and backwards once that is gone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from bpe.errors import StorageError
+from bpe.formats.folder import COUNTS, STAGING
+from bpe.formats.manifest import MANIFEST, sha256
+from bpe.storage import Location, whole_name
+from pipelines.work.folder import unique
+
+Contents = Mapping[str, bytes | Location]  # by name: a file's bytes, or where to copy it from
+
+_STAGED = re.compile(r"([0-9a-f]{16})(?:\.json|-[0-9a-f]{12}/(?:new|old)/.+)")
+_STAGED_BY_1_0 = re.compile(r"started|[0-9a-f]{12}/.+")
+
+
+def state_of(manifest: bytes | None) -> str:
+    return sha256(manifest or b"")[:16]
+
+
+class _Claim(NamedTuple):
+    stage: str
+    old: str
+    new: str
+    added: list[str]
+    replaced: list[str]
+    stale: list[str]  # of the old output, with no successor
+
+
+class Swap:
+    def __init__(self, folder: Location) -> None:
+        self._folder, self._staging = folder, folder / STAGING
+
+    def _manifest(self) -> bytes | None:
+        return (self._folder / MANIFEST).read_if_there()
+
+    def _names(self) -> set[str]:
+        return {*self._folder.children(), *(f"{COUNTS}/{name}" for name in (self._folder / COUNTS).children())}
+
+    def replace(self, old: bytes | None, new: bytes, contents: Contents, stale: Collection[str]) -> bool:
+        """Go from the manifest `old` to `new`. False if another writer came first."""
+        names, there = {*contents, MANIFEST}, self._names()
+        stage = f"{state_of(old)}-{unique()}"
+        claim = _Claim(stage, state_of(old), state_of(new), sorted(names - there), sorted(names & there), sorted(stale))
+        file, data = self._staging / f"{claim.old}.json", json.dumps(claim).encode()
+        try:
+            _put(self._staging / stage / "old", {name: self._folder / name for name in claim.replaced})
+            _put(self._staging / stage / "new", {**contents, MANIFEST: new})
+            if file.create(data) == data and self._manifest() == old:
+                self._forwards(claim)
+        except StorageError as error:
+            if self._withdraw(claim, file, data, error) == claim.old:
+                raise
+        is_done = self._manifest() == new
+        with contextlib.suppress(StorageError):  # the next command tries again
+            if not is_done:
+                self._drop(claim, file.read_if_there() == data)
+            self.settle()
+        return is_done
+
+    def _withdraw(self, claim: _Claim, file: Location, data: bytes, error: StorageError) -> str:
+        """Undo a swap that failed, unless the folder has moved on meanwhile. Returns the folder's state."""
+        try:
+            staged = self._staging / claim.stage / "new" / MANIFEST
+            is_pending = self._is_pending(claim)
+            if is_pending:
+                staged.remove()
+            if not is_pending or state_of(self._manifest()) == claim.new:
+                return state_of(self._manifest())
+            self._staging.remove_files(f"{claim.stage}/new/{name}" for name in claim.added + claim.replaced)
+            if (claimed := file.read_if_there()) == data:
+                self._backwards(claim)
+            self._drop(claim, claimed is not None and data.startswith(claimed))
+            return claim.old
+        except StorageError:
+            raise StorageError(f"{error}\nThe next command on {self._folder} will finish or undo the swap.") from None
+
+    def _is_pending(self, claim: _Claim) -> bool:
+        """Whether the old manifest stands; or part of one, from a store that cannot write a file in one step."""
+        manifest = self._manifest()
+        if state_of(manifest) in (claim.old, claim.new) or manifest is None:
+            return state_of(manifest) == claim.old
+        with contextlib.suppress(ValueError):
+            return not json.loads(manifest)
+        return True
+
+    def _forwards(self, claim: _Claim) -> None:
+        _put(self._folder, {name: self._staging / claim.stage / "new" / name for name in claim.added + claim.replaced})
+
+    def _backwards(self, claim: _Claim) -> None:
+        self._remove(claim.added)
+        _put(self._folder, {name: self._staging / claim.stage / "old" / name for name in claim.replaced})
+
+    def _remove(self, names: Collection[str]) -> None:
+        for name in names:
+            (self._folder / name).remove()
+        (self._folder / COUNTS).remove_if_empty()
+
+    def _drop(self, claim: _Claim, holds_claim: bool) -> None:
+        staged = [f"{claim.stage}/{name}" for name in (self._staging / claim.stage).files()]
+        self._staging.remove_files([f"{claim.old}.json", *staged] if holds_claim else staged)
+
+    def settle(self) -> None:
+        """Finish or undo a swap that was cut short, and remove what no swap can need any more."""
+        staged = [name for name in self._staging.files() if _STAGED.fullmatch(whole_name(name))]
+        for name in staged:
+            if "/" not in name and (claim := self._read_claim(name)):
+                self._carry_out(claim)
+        if (staged or self.is_begun_by_1_0()) and (manifest := self._manifest()):
+            self._sweep(state_of(manifest))
+
+    def _read_claim(self, name: str) -> _Claim | None:
+        with contextlib.suppress(ValueError, TypeError):
+            return _Claim(*json.loads((self._staging / name).read_if_there() or b""))
+        return None
+
+    def _carry_out(self, claim: _Claim) -> None:
+        try:
+            if self._is_pending(claim) and (self._staging / claim.stage / "new" / MANIFEST).entry():
+                self._forwards(claim)
+            elif self._is_pending(claim):
+                self._backwards(claim)
+                self._drop(claim, holds_claim=True)
+        except StorageError:
+            if self._is_pending(claim):  # else another has done it, and removed the stage
+                raise
+        if state_of(self._manifest()) == claim.new:
+            ours = {*claim.added, *claim.replaced}
+            self._remove([*claim.stale, *(name for name in self._names() - ours if whole_name(name) in ours)])
+
+    def _sweep(self, state: str) -> None:
+        """A stage for the present manifest may belong to a job that still runs; any other is of no more use."""
+        names = {name: _STAGED.fullmatch(whole_name(name)) for name in self._staging.files()}
+        spare = [name for name, found in names.items() if (found[1] != state if found else _STAGED_BY_1_0.match(name))]
+        if state_of(self._manifest()) == state:
+            self._staging.remove_files(sorted(spare, key=lambda name: "/" in name))
+
+    def is_begun_by_1_0(self) -> bool:
+        """Release 1.0 wrote its files in place, and marked the folder until it had cleaned up."""
+        return bool((self._staging / "started").entry())
+
+
+def _put(folder: Location, contents: Contents) -> None:
+    """Write files. Those by which tools take a folder for a model come last."""
+
+    def put(name: str) -> None:
+        if isinstance(content := contents[name], Location):
+            (folder / name).copy_from(content)
+        else:
+            (folder / name).write(content)
+
+    last = [name for name in ("tokenizer.json", MANIFEST) if name in contents]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(put, [name for name in contents if name not in last]))
+    for name in last:
+        put(name)

@@ -1,0 +1,74 @@
+"""Steps, and chains of them: `CountWords(...) | sum_words(...) | ...`.
+
+A step turns messages into messages. It may run twice, even at once. Messages that cross a shuffle are small
+descriptors, and the tables themselves travel as files. Steps with no shuffle between them run as one.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from pipelines import machine
+from pipelines.work.folder import WorkFolder
+from pipelines.work.progress import Progress
+
+A = TypeVar("A", contravariant=True)
+B = TypeVar("B", covariant=True)
+C = TypeVar("C")
+
+
+class Run(NamedTuple):
+    """What every step knows of the run."""
+
+    work: WorkFolder
+    progress: Progress
+    threads: int | None = None  # set if all steps run in the launcher's process
+
+    @property
+    def cores(self) -> int:
+        return min(self.threads or machine.cores(), machine.cores())
+
+
+class Steps(abc.ABC, Generic[A, B]):
+    """One step or several, from messages of one type to messages of another."""
+
+    @property
+    @abc.abstractmethod
+    def steps(self) -> Sequence[Step[Any, Any]]: ...
+
+    def __or__(self, other: Steps[B, C]) -> Steps[A, C]:
+        return _Chain((*self.steps, *other.steps))
+
+
+@dataclass(frozen=True)
+class _Chain(Steps[A, B]):
+    links: Sequence[Step[Any, Any]]
+
+    @property
+    def steps(self) -> Sequence[Step[Any, Any]]:
+        return self.links
+
+
+class Step(Steps[A, B]):
+    label = ""  # in Beam's graph; steps that run as one go by the first that has a label
+    shuffled = False  # whether a shuffle comes before it, which gives it all messages with one key
+    spreads = False  # whether each of its messages gets a key of its own, and not all the same
+    needs_memory = False
+
+    @property
+    def steps(self) -> Sequence[Step[Any, Any]]:
+        return (self,)
+
+    @abc.abstractmethod
+    def __call__(self, messages: Iterable[A], run: Run) -> Iterable[B]: ...
+
+    def outcome(self, run: Run) -> B | None:
+        """Its one message, if an earlier attempt in this run has done its work for good."""
+        return None
+
+    def counters(self, messages: Sequence[Any]) -> dict[str, int]:
+        """What its messages add to Beam's counters."""
+        return {}

@@ -1,0 +1,93 @@
+"""What passes between the steps of counting and training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bpe.errors import BpeError
+from bpe.formats.manifest import Manifest
+from bpe.model.vocabulary import Vocabulary
+from bpe.words.mix import Mix
+from pipelines.corpus.reading import Statistics
+from pipelines.work.count_files import CountFile
+from pipelines.work.files import WorkFile
+from pipelines.work.folder import WorkFolder
+
+
+class SourceTotals(NamedTuple):
+    words: int = 0  # distinct
+    word_bytes: int = 0
+    text_bytes: int = 0  # each word's length times its count
+    fingerprint: int = 0  # of the words and counts, in whatever order
+
+    def plus(self, other: SourceTotals) -> SourceTotals:
+        *sums, fingerprint = (mine + theirs for mine, theirs in zip(self, other, strict=True))
+        return SourceTotals(sums[0], sums[1], sums[2], fingerprint % 2**64)
+
+
+class Part(NamedTuple):
+    """One hash partition, fully summed."""
+
+    position: float  # where its hashes begin, from 0 to 1
+    name: str  # in the work folder
+    sha256: str
+    groups: list[tuple[str, SourceTotals]]
+
+    def file(self, work: WorkFolder) -> WorkFile:
+        return WorkFile(work.root / self.name, self.sha256)
+
+
+@dataclass
+class Tally:
+    """What some shards held. Their words are in count files at first, and in parts once they are summed."""
+
+    shards: dict[int, str] = field(default_factory=dict)  # number -> the key of its stored counts
+    reused: int = 0
+    bytes_read: int = 0
+    statistics: dict[str, Statistics] = field(default_factory=dict)  # by source
+    files: list[CountFile] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    open_tasks: int = 0  # summing tasks that were planned, less those that were done
+
+    @classmethod
+    def sum(cls, tallies: Iterable[Tally]) -> Tally:
+        total = cls()
+        for tally in tallies:
+            if total.shards.keys() & tally.shards.keys():
+                raise BpeError("the runner delivered a shard twice")
+            total.shards |= tally.shards
+            total.reused += tally.reused
+            total.bytes_read += tally.bytes_read
+            total.files += tally.files
+            total.parts += tally.parts
+            total.open_tasks += tally.open_tasks
+            for source, statistics in tally.statistics.items():
+                total.statistics.setdefault(source, Statistics()).add(statistics)
+        total.parts.sort()
+        return total
+
+    def totals(self) -> dict[str, SourceTotals]:
+        totals = dict.fromkeys(sorted(self.statistics), SourceTotals())
+        for part in self.parts:
+            for source, group in part.groups:
+                totals[source] = totals.get(source, SourceTotals()).plus(group)
+        return totals
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An output in the making."""
+
+    tally: Tally
+    mix: Mix
+    manifest: Manifest
+    copies: dict[str, WorkFile]
+    unchecked: list[WorkFile]  # those of the copies that nothing has read since they were written
+    files: dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Trained(Draft):
+    vocabulary: Vocabulary

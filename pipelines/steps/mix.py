@@ -1,0 +1,83 @@
+"""Weigh the sources, and begin the output with the word table and what is known of the text."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+
+from bpe.errors import InputError
+from bpe.formats.folder import COUNTS, INPUTS
+from bpe.formats.manifest import Facts, Manifest, Settings, SourceFacts
+from bpe.words.mix import Mix, Wish, mix_sources
+from pipelines import units
+from pipelines.corpus.reading import Statistics
+from pipelines.steps.chain import Run, Step
+from pipelines.steps.messages import Draft, SourceTotals, Tally
+from pipelines.work.files import WorkFile
+
+
+def mix_of(settings: Settings, sizes: Mapping[str, int]) -> Mix:
+    """The mix of a table whose sources have these bytes of text."""
+    wishes = {source.name: Wish(source.weight, source.share) for source in settings.sources}
+    if unknown := wishes.keys() - sizes.keys():
+        raise InputError(f"the word table has no source {min(unknown)!r}; it has {', '.join(sizes)}")
+    return mix_sources(
+        {name: size for name, size in sizes.items() if size or name in wishes}, wishes, settings.temperature
+    )
+
+
+@dataclass(frozen=True)
+class MixSources(Step[Tally, Draft]):
+    manifest: Manifest  # as far as the launcher knows it
+    known: Mapping[str, int]  # the sources that it knows of, each with its documents that are counted already
+    input_list: str | None = None  # the checksum of the list of files that it left in the run's folder
+
+    def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Draft]:
+        (tally,) = messages
+        manifest = self.manifest.but(run=run.work.run, job=run.work.job)
+        if not tally.parts and not (manifest.version and manifest.version.parent):  # then the checks say it
+            skipped = [file for statistics in tally.statistics.values() for file in statistics.skipped_file_examples]
+            hint = f" (binary files were skipped, such as {skipped[0]})" if skipped else ""
+            raise InputError(f"the corpus is empty: it has no text{hint}")
+        totals = dict.fromkeys(self.known, SourceTotals()) | tally.totals()
+        mix = mix_of(manifest.settings, {name: source.text_bytes for name, source in totals.items()})
+        parts = {f"{COUNTS}/part-{number:05}.parquet": part.file(run.work) for number, part in enumerate(tally.parts)}
+        inputs = {INPUTS: WorkFile(run.work.file(INPUTS), self.input_list)} if self.input_list else {}
+        manifest = manifest.but(statistics=self._facts(tally, totals, mix))
+        yield Draft(tally, mix, manifest, parts | inputs, [*parts.values(), *inputs.values()], {})
+
+    def _facts(self, tally: Tally, totals: dict[str, SourceTotals], mix: Mix) -> Facts:
+        whole = Statistics(sum(self.known.values()))
+        for statistics in tally.statistics.values():
+            whole.add(statistics)
+        weighted = {name: source.text_bytes * mix.factors.get(name, 0) for name, source in totals.items()}
+        raw_bytes, weighted_bytes = sum(source.text_bytes for source in totals.values()), sum(weighted.values())
+        whole.text_bytes = whole.text_bytes or raw_bytes
+        sources = {
+            name: SourceFacts(
+                documents=self.known.get(name, 0) + tally.statistics.get(name, Statistics()).documents,
+                bytes=source.text_bytes,
+                raw_share=source.text_bytes / max(raw_bytes, 1),
+                weight=mix.factors.get(name, 0) / mix.unit,
+                share=weighted[name] / max(weighted_bytes, 1),
+            )
+            for name, source in totals.items()
+        }
+        return Facts(
+            **asdict(whole),
+            files=self.manifest.inputs.files,
+            bytes_read=tally.bytes_read,
+            shards_counted=sum(map(bool, tally.shards.values())) - tally.reused,
+            shards_reused=tally.reused,
+            table_words=sum(source.words for source in totals.values()),
+            table_bytes=sum(source.word_bytes for source in totals.values()),
+            sources=sources,
+            warnings=list(_warnings(whole, [name for name, source in totals.items() if not source.words])),
+        )
+
+
+def _warnings(whole: Statistics, empty: Collection[str]) -> Iterator[str]:
+    yield from (f"the source {name!r} has no text" for name in empty)
+    if whole.bad_records:
+        yield f"skipped {units.counted(whole.bad_records, 'bad record')}: {whole.bad_record_examples[0]}"
+    if whole.skipped_files:
+        examples = ", ".join(whole.skipped_file_examples) + (", ..." if whole.skipped_files > 5 else "")
+        yield f"skipped {units.counted(whole.skipped_files, 'binary file')}: {examples}"

@@ -1,0 +1,80 @@
+"""The steps that make a model a version. They are in the graph, for launchers that cannot wait."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from bpe.formats.loading import Model
+from bpe.formats.manifest import Pointer, Version
+from bpe.judging.diff import diff_models
+from pipelines.output.checks import Checks
+from pipelines.output.clean import SHARDS
+from pipelines.output.folder import OutputFolder
+from pipelines.output.history import History
+from pipelines.output.summary import Summary
+from pipelines.steps.chain import Run, Step, Steps
+from pipelines.steps.messages import Draft, Trained
+from pipelines.steps.publish import Publish
+
+DIFF = "diff.json"
+
+
+@dataclass(frozen=True)
+class Check(Step[Trained, Trained]):
+    """Compares the candidate with its parent, and notes the checks that it fails."""
+
+    history: History
+    version: Version
+    checks: Checks
+
+    def __call__(self, messages: Iterable[Trained], run: Run) -> Iterator[Trained]:
+        (draft,) = messages
+        parent = self.history.model(self.version.parent) if self.version.parent else None
+        heldout = self.checks.measure(draft.vocabulary, parent.vocabulary if parent else None)
+        before = parent.manifest.statistics.sources if parent and parent.manifest else {}
+        failed = [
+            *self.checks.round_trip(draft.files, draft.manifest),
+            *self.checks.compression(heldout),
+            *self.checks.sizes(draft.manifest.statistics.sources, before),
+        ]
+        files, brief = draft.files | {SHARDS: json.dumps(sorted(set(draft.tally.shards.values()))).encode()}, None
+        if parent:
+            diff = diff_models(parent, Model(draft.vocabulary, self.history.folder(self.version.name), draft.manifest))
+            files[DIFF] = json.dumps(diff).encode()
+            brief = diff | {name: len(diff[name]) for name in ("added", "removed", "moved")}
+        version = self.version.but(heldout=heldout, diff=brief, failed_checks=failed)
+        yield replace(draft, files=files, manifest=draft.manifest.but(version=version))
+
+
+def publish_version(history: History, version: Version, seen: Pointer, as_of: float) -> Steps[Draft, Summary]:
+    """Steps that write a version, and make it the latest if it has passed and the pointer is still as `seen`."""
+    publish = Publish(OutputFolder(history.folder(version.name)))
+    return publish | _MovePointer(history, version, seen, as_of, publish)
+
+
+@dataclass(frozen=True)
+class _MovePointer(Step[Summary, Summary]):
+    history: History
+    version: Version
+    seen: Pointer
+    as_of: float
+    publish: Publish
+
+    def __call__(self, messages: Iterable[Summary], run: Run) -> Iterator[Summary]:
+        (summary,) = messages
+        if summary.failed_checks:
+            yield with_status(summary, self.history, "rejected")
+        elif self.history.advance(self.version.name, self.version.fingerprint, self.seen, self.as_of):
+            yield with_status(summary, self.history, "published")
+        else:
+            yield with_status(summary, self.history, "superseded")
+
+    def outcome(self, run: Run) -> Summary | None:
+        summary = self.publish.outcome(run)
+        if summary and self.history.has_published(self.version.name):
+            return with_status(summary, self.history, "published")
+        return with_status(summary, self.history, "rejected") if summary and summary.failed_checks else None
+
+
+def with_status(summary: Summary, history: History, status: str) -> Summary:
+    return summary.but(output=str(history.root), status=status, latest=history.latest().version or None)

@@ -1,0 +1,43 @@
+"""Work files that carry checksums. Work can always be redone, so a damaged one is never fatal."""
+
+import json
+from typing import NamedTuple
+
+from bpe.errors import BpeError
+from bpe.formats.manifest import sha256
+from bpe.storage import Location
+from bpe.types import Json
+from pipelines.work.keys import WORK_FORMAT, digest_of
+
+RECORD_START = f'{{"format_version": {WORK_FORMAT}, "checksum": "'
+
+
+class DamagedWork(BpeError):
+    """A work file is missing or fails its checksum. Running again redoes it."""
+
+
+class WorkFile(NamedTuple):
+    location: Location
+    sha256: str
+
+    def read(self) -> bytes:
+        data = self.location.read_if_there()
+        if data is None or sha256(data) != self.sha256:
+            raise DamagedWork(f"the work file {self.location} is missing or damaged")
+        return data
+
+
+def write_record(file: Location, content: Json) -> None:
+    """Write a small JSON file with its version and a checksum."""
+    text = json.dumps(content)
+    file.write(f'{RECORD_START}{digest_of(text)}", "content": {text}}}'.encode())
+
+
+def read_record(file: Location) -> Json | None:
+    """What `write_record` was given; None if the file is missing, damaged or in another format."""
+    try:
+        record = json.loads(file.read_if_there() or b"")
+        checksum = digest_of(json.dumps(record["content"]))
+        return record["content"] if (record["format_version"], record["checksum"]) == (WORK_FORMAT, checksum) else None
+    except (ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,199 @@
+"""The work folder's paths, and their removal.
+
+    shards/KEY.json, shards/KEY-ATTEMPT-N.arrow     a counted shard: see `shards`
+    runs/JOB/checkpoint-KEY/...                     the merge loop's state, for the job's next run
+    runs/JOB/RUN/...                                what one run needs while it lasts
+
+The folder may be shared with other jobs and with the user's own files. So a file is removed only if its
+whole path is one that this module could have made, and no run that may be alive needs it.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from bpe.formats.folder import INPUTS
+from bpe.storage import Location, whole_name
+from pipelines import machine
+from pipelines.work.files import RECORD_START, read_record
+
+PLAN, RESULT, STOP, BUDGET = "plan.jsonl", "result.json", "stop", "budget"
+_PROCESS = "process"  # of a local run
+_JOINED = "joined"  # other runs whose files this one has taken over
+
+_KEY, _UNIQUE = "[0-9a-f]{32}", "[0-9a-f]{12}"
+_JOB, _RUN = f"(?:{_KEY}|{_UNIQUE})", rf"\d{{8}}T\d{{6}}-{_UNIQUE}"
+_SHARD_FILE = re.compile(rf"shards/({_KEY})(?:\.json|-({_UNIQUE})-\d+\.arrow)")
+_RUN_FILE = re.compile(
+    rf"(runs/{_JOB}/checkpoint-{_KEY})/(?:checkpoint\.json|{_UNIQUE}/\d+-\d+)"
+    rf"|(runs/{_JOB}/{_RUN})/(?:{'|'.join(map(re.escape, (PLAN, RESULT, STOP, BUDGET, INPUTS, _PROCESS, _JOINED)))}"
+    rf"|(?:progress|sums|parts|tables|bundles)/{_UNIQUE}(?:-\d+)?(?:\.json|\.arrow)?|dataflow/bpe-.+)"
+)
+_RUN_TIME = "%Y%m%dT%H%M%S"
+_LONGEST_RUN = timedelta(days=2)
+
+
+def unique() -> str:
+    """A step may run twice, even at once, so each attempt writes under a name of its own."""
+    return secrets.token_hex(6)
+
+
+def new_run() -> str:
+    return f"{datetime.now(UTC):{_RUN_TIME}}-{unique()}"
+
+
+@dataclass(frozen=True)
+class WorkFolder:
+    """A work folder as one run of one job sees it. Counted shards stay in it for later jobs."""
+
+    root: Location
+    job: str = field(default_factory=unique)
+    run: str = field(default_factory=new_run)
+
+    @property
+    def _own(self) -> str:
+        return f"runs/{self.job}/{self.run}"
+
+    def file(self, name: str) -> Location:
+        """One of this run's files."""
+        return self.root / self._own / name
+
+    def new_name(self, kind: str) -> str:
+        """A path from the root for one more of this run's files."""
+        return f"{self._own}/{kind}/{unique()}"
+
+    def checkpoint(self, key: str) -> Location:
+        return self.root / f"runs/{self.job}/checkpoint-{key}"
+
+    def shard_record(self, key: str) -> Location:
+        return self.root / f"shards/{key}.json"
+
+    def new_shard_name(self, key: str) -> str:
+        return f"shards/{key}-{unique()}"
+
+    def shard_files(self) -> dict[str, list[str]]:
+        """Paths from the root, by the shard's key."""
+        files = defaultdict(list)
+        for name in (self.root / "shards").children():
+            if found := _SHARD_FILE.fullmatch(whole_name(f"shards/{name}")):
+                files[found[1]].append(f"shards/{name}")
+        return files
+
+    def mark_process(self) -> None:
+        """Tell later runs on this machine that this run ends with this process."""
+        self.file(_PROCESS).write(machine.this_process().encode())
+
+    def join(self, runs: Iterable[str]) -> None:
+        """Have these runs' files removed with this run's."""
+        self.file(_JOINED).write(json.dumps([f"runs/{self.job}/{run}" for run in runs]).encode())
+
+    def was_killed(self) -> bool:
+        """Whether this run has left files that it is not known to be still using."""
+        return bool(self.file("").files()) and not self._is_alive(self._own)
+
+    def _run_files(self) -> dict[str, list[str]]:
+        """Paths from the root, by the folder of their run or checkpoint."""
+        files = defaultdict(list)
+        for job in filter(re.compile(_JOB).fullmatch, (self.root / "runs").children()):
+            for name in (self.root / "runs" / job).files():
+                if found := _RUN_FILE.fullmatch(whole_name(f"runs/{job}/{name}")):
+                    files[found[1] or found[2]].append(f"runs/{job}/{name}")
+        return files
+
+    def _is_alive(self, folder: str) -> bool | None:
+        """Whether the run in this folder goes on; None if that cannot be told from here."""
+        process = (self.root / folder / _PROCESS).read_if_there()
+        if process and (is_alive := machine.is_alive(process.decode(errors="replace"))) is not None:
+            return is_alive
+        return False if _is_old(folder) or (self.root / folder / STOP).read_if_there() == b"stop" else None
+
+    def _is_over(self, folder: str) -> bool:
+        return self._is_alive(folder) is False
+
+    def _takes_checkpoint(self, folder: str, others_run: bool) -> bool:
+        return folder.startswith(f"runs/{self.job}/")
+
+    def _spare_shard_files(self, key: str, names: list[str]) -> list[str]:
+        """What killed or repeated attempts at a shard have left."""
+        record = f"shards/{key}.json"
+        if record in names and len({name.rpartition("-")[0] for name in names}) <= 2:  # a single attempt
+            return []
+        listed = (read_record(self.root / record) or {}).get("runs", ())
+        return sorted(set(names) - {record, *(file[0] for file in listed)})
+
+    def _all_shard_files(self, key: str, names: list[str]) -> list[str]:
+        """A name like a record's is not rare enough to go by, so its beginning is read."""
+        record = self.shard_record(key)
+        is_ours = record.entry() and record.read(0, len(RECORD_START)) == RECORD_START.encode()
+        return sorted((name for name in names if is_ours or not name.endswith(".json")), reverse=True)
+
+    def _remove(self, names: list[str]) -> None:
+        for folder in ("shards", "runs"):
+            if below := [name.removeprefix(f"{folder}/") for name in names if name.startswith(f"{folder}/")]:
+                (self.root / folder).remove_files(below)
+
+    def tidy(self) -> None:
+        """After a success: remove this run's files and checkpoints, and what dead runs have left."""
+        shards, runs = self.shard_files(), self._run_files()  # in this order: a run is there before its shards
+        joined = {self._own, *json.loads(self.file(_JOINED).read_if_there() or b"[]")}
+        checkpoints = [folder for folder in runs if "/checkpoint-" in folder]
+        others = runs.keys() - joined - set(checkpoints)
+        living = {folder for folder in others if not self._is_over(folder)}
+        spare = (runs.keys() - living - set(checkpoints) - {self._own}) | {
+            folder for folder in checkpoints if self._takes_checkpoint(folder, bool(living))
+        }
+        self._remove([name for folder in spare for name in runs[folder]])
+        if not living:
+            self._remove([name for key, names in shards.items() for name in self._spare_shard_files(key, names)])
+        self.abandon()  # last: while its files are there, the same command may finish this job
+
+    def abandon(self) -> None:
+        """Remove this run's own files. Counts and checkpoints stay for the next run."""
+        names = (f"{self._own}/{name}" for name in self.file("").files())
+        self._remove([name for name in names if _RUN_FILE.fullmatch(whole_name(name))])
+
+    def clean(self, needed: Collection[str], dry_run: bool) -> dict[str, int]:
+        """Remove the shards whose keys are not `needed`, and long-dead runs. Returns the files' sizes by URL."""
+        shards, runs = self.shard_files(), self._run_files()
+        recent = [name for name in runs if "/checkpoint-" not in name and (not _is_old(name) or self._is_alive(name))]
+        busy_jobs = {folder.rpartition("/")[0] for folder in recent}
+        names = [name for folder in runs if folder.rpartition("/")[0] not in busy_jobs for name in runs[folder]]
+        for key, files in shards.items():
+            if key not in needed:
+                names += self._all_shard_files(key, files)
+            elif not recent:
+                names += self._spare_shard_files(key, files)
+        sizes = {str(self.root / name): entry.size for name in names if (entry := (self.root / name).entry())}
+        if not dry_run:
+            self._remove(names)
+        return sizes
+
+
+class ScratchFolder(WorkFolder):
+    """The default work folder of `train` and `count`, inside their output. Nothing stays once that is done."""
+
+    def _is_over(self, folder: str) -> bool:
+        # The same command, killed on another machine, cannot be told from one that runs. That one is redundant.
+        is_alive = self._is_alive(folder)
+        is_same = folder.startswith(f"runs/{self.job}/") and (self.root / folder / PLAN).entry()
+        return not is_alive if is_same else is_alive is False
+
+    def _takes_checkpoint(self, folder: str, others_run: bool) -> bool:
+        return not others_run
+
+    def _spare_shard_files(self, key: str, names: list[str]) -> list[str]:
+        return self._all_shard_files(key, names)
+
+    def abandon(self) -> None:
+        super().abandon()
+        self.root.remove_if_empty()
+
+
+def _is_old(run_folder: str) -> bool:
+    return run_folder.rpartition("/")[2] < f"{datetime.now(UTC) - _LONGEST_RUN:{_RUN_TIME}}"

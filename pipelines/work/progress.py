@@ -1,0 +1,174 @@
+"""Progress, errors and stopping. Beam reports none of them while a job runs, so they have their own way."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import threading
+import time
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from bpe.errors import BpeError, InputError, StorageError
+from bpe.redaction import redact
+from pipelines.work.files import DamagedWork
+from pipelines.work.folder import PLAN, STOP, WorkFolder, unique
+from pipelines.work.pickling import Shared
+
+_MIRROR_SECONDS = 2.0
+_STOP, _TOO_LATE = b"stop", b"too late"
+
+
+class Stopped(BpeError):
+    """The launcher asked the steps to stop."""
+
+
+_KINDS = {kind.__name__: kind for kind in (InputError, DamagedWork, StorageError, Stopped, BpeError)}
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, BpeError):
+        return redact(str(error))
+    if isinstance(error, MemoryError):
+        return "out of memory; lower --max-table-size or --workers"
+    return redact(f"{type(error).__name__}: {error}")
+
+
+class Failure(NamedTuple):
+    """An error as text. The error itself would keep alive all that its step held."""
+
+    kind: str
+    message: str
+    traceback: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        kind = next((name for name, kind in _KINDS.items() if isinstance(error, kind)), "BpeError")
+        return cls(kind, describe(error), redact("".join(traceback.format_exception(error))))
+
+    def error(self) -> BpeError:
+        error = _KINDS[self.kind](self.message)
+        error.__cause__ = BpeError(f"in a step:\n{self.traceback}")
+        return error
+
+
+@dataclass
+class State:
+    done: Counter[str] = field(default_factory=Counter)  # by stage
+    totals: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    failure: Failure | None = None
+
+
+class Progress:
+    """What the steps report to. This one is for a job that no launcher watches."""
+
+    def __init__(self) -> None:
+        self.state = State()
+        self.began: dict[str, float] = {}  # by stage
+        self._lock = threading.Lock()
+        self._verdict: bytes | None = None
+
+    def __reduce__(self) -> Any:
+        return Progress, ()
+
+    def expect(self, stage: str, total: int) -> None:
+        self.state.totals[stage] = total
+        self.advance(stage, 0)
+        self.flush()
+
+    def advance(self, stage: str, amount: int) -> None:
+        """Also the place where a step learns that it should stop."""
+        with self._lock:
+            self.began.setdefault(stage, time.monotonic())
+            self.state.done[stage] += amount
+        if self._verdict == _STOP:
+            raise Stopped("the job was stopped")
+
+    def note(self, text: str) -> None:
+        self.state.notes.append(text)
+        self.flush()
+
+    def fail(self, failure: Failure) -> None:
+        if failure.kind != "Stopped":
+            self.state.failure = self.state.failure or failure
+            self.flush()
+
+    def flush(self) -> None:
+        """Let the launcher see the state."""
+
+    def poll(self) -> State:
+        return self.state
+
+    def _decide(self, wish: bytes) -> bytes:
+        """Stopping and publishing exclude each other: the first wish holds."""
+        with self._lock:
+            self._verdict = self._verdict or wish
+            return self._verdict
+
+    def commit(self) -> None:
+        """Called by a step before it changes the output. From here on the job cannot be stopped."""
+        if self._decide(_TOO_LATE) != _TOO_LATE:
+            raise Stopped("the job was stopped")
+
+    def stop(self) -> bool:
+        """Ask the steps to stop. False if it is too late for that."""
+        return self._decide(_STOP) == _STOP
+
+
+class LocalProgress(Shared, Progress):
+    """One object for the launcher and for the steps, which run in its process."""
+
+    def fail(self, failure: Failure) -> None:
+        super().fail(failure)
+        self.stop()  # the local runner tries no step again
+
+
+class RemoteProgress(Progress):
+    """Each worker process mirrors its own to a small file in the run's folder, which the launcher polls."""
+
+    def __init__(self, work: WorkFolder) -> None:
+        super().__init__()
+        self._work, self._file, self._flushed = work, work.file(f"progress/{unique()}.json"), 0.0
+
+    def __reduce__(self) -> Any:
+        return _of_this_process, (self._work,)
+
+    def advance(self, stage: str, amount: int) -> None:
+        super().advance(stage, amount)
+        if time.monotonic() - self._flushed > _MIRROR_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        self._flushed = time.monotonic()
+        with self._lock:
+            state = json.dumps(vars(self.state))
+        with contextlib.suppress(StorageError):  # progress is not worth failing for
+            if self._work.file(STOP).read_if_there() == _STOP:
+                self._verdict = _STOP
+            elif self._work.file(PLAN).entry():  # else this is a late repeat, and the run has been tidied
+                self._file.write(state.encode())
+
+    def poll(self) -> State:
+        merged = State(totals=dict(self.state.totals))
+        with contextlib.suppress(StorageError, ValueError):
+            for name in self._file.parent.children():
+                state = json.loads((self._file.parent / name).read())
+                merged.done.update(state["done"])
+                merged.totals |= state["totals"]
+                merged.notes += state["notes"]
+                if state["failure"] and not (merged.failure and merged.failure.kind == "InputError"):
+                    merged.failure = Failure(*state["failure"])
+            self.state = merged
+        return self.state
+
+    def _decide(self, wish: bytes) -> bytes:
+        return self._work.file(STOP).create(wish)
+
+
+@functools.lru_cache(16)
+def _of_this_process(work: WorkFolder) -> RemoteProgress:
+    return RemoteProgress(work)
