@@ -1,6 +1,6 @@
 import os
 import runpy
-import subprocess
+import signal
 import sys
 import uuid
 from pathlib import Path
@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import ROOT, free_port, real_documents, server, unguarded_environment, write_corpus
+from tests.makers import hub_folder
+from tests.support import ROOT, free_port, real_documents, server, write_corpus
 
 GUARD = Path(__file__).parent / "guard"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
@@ -21,6 +22,8 @@ os.environ.update(
     TOKENIZERS_PARALLELISM="false",
     NO_PROXY="127.0.0.1,localhost",
 )
+# A suite that was started in the background ignores Ctrl-C, and so would every process that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -43,19 +46,14 @@ def model(corpus, tmp_path_factory):
     return folder
 
 
-def _download(name):
-    code = f"import huggingface_hub; print(huggingface_hub.hf_hub_download({name!r}, 'tokenizer.json'))"
-    return Path(subprocess.check_output([sys.executable, "-c", code], env=unguarded_environment(), text=True).strip())
-
-
 @pytest.fixture(scope="session")
 def gpt2():
-    return _download("openai-community/gpt2")
+    return hub_folder("openai-community/gpt2") / "tokenizer.json"
 
 
 @pytest.fixture(scope="session")
 def roberta():
-    return _download("FacebookAI/roberta-base")
+    return hub_folder("FacebookAI/roberta-base") / "tokenizer.json"
 
 
 @pytest.fixture(scope="session")

@@ -9,11 +9,14 @@ import pytest
 
 import bpe
 import pipelines
+from bpe.formats.manifest import Settings
 from bpe.storage import Location
 from pipelines.options import Options
-from pipelines.releases.history import History
-from pipelines.stages.runs import decode_block, fetch_blocks
-from pipelines.stages.shard_store import ShardStore
+from pipelines.output.history import History
+from pipelines.work import keys
+from pipelines.work.count_files import decode_block, fetch_blocks
+from pipelines.work.folder import WorkFolder
+from pipelines.work.shards import ShardStore
 from tests.support import ROOT
 
 STORED = ROOT / "tests/stored/v1"
@@ -47,7 +50,10 @@ def test_the_stored_word_table_gives_the_stored_model(tmp_path):
 
 def test_the_stored_history_goes_on(tmp_path):
     history = History(Location.of(shutil.copytree(STORED / "history", tmp_path / "history")))
-    assert [(row["status"], row["vocab_size"]) for row in history.describe()] == [("published", 280), ("latest", 285)]
+    assert [(row["status"], row["vocab_size"]) for row in history.describe()["versions"]] == [
+        ("published", 280),
+        ("latest", 285),
+    ]
     summary = pipelines.retrain(STORED / "corpus.txt", output=history.root.url, grow_by=2, pattern="o200k", quiet=True)
     assert (summary["status"], summary["vocab_size"], summary["diff"]["keeps_ids"]) == ("published", 287, True)
     history.roll_back()
@@ -57,9 +63,9 @@ def test_the_stored_history_goes_on(tmp_path):
 
 def test_the_stored_work_folder_opens(tmp_path):
     work = Location.of(shutil.copytree(STORED / "history/.bpe-work", tmp_path / "work"))
-    store, text_bytes = ShardStore(work), set()
-    for key in store.kept_by_piece():
-        blocks = [block for run in store.load(key).runs for block in fetch_blocks(work, run) if block]
+    store, text_bytes = ShardStore(WorkFolder(work)), set()
+    for key in WorkFolder(work).shard_files():
+        blocks = [block for file in store.load(key).files for block in fetch_blocks(work, file) if block]
         text_bytes.add(sum(table.total(table.words.lengths) for table in (decode_block(b, None) for b in blocks)))
     assert text_bytes == {
         json.loads((STORED / "model/manifest.json").read_text())["statistics"]["sources"]["default"]["bytes"]
@@ -103,3 +109,13 @@ def test_the_stored_rejection_is_not_made_again(jobs):
 def test_the_stored_unfinished_job_resumes(jobs):
     summary = jobs("train", "unfinished", base="memory://v1-jobs/rejected", vocab_size=305, min_frequency=1)
     assert (summary["bytes_read"], summary["shards_reused"], summary["merges_resumed"]) == (0, 2, 7)
+
+
+def test_a_later_setting_changes_no_key_while_it_is_at_its_default():
+    class Later(Settings):
+        flavour: str = "plain"
+
+    stored = json.loads((STORED / "model/manifest.json").read_text())
+    keyed = [Later(**stored["settings"], flavour=flavour) for flavour in ("plain", "sweet")]
+    plain, sweet = (keys.job_key("memory://v1/model", one, stored["inputs"]["sha256"]) for one in keyed)
+    assert plain == stored["job"] != sweet

@@ -13,11 +13,11 @@ from bpe.splitting.automaton import compile_automaton
 from bpe.splitting.rules import PATTERNS, SplitRules, check_pattern
 from bpe.splitting.splitter import Splitter, is_utf8, split_lines
 from bpe.words.texts import Texts
+from tests import makers
 from tests.references import hugging_face_words
 from tests.support import NAMED_PATTERNS, awkward_text, real_documents
 
 EVERY_CHARACTER = [chr(point) for point in range(sys.maxunicode + 1) if not 0xD800 <= point < 0xE000]
-TIKTOKEN_SPELLING = PATTERNS | {"cl100k": PATTERNS["cl100k"].replace("{1,3}", "{1,3}+")}
 CUSTOM = [
     r"\w+|[^\w\s]+",
     r"[a-z]+",
@@ -29,7 +29,7 @@ CUSTOM = [
 
 
 def words(pattern, *texts, **rules):
-    return list(Splitter(SplitRules(pattern, **rules)).words(Texts.of([text.encode() for text in texts])))
+    return list(Splitter(SplitRules(pattern, **rules)).split(Texts.of([text.encode() for text in texts])).words)
 
 
 def assert_tiktoken_agrees(pattern, text):
@@ -40,7 +40,7 @@ def assert_tiktoken_agrees(pattern, text):
     ranks = {token: rank for rank, token in enumerate(tokens)}
     # Had it kept two words together, it could still merge its way to both; so offer it the pair, whole.
     ranks |= {pair: rank for rank, pair in enumerate(pairs - tokens.keys(), len(ranks))}
-    encoding = tiktoken.Encoding("t", pat_str=TIKTOKEN_SPELLING[pattern], mergeable_ranks=ranks, special_tokens={})
+    encoding = tiktoken.Encoding("t", pat_str=makers.spelling(pattern), mergeable_ranks=ranks, special_tokens={})
     assert encoding.encode_ordinary(text) == [ranks[word] for word in ours]
 
 
@@ -135,10 +135,10 @@ def test_the_automaton_finds_what_a_backtracking_engine_does(expression, texts):
 
 def assert_breaks_are_safe(rules, text):
     splitter, data = Splitter(rules), text.encode()
-    whole = list(splitter.words(Texts.of([data])))
+    whole = list(splitter.split(Texts.of([data])).words)
     for at in range(len(data)):
         if splitter.find_break(data, at, at + 1) is not None:
-            assert list(splitter.words(Texts.of([data[:at], data[at:]]))) == whole
+            assert list(splitter.split(Texts.of([data[:at], data[at:]])).words) == whole
 
 
 @pytest.mark.parametrize("pattern", NAMED_PATTERNS)
@@ -174,7 +174,7 @@ def test_normalization_equals_hugging_faces_for_every_character(form):
 def test_any_bytes_are_validated_as_python_does_and_split_without_loss(documents):
     assert is_utf8(Texts.of(documents)) == all(d.decode(errors="ignore").encode() == d for d in documents)
     for pattern in ("o200k", r"regex:\b."):
-        assert b"".join(Splitter(SplitRules(pattern)).words(Texts.of(documents))) == b"".join(documents)
+        assert b"".join(Splitter(SplitRules(pattern)).split(Texts.of(documents)).words) == b"".join(documents)
 
 
 @given(st.text("a\n", max_size=200))

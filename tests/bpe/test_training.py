@@ -50,7 +50,7 @@ def pairs_of(vocabulary):
 
 @pytest.fixture(scope="module")
 def real_counts():
-    words = Splitter(SplitRules()).words(Texts.of([text.encode() for text in real_documents()]))
+    words = Splitter(SplitRules()).split(Texts.of([text.encode() for text in real_documents()])).words
     return collections.Counter(words)
 
 

@@ -1,9 +1,12 @@
 import errno
+import gc
 import itertools
-import json
+import shutil
 import signal
 import subprocess
 import sys
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
@@ -12,57 +15,18 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import pipelines
 from bpe import BpeError, InputError, Tokenizer, storage
-from pipelines.stages import graph
-from tests.support import BPE, model_bytes, real_documents, server, wait_until, write
+from bpe.training.trainer import Trainer
+from pipelines import machine
+from pipelines.steps import graph
+from tests.pipelines.killer import killing
+from tests.support import BPE, jsonl, model_bytes, real_documents, run_bpe, server, wait_until, write
 
 OPTIONS = {"vocab_size": 2000, "shard_size": "130kB", "quiet": True}
-
-# Forks a job for each line of input, which dies by SIGKILL just before its Nth change to storage.
-KILLER = """
-import json, os, signal, sys, itertools
-import apache_beam, pipelines
-from bpe.storage import Location
-from tests.pipelines.test_faults import warm_up
-warm_up()
-for line in sys.stdin:
-    job, point, options = json.loads(line)
-    if (child := os.fork()) == 0:
-        changes = itertools.count()
-        apache_beam.utils.thread_pool_executor.shared_unbounded_instance().__init__()  # its threads are gone
-        def deadly(method):
-            def call(self, *arguments):
-                if next(changes) == point if isinstance(point, int) else point in self.path:
-                    os.kill(os.getpid(), signal.SIGKILL)
-                return method(self, *arguments)
-            return call
-        for name in ("write", "copy_from", "remove", "remove_folder"):
-            setattr(Location, name, deadly(getattr(Location, name)))
-        getattr(pipelines, job)(**options)
-        os._exit(0)
-    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
-"""
-
-
-def warm_up():
-    """Load the kernels and modules once, ahead of the forks."""
-    import tempfile
-    from pathlib import Path
-
-    with tempfile.TemporaryDirectory() as folder:
-        pipelines.train(write(Path(folder, "a.jsonl"), '{"text": "aaaa"}'), output=Path(folder, "out"), quiet=True)
 
 
 @pytest.fixture(scope="module")
 def run_until_killed():
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": None, "text": True}
-    with server([sys.executable, "-c", KILLER], **pipes) as killer:
-
-        def run(job, point, **options):
-            print(json.dumps([job, point, options], default=str), file=killer.stdin, flush=True)
-            status = int(killer.stdout.readline())
-            assert status in (0, -signal.SIGKILL)
-            return status != 0
-
+    with killing() as run:
         yield run
 
 
@@ -74,26 +38,46 @@ def loads(output):
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
-def test_after_a_kill_at_any_point_the_same_command_finishes(run_until_killed, corpus, model, tmp_path, overwrite):
-    reused = []
-    for point in itertools.count(0, 4 if overwrite else 2):
-        job = {"inputs": corpus, "output": tmp_path / str(point), "overwrite": overwrite, **OPTIONS}
+def test_after_a_kill_at_any_point_the_same_command_finishes(run_until_killed, tmp_path, overwrite):
+    text = write(tmp_path / "text.jsonl", jsonl(real_documents()[:8]))
+    options = {"inputs": text, "vocab_size": 300, "shard_size": text.stat().st_size // 2 + 1, "quiet": True}
+    pipelines.train(**options, output=tmp_path / "whole")
+    seen, reused = [], []
+    for point in itertools.count():
+        job = {"output": tmp_path / str(point), "overwrite": overwrite, **options}
         if overwrite:
-            pipelines.cut(model, vocab_size=300, output=job["output"])
+            pipelines.cut(tmp_path / "whole", vocab_size=260, output=job["output"])
         if not run_until_killed("train", point, **job):
             break
-        assert loads(job["output"]) in ((300, None, 2000) if overwrite else (None, 2000))
+        seen.append(loads(job["output"]))
         reused.append(pipelines.train(**job)["shards_reused"])
-        assert model_bytes(job["output"]) == model_bytes(model)
-        assert not list(job["output"].glob(".bpe-[wp][ou]*"))
-    assert len(reused) > 11 and max(reused) == 4
+        assert model_bytes(job["output"]) == model_bytes(tmp_path / "whole")
+        assert not list(job["output"].glob(".*"))
+    assert [size for size, _ in itertools.groupby(seen)] == [260 if overwrite else None, 300]
+    assert max(reused) == 2
+
+
+def test_after_a_kill_in_a_cut_onto_itself_the_next_command_settles_the_folder(run_until_killed, model, tmp_path):
+    pipelines.cut(model, vocab_size=300, output=tmp_path / "small")
+    sizes = []
+    for point in itertools.count():
+        folder = shutil.copytree(model, tmp_path / str(point))
+        if not run_until_killed("cut", point, model=folder, vocab_size=300, output=folder, overwrite=True):
+            break
+        assert loads(folder) in (2000, 300)
+        sizes.append(pipelines.diff(folder, model)["old_vocab_size"])
+        assert model_bytes(folder) == model_bytes(model if sizes[-1] == 2000 else tmp_path / "small")
+        assert (folder / "counts").exists() == (sizes[-1] == 2000)
+    assert [size for size, _ in itertools.groupby(sizes)] == [2000, 300]
 
 
 @pytest.mark.parametrize("damaged", [False, True])
 def test_the_merge_loop_resumes_from_a_sound_checkpoint(run_until_killed, corpus, model, tmp_path, damaged):
     job = {"inputs": corpus, "output": tmp_path, "checkpoint_seconds": 0, **OPTIONS}
     assert run_until_killed("train", 80, **job)
-    for file in tmp_path.glob("**/checkpoint-*/*/1-0") if damaged else ():
+    cells = list(tmp_path.glob("**/checkpoint-*/*/1-0"))
+    assert cells
+    for file in cells if damaged else ():
         file.write_bytes(file.read_bytes()[::-1])
     resumed = pipelines.train(**job)["merges_resumed"]
     assert resumed == 0 if damaged else 0 < resumed < 1744
@@ -131,7 +115,7 @@ def test_a_damaged_work_file_is_redone(corpus, model, tmp_path, kind, damage):
 
 
 @pytest.mark.parametrize("kind", [".arrow", "/parts/"])
-def test_a_work_file_damaged_during_the_run_is_redone(corpus, model, tmp_path, monkeypatch, kind):
+def test_a_work_file_damaged_during_the_run_is_redone(corpus, model, tmp_path, monkeypatch, capsys, kind):
     sound, once = storage.Location.write, iter([True])
     monkeypatch.setattr(
         storage.Location,
@@ -139,26 +123,104 @@ def test_a_work_file_damaged_during_the_run_is_redone(corpus, model, tmp_path, m
         lambda file, data: sound(file, data[:-9] if kind in file.path and next(once, False) else data),
     )
     pipelines.train(corpus, output=tmp_path, **OPTIONS)
+    assert "damaged; redoing it" in capsys.readouterr().err
     assert model_bytes(tmp_path) == model_bytes(model)
 
 
 def test_every_step_may_run_twice_at_once(corpus, model, tmp_path, monkeypatch):
-    from pipelines.stages.monitor import Monitor
-
-    once = graph.Step.process
+    once = graph.Fused.process
 
     def twice(step, element):
         element = element[0], list(element[1])
         with ThreadPoolExecutor(2) as pool:
             return list(pool.map(lambda _: list(once(step, element)), range(2)))[1]
 
-    monkeypatch.setattr(Monitor, "claim", lambda _, tickets: tickets)
-    monkeypatch.setattr(graph.Step, "process", twice)
+    monkeypatch.setattr(graph.Fused, "process", twice)
     for _ in range(3):
         summary = pipelines.train(corpus, output=tmp_path, overwrite=True, **OPTIONS)
         assert summary["documents"] == len(real_documents())
         assert model_bytes(tmp_path) == model_bytes(model)
         assert loads(tmp_path) == 2000
+
+
+def test_attempts_on_unequal_machines_share_one_budget(corpus, tmp_path, monkeypatch):
+    from pipelines.steps import sample
+
+    choose, memories, thresholds = sample.SampleTable.__call__, iter([50_000, 90_000]), []
+
+    def twice(step, messages, run):
+        drafts = list(messages)
+        attempts = [next(choose(step, drafts, run)) for _ in range(2)]
+        thresholds.extend(attempt.threshold for attempt in attempts)
+        return attempts[1:]
+
+    monkeypatch.setattr(sample, "_SMALLEST_BUDGET", 0)
+    monkeypatch.setattr(machine, "memory", lambda: 10**9 + 16 * next(memories))
+    monkeypatch.setattr(sample.SampleTable, "__call__", twice)
+    assert pipelines.train(corpus, output=tmp_path, **OPTIONS)["sampling"]["max_table_size"] == 50_000
+    assert thresholds[0] == thresholds[1] > 1
+
+
+def test_a_failed_merge_lets_go_of_the_trainer(corpus, tmp_path, monkeypatch):
+    trainers = []
+
+    def failing_run(trainer):
+        trainers.append(weakref.ref(trainer))
+        raise MemoryError
+
+    monkeypatch.setattr(Trainer, "run", failing_run)
+    gc.disable()
+    try:
+        with pytest.raises(BpeError, match="out of memory") as kept:
+            pipelines.train(corpus, output=tmp_path, **OPTIONS)
+    finally:
+        gc.enable()
+    assert kept.value and trainers[0]() is None
+
+
+@pytest.mark.parametrize("sizes", [(300, 400), (300, 300)])
+def test_of_two_jobs_into_one_output_one_is_refused(corpus, s3, s3_options, monkeypatch, sizes):
+    from pipelines.output.swap import Swap
+
+    replace, together = Swap.replace, threading.Barrier(2, timeout=100)
+
+    def at_once(*arguments):
+        together.wait()
+        return replace(*arguments)
+
+    def job(size):
+        return pipelines.train(corpus, output=f"{s3}/out", storage_options=s3_options, vocab_size=size, quiet=True)
+
+    monkeypatch.setattr(Swap, "replace", at_once)
+    with ThreadPoolExecutor(2) as pool:
+        won, lost = sorted([pool.submit(job, size) for size in sizes], key=lambda job: bool(job.exception()))
+    assert isinstance(lost.exception(), InputError) and "another job" in str(lost.exception())
+    assert Tokenizer.load(f"{s3}/out", storage_options=s3_options).vocab_size == won.result()["vocab_size"]
+
+
+def test_a_job_that_ends_leaves_the_work_of_one_that_runs(corpus, model, tmp_path, monkeypatch, capsys):
+    from pipelines.steps.sum import PlanSums
+
+    plan, once = PlanSums.__call__, iter([True])
+
+    def overtaken(*arguments):
+        if next(once, False):
+            run_bpe("train", corpus, "--output", tmp_path, "--vocab-size", 300)
+        return plan(*arguments)
+
+    monkeypatch.setattr(PlanSums, "__call__", overtaken)
+    pipelines.train(corpus, output=tmp_path, overwrite=True, **OPTIONS)
+    assert "redoing" not in capsys.readouterr().err
+    assert model_bytes(tmp_path) == model_bytes(model) and not list(tmp_path.glob(".*"))
+
+
+def test_a_users_files_stay_wherever_they_are(corpus, model, tmp_path):
+    pipelines.cut(model, vocab_size=300, output=tmp_path)
+    names = [".bpe-work/notes.txt", ".bpe-work/shards/a.json", ".bpe-publishing/notes.txt", "new_tokens.parquet"]
+    theirs = [write(tmp_path / name, "mine") for name in (*names, ".notes.txt.0badf00d.partial", "counts/notes.txt")]
+    summary = pipelines.train(corpus, output=tmp_path, overwrite=True, **OPTIONS)
+    assert all(file.read_text() == "mine" for file in theirs)
+    assert "new_tokens.parquet" in summary["warnings"][0]
 
 
 class FailingFileSystem(MemoryFileSystem):
@@ -212,31 +274,74 @@ def test_a_full_store_never_leaves_a_model(failing, corpus):
     assert point > 15
 
 
-def test_a_full_store_keeps_the_model_that_was_to_be_replaced(failing, corpus, model, tmp_path):
-    output = failing(lambda _: None)
-    pipelines.cut(model, vocab_size=300, output=output)
-    failing(lambda n: n >= 6 and OSError(errno.ENOSPC, "No space left"))
-    with pytest.raises(BpeError, match="No space left"):
-        pipelines.train(corpus, output=output, work_dir=tmp_path, overwrite=True, **OPTIONS)
-    assert loads(output) == 300
+def test_a_full_store_keeps_the_model_that_was_to_be_replaced(failing, model):
+    for point in itertools.count():
+        output = failing(lambda _: None) + f"/{point}"
+        pipelines.cut(model, vocab_size=300, output=output)
+        before = model_bytes(output)
+        failing(lambda n: n >= point and OSError(errno.ENOSPC, "No space left"))  # noqa: B023
+        try:
+            pipelines.cut(model, vocab_size=400, output=output, overwrite=True)
+            break
+        except BpeError as error:
+            assert "No space left" in str(error)
+        failing(lambda _: None)
+        assert pipelines.diff(output, model)["old_vocab_size"] == 300
+        assert model_bytes(output) == before
+    assert point > 25
 
 
-def test_a_failure_in_the_swap_leaves_the_new_output_whole(corpus, model, tmp_path, monkeypatch):
+def test_a_failure_in_the_swap_is_undone(corpus, model, tmp_path, monkeypatch):
     pipelines.cut(model, vocab_size=300, output=tmp_path)
-    copy = storage.Location.copy_from
+    copy, before = storage.Location.copy_from, model_bytes(tmp_path)
 
     def refusing(file, source):
-        if file.path == str(tmp_path / "merges.txt"):
+        if file.path == str(tmp_path / "tokenizer.json") and "/new/" in source.path:
             raise storage.StorageError("the store is down")
         copy(file, source)
 
-    with monkeypatch.context() as outage, pytest.raises(BpeError, match="whole in"):
+    with monkeypatch.context() as outage, pytest.raises(BpeError, match=r"(?s)is down.*still holds the old"):
         outage.setattr(storage.Location, "copy_from", refusing)
         pipelines.train(corpus, output=tmp_path, overwrite=True, **OPTIONS)
-    assert loads(tmp_path) is None
-    assert loads(next(tmp_path.glob(".bpe-publishing/*/manifest.json")).parent) == 2000
+    assert model_bytes(tmp_path) == before and not (tmp_path / "counts").exists()
     pipelines.train(corpus, output=tmp_path, overwrite=True, **OPTIONS)
     assert loads(tmp_path) == 2000 and not list(tmp_path.glob(".*"))
+
+
+# The command, which sends itself SIGTERM at the first change to a path with some text in it, and is slow from then on.
+SIGNALLED = """
+import os, signal, sys, time
+from bpe.storage import Location
+from pipelines.cli import main
+place, sent = sys.argv.pop(), []
+def slow(method):
+    def call(self, *arguments):
+        if place in self.path and not sent:
+            sent.append(os.kill(os.getpid(), signal.SIGTERM))
+            time.sleep(0.5)
+        return method(self, *arguments)
+    return call
+for name in ("write", "create", "copy_from", "remove"):
+    setattr(Location, name, slow(getattr(Location, name)))
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "place", "status"),
+    [
+        *(("train", place, 130) for place in ("/parts/", "/budget")),
+        *(("train", place, 0) for place in ("/old/", "out/vocab.json", "out/manifest.json", "/result.json")),
+        *(("cut", place, 0) for place in ("/new/", "out/tokenizer.json")),
+    ],
+)
+def test_the_status_after_a_signal_says_which_model_stands(corpus, model, tmp_path, command, place, status):
+    output = shutil.copytree(model, tmp_path / "out")
+    flags = [corpus if command == "train" else output, "--vocab-size=300", "--output", output, "--overwrite"]
+    done = subprocess.run([sys.executable, "-c", SIGNALLED, command, *flags, place], capture_output=True, text=True)
+    assert (done.returncode, loads(output)) == (status, 2000 if status else 300), done.stderr
+    assert ("still holds the old output" if status else "too late") in done.stderr
+    assert not (output / ".bpe-publishing").exists()
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -246,10 +351,7 @@ def test_ctrl_c_publishes_nothing(model, tmp_path, stop):
     endless = gzip.compress("".join(real_documents()).encode()) * 100
     for number in range(8):
         write(tmp_path / f"in/{number}.txt.gz", endless)
-    command = [*BPE, "train", tmp_path / "in", "--output", tmp_path / "out"]
-    with server(
-        command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as job:
+    with server([*BPE, "train", tmp_path / "in", "--output", tmp_path / "out"], stderr=subprocess.PIPE) as job:
         wait_until(lambda: list(tmp_path.glob("out/**/*.arrow")))
         job.send_signal(stop)
         assert job.wait(30) == 130

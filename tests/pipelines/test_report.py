@@ -12,7 +12,7 @@ import pipelines
 from bpe import Tokenizer
 from bpe.errors import InputError
 from bpe.formats import huggingface
-from bpe.model.stored import load_model
+from bpe.formats.loading import load_model
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
@@ -135,7 +135,7 @@ def test_words_and_ids_equal_pythons(show, model, tmp_path, pattern, normalize):
     assert_same_ids(page, file)
     # A small vocabulary has no merge across most wrong splits, so ids alone would hide them.
     splitter = Splitter(SplitRules(pattern, normalize))
-    words = [[word.decode() for word in splitter.words(Texts.of([text.encode()]))] for text in TEXTS]
+    words = [[word.decode() for word in splitter.split(Texts.of([text.encode()])).words] for text in TEXTS]
     assert json.loads(page.evaluate(ENCODE, [json.dumps(TEXTS), False]))["words"] == words
 
 

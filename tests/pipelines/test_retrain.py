@@ -7,10 +7,12 @@ import pytest
 
 import pipelines
 from bpe import InputError, Tokenizer
+from bpe.formats import huggingface
 from bpe.storage import Location
-from pipelines.releases import pointer
-from pipelines.releases.clean import clean
-from pipelines.releases.history import History
+from pipelines.output import pointer
+from pipelines.output.clean import clean
+from pipelines.output.history import History
+from pipelines.work.folder import WorkFolder
 from tests.support import jsonl, model_bytes, run_bpe, translations, write
 
 
@@ -92,14 +94,14 @@ def test_a_week(anywhere, monkeypatch):
     with monkeypatch.context() as crash, pytest.raises(Exception, match="ZeroDivisionError"):
         crash.setattr(History, "advance", lambda *_: 1 / 0)
         week.night()
-    assert history.latest()["version"] == tuesday["version"]
+    assert history.latest().version == tuesday["version"]
     saturday = week.night()
     week.assert_equals_scratch(saturday)
     assert saturday["bytes_read"] == 0
 
     assert history.roll_back() == tuesday["version"]
     assert week.night()["status"] == "unchanged"
-    assert [row["status"] for row in history.describe()] == [
+    assert [row["status"] for row in history.describe()["versions"]] == [
         "published",
         "latest",
         "rejected",
@@ -111,7 +113,7 @@ def test_a_week(anywhere, monkeypatch):
         history.roll_back()
     assert history.promote("5") == saturday["version"]
 
-    assert clean(history, history.root / ".bpe-work", 1, False)["files_removed"] == 2  # the junk's counts
+    assert clean(history, WorkFolder(history.root / ".bpe-work"), 1, False)["files_removed"] == 2  # the junk's counts
     assert week.night(vocab_size=900)["bytes_read"] == 0
 
 
@@ -140,17 +142,75 @@ def test_a_shrunk_or_empty_source_fails(schedule, days, message):
     assert message in schedule.night(max_regression=99)["failed_checks"][0]
 
 
-def test_a_model_that_loses_text_fails_the_round_trip(schedule, monkeypatch):
-    monkeypatch.setattr(Tokenizer, "decode_bytes", lambda *_: b"")
+def test_a_tokenizer_json_with_wrong_ids_fails_the_round_trip(schedule, monkeypatch):
+    sound = huggingface.tokenizer_json
+
+    def broken(vocabulary, ids, merges):
+        return sound(vocabulary, ids | {"D": ids["x"], "x": ids["D"]}, merges)
+
+    monkeypatch.setattr(huggingface, "tokenizer_json", broken)
     assert "round trip" in schedule.night()["failed_checks"][0]
-    assert schedule.history.latest()["version"] is None
+    assert schedule.history.latest().version == ""
 
 
 def test_a_damaged_old_candidate_holds_nothing_up(schedule):
     schedule.night()
     (schedule.history.folder(schedule.night(vocab_size=300)["version"]) / "manifest.json").write(b"")
     assert schedule.night(vocab_size=900)["status"] == "published"
-    assert clean(schedule.history, schedule.history.root / ".bpe-work", 3, False)["files_removed"] == 0
+    assert clean(schedule.history, WorkFolder(schedule.history.root / ".bpe-work"), 3, False)["files_removed"] == 0
+
+
+def test_a_promoted_version_does_not_stand_for_the_settings_of_another(schedule):
+    schedule.night()
+    assert schedule.night(vocab_size=300)["status"] == "rejected"
+    schedule.history.promote("2")
+    assert schedule.night(vocab_size=300)["status"] == "unchanged"
+    again = schedule.night()
+    assert (again["status"], again["vocab_size"]) == ("published", 800)
+
+
+@pytest.mark.parametrize("damage", [None, b"", b'{"format_version": 1}'])
+def test_a_lost_or_damaged_pointer_is_mended_by_promote(schedule, damage):
+    schedule.night(grow_by=10)
+    schedule.night(grow_by=11)
+    root = schedule.history.root
+    (root / "latest.json").remove() if damage is None else (root / "latest.json").write(damage)
+    for refusing in (lambda: schedule.night(grow_by=12), schedule.history.roll_back, lambda: Tokenizer.load(root.url)):
+        with pytest.raises(InputError, match="bpe promote"):
+            refusing()
+    assert [row["status"] for row in schedule.history.describe()["versions"]] == ["passed", "passed"]
+    schedule.history.promote("2")
+    assert schedule.night(grow_by=11)["status"] == "unchanged"
+    assert schedule.night(grow_by=12)["vocab_size"] == 823
+    assert [schedule.history.roll_back()[:4] for _ in range(2)] == ["0002", "0001"]
+
+
+def test_a_pointer_from_a_later_release_is_not_mended(schedule):
+    schedule.night()
+    (schedule.history.root / "latest.json").write(b'{"format_version": 99}')
+    with pytest.raises(InputError, match="upgrade"):
+        schedule.history.promote("1")
+
+
+def test_clean_removes_what_its_dry_run_lists_and_only_what_is_ours(schedule, tmp_path):
+    work, key, run = tmp_path / "scratch-work", "0" * 32, "20200101T000000-0123456789ab"
+    schedule.night(work_dir=work)
+    schedule.night(work_dir=work, pattern="gpt2", max_regression=1)
+    theirs = ["runs/ft/checkpoint-500/model.safetensors", f"runs/{key}/{run}/notes.txt", f"runs/{key}/checkpoint-5/0-0"]
+    theirs += [f"shards/{key}.json", f"shards/{key}-00001.arrow", "shards/train-00000.arrow"]
+    dead = [f"runs/{key}/{run}/plan.jsonl", f"runs/{key}/checkpoint-{key}/checkpoint.json"]
+    recent = f"runs/{'1' * 32}/{WorkFolder(None).run}/plan.jsonl"
+    for name in (*theirs, *dead, recent):
+        write(work / name, "{}")
+    before = {file: file.stat().st_size for file in work.rglob("*") if file.is_file()}
+    command = ["clean", schedule.history.root, "--work-dir", work]
+    listed = run_bpe(*command, "--dry-run").out.splitlines()[:-1]
+    assert all(file.exists() for file in before)
+    result = json.loads(run_bpe(*command, "--json").out)
+    gone = {str(file): size for file, size in before.items() if not file.exists()}
+    assert listed == result["files"] == sorted(gone)
+    assert (result["files_removed"], result["bytes_freed"]) == (len(dead) + 4, sum(gone.values()))
+    assert all((work / name).exists() for name in (*theirs, recent))
 
 
 def test_growing_keeps_every_id(schedule):
@@ -182,16 +242,16 @@ def test_a_slow_run_cannot_move_the_pointer_back(anywhere, monkeypatch):
         newer = anywhere.night(vocab_size=900)
         overtaken.set()
         assert older.result()["status"] == "superseded"
-    assert anywhere.history.latest()["version"] == newer["version"]
+    assert anywhere.history.latest().version == newer["version"]
 
 
 def test_a_run_that_loses_to_an_older_one_goes_again(schedule, monkeypatch):
     first, advance, once = schedule.night(), History.advance, iter([True])
 
-    def late(history, version, fingerprint, moves_seen, as_of):
+    def late(history, version, fingerprint, seen, as_of):
         if next(once, False):
-            advance(history, first["version"], "older", moves_seen, as_of - 60)
-        return advance(history, version, fingerprint, moves_seen, as_of)
+            advance(history, first["version"], "older", seen, as_of - 60)
+        return advance(history, version, fingerprint, seen, as_of)
 
     monkeypatch.setattr(History, "advance", late)
     assert schedule.night(vocab_size=900)["status"] == "published"

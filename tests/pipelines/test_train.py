@@ -1,7 +1,10 @@
 import collections
+import contextlib
 import hashlib
 import json
 import random
+import sys
+import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,10 +15,20 @@ import pipelines
 from bpe import InputError, Tokenizer, reference
 from bpe.splitting.rules import SplitRules
 from pipelines import machine
-from pipelines.stages import count as counting
-from pipelines.stages import sum as summing
+from pipelines.steps import count as counting
+from pipelines.steps import sum as summing
 from tests.references import hugging_face_model, tiktoken_of
-from tests.support import NAMED_PATTERNS, jsonl, model_bytes, real_documents, translations, word_counts, write
+from tests.support import (
+    NAMED_PATTERNS,
+    free_port,
+    jsonl,
+    model_bytes,
+    real_documents,
+    server,
+    translations,
+    word_counts,
+    write,
+)
 
 
 def train(inputs, output, **options):
@@ -91,17 +104,17 @@ def test_spilling_and_rounds_of_summing_change_nothing(corpus, model, tmp_path, 
     assert summary["table_words"] == len(word_counts(model))
 
 
-def test_summing_reads_each_run_a_bounded_number_of_times():
-    from types import SimpleNamespace
+def test_summing_reads_each_file_a_bounded_number_of_times():
+    from pipelines.steps.chain import Run
+    from pipelines.steps.messages import Tally
+    from pipelines.work.count_files import CountFile
+    from pipelines.work.progress import Progress
 
-    from pipelines.stages.runs import Run
-
-    runs = [Run(str(n), "web", list(range(0, 33 * 2**19, 2**19)), [0] * 32) for n in range(10_000)]
-    job = SimpleNamespace(levels=summing.levels_for(10_000 * 2**26, 10_000))
-    planned = summing.plan_sums(runs, job, SimpleNamespace(expect=lambda *_: None), 0)
-    tasks = [task for task in planned if isinstance(task, summing.SumTask)]
-    assert sum(len(task.runs) for task in tasks) <= 32 * len(runs)
-    assert max(sum(run.size for run in task.runs) for task in tasks) <= summing.STEP_BYTES
+    files = [CountFile(str(n), "web", list(range(0, 33 * 2**19, 2**19)), [0] * 32) for n in range(10_000)]
+    first = summing.sum_words(summing.rounds_for(10_000 * 2**26, 10_000), 10_000, 1).steps[0]
+    *tasks, _ = first([Tally(files=files)], Run(None, Progress()))
+    assert sum(len(task.files) for task in tasks) <= 32 * len(files)
+    assert max(sum(file.size for file in task.files) for task in tasks) <= summing.STEP_BYTES
 
 
 def test_count_then_train_equals_train(corpus, tmp_path):
@@ -181,15 +194,15 @@ def test_files_that_are_not_a_finished_output_are_not_replaced_either(corpus, tm
 
 
 def test_an_output_that_another_job_finished_meanwhile_stays(corpus, model, tmp_path, monkeypatch):
-    from pipelines.coordinator.learn import Learning
+    from pipelines.steps.learn import Learn
 
-    run = Learning.run
+    run = Learn._merge
 
     def overtaken(*arguments):
         pipelines.cut(model, vocab_size=300, output=tmp_path)
         return run(*arguments)
 
-    monkeypatch.setattr(Learning, "run", overtaken)
+    monkeypatch.setattr(Learn, "_merge", overtaken)
     with pytest.raises(InputError, match="another job"):
         train(corpus, tmp_path)
     assert Tokenizer.load(tmp_path).vocab_size == 300
@@ -216,6 +229,46 @@ def test_shares_and_temperature(tmp_path):
     assert mix["de"]["share"] / mix["ru"]["share"] == pytest.approx(
         (mix["de"]["bytes"] / mix["ru"]["bytes"]) ** 0.5, 1e-3
     )
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_shares_for_some_of_a_tables_sources(tmp_path, is_ours):
+    texts = [{"name": n, "paths": [write(tmp_path / f"{n}.jsonl", jsonl(translations(n)))]} for n in ("de", "fr", "ru")]
+    pipelines.count(sources=texts, output=tmp_path / "table", quiet=True)
+    table = tmp_path / "table" if is_ours else (tmp_path / "table/counts").rename(tmp_path / "plain")
+
+    def mixed(de, fr):
+        shares = [{"name": "de", "share": de}, {"name": "fr", "share": fr}]
+        return train(None, tmp_path / "out", counts=table, sources=shares, vocab_size=300)["sources"]
+
+    for shares in ((0.5, 0.5), (0.6, 0.405)):
+        with pytest.raises(InputError, match=r"leaves nothing .*: ru"):
+            mixed(*shares)
+    assert {name: round(source["share"], 3) for name, source in mixed(0.5, 0.3).items()} == {
+        "de": 0.5,
+        "fr": 0.3,
+        "ru": 0.2,
+    }
+
+
+def test_files_of_one_name_in_two_archives_are_two_files(tmp_path):
+    for name in "ab":
+        with zipfile.ZipFile(tmp_path / f"{name}.zip", "w") as archive:
+            archive.writestr("train.txt", name * 3)
+    inputs = [f"zip://train.txt::{tmp_path}/{name}.zip" for name in ("a", "b", "./a")]
+    train(inputs, tmp_path / "out")
+    assert word_counts(tmp_path / "out") == {b"aaa": 1, b"bbb": 1}
+
+
+def test_files_of_one_path_on_two_hosts_are_two_files(tmp_path):
+    ports = [free_port(), free_port()]
+    with contextlib.ExitStack() as servers:
+        for name, port in zip("ab", ports, strict=True):
+            folder = write(tmp_path / name / "train.txt", name * 3).parent
+            command = [sys.executable, "-m", "http.server", port, "--bind", "127.0.0.1", "--directory", folder]
+            servers.enter_context(server(command, port))
+        train([f"http://127.0.0.1:{port}/train.txt" for port in ports], tmp_path / "out")
+    assert word_counts(tmp_path / "out") == {b"aaa": 1, b"bbb": 1}
 
 
 def test_a_table_above_the_budget_is_sampled_or_refused(corpus, model, tmp_path, capsys):
@@ -306,3 +359,20 @@ def test_a_users_own_pipeline_gives_the_same_model(model, tmp_path):
     assert not list((tmp_path / "out").glob(".*"))
     with pytest.raises(Exception, match="corpus is empty"):
         run([], tmp_path / "nothing")
+
+
+def test_each_launch_of_one_graph_is_a_run_of_its_own(tmp_path):
+    import apache_beam as beam
+    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+    from apache_beam.transforms.environments import EmbeddedPythonEnvironment
+
+    text, pipeline = tmp_path / "text", beam.Pipeline("FnApiRunner")
+    documents = pipeline | beam.Create([text]) | beam.Map(lambda file: file.read_text())
+    summaries = documents | pipelines.TrainVocabulary(output=tmp_path / "out", vocab_size=257, overwrite=True)
+    _ = summaries | beam.Map(lambda summary: (tmp_path / "bytes").write_text(str(summary["text_bytes"])))
+    template = pipeline.to_runner_api(default_environment=EmbeddedPythonEnvironment.default())
+    for letter, size in (("a", 5), ("b", 7)):
+        write(text, letter * size)
+        FnApiRunner().run_via_runner_api(template, pipeline.options)
+        assert (tmp_path / "bytes").read_text() == str(size)
+        assert Tokenizer.load(tmp_path / "out").decode([256]) == letter * 2

@@ -1,0 +1,59 @@
+"""Other people's tokenizers, and their makers' own encoders. Nothing here is kept in the repository."""
+
+import functools
+import importlib.util
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+from tests.support import unguarded_environment
+
+
+@functools.cache
+def hub_folder(name):
+    """A model's tokenizer files, without its weights."""
+    code = (
+        f"import huggingface_hub as h; print(h.snapshot_download({name!r}, allow_patterns=['*token*.json', '*.jinja']))"
+    )
+    return Path(subprocess.check_output([sys.executable, "-c", code], env=unguarded_environment(), text=True).strip())
+
+
+def package_file(package, path):
+    return Path(importlib.util.find_spec(package).submodule_search_locations[0], path)
+
+
+@functools.cache
+def qwen_folder():
+    """Qwen's package, installed apart and without its many dependencies."""
+    target = Path(sys.prefix, "share/qwen-agent")
+    install = ["pip", "install", "-q", "--python", sys.executable, "--no-deps", "--target", target, "qwen-agent"]
+    subprocess.run([sys.executable, "-m", "uv", *install], check=True, env=unguarded_environment())
+    return target / "qwen_agent/utils"
+
+
+@functools.cache
+def qwen():
+    with mock.patch.dict(sys.modules, {"qwen_agent": mock.Mock(), "qwen_agent.log": mock.Mock()}):
+        return runpy.run_path(str(qwen_folder() / "tokenization_qwen.py"))
+
+
+TEKKEN = package_file("mistral_common", "data/tekken_240911.json")
+
+
+@functools.cache
+def spelling(pattern):
+    """A named pattern as its makers spell it for tiktoken."""
+    from llama_models.llama3.tokenizer import Tokenizer
+    from tiktoken_ext import openai_public
+
+    if pattern == "llama3":
+        return Tokenizer.pat_str
+    if pattern == "qwen2":
+        return qwen()["PAT_STR"]
+    if pattern == "tekken":
+        return json.loads(TEKKEN.read_bytes())["config"]["pattern"]
+    with mock.patch.object(openai_public, "load_tiktoken_bpe"):  # which would download the ranks
+        return getattr(openai_public, {"gpt2": "r50k"}.get(pattern, pattern) + "_base")()["pat_str"]
