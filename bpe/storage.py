@@ -305,6 +305,12 @@ class Location:
             with contextlib.suppress(OSError):
                 self.fs.rmdir(self.path)
 
+    def remove_empty_folders(self) -> None:
+        """This one and those below it, which a removal that was cut short leaves."""
+        if self.protocol not in EXTRAS and self.is_folder():
+            for folder, *_ in self.attempt("list", lambda: list(self.fs.walk(self.path, topdown=False))):
+                self.at(folder).remove_if_empty()
+
 
 def whole_name(path: str) -> str:
     """The path that a file was to get, if it is what a killed write left.

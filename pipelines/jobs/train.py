@@ -7,7 +7,7 @@ from typing import Any
 
 from bpe.errors import InputError
 from bpe.formats.folder import COUNTS, Finished
-from bpe.formats.manifest import Manifest, sha256
+from bpe.formats.manifest import MANIFEST, Manifest, sha256
 from bpe.storage import Location
 from bpe.types import Json, Url
 from pipelines.config import load_options
@@ -85,8 +85,7 @@ def _run(invocation: Invocation, command: str) -> Json:
 def _finish_killed_job(output: OutputFolder, work: WorkFolder) -> Summary | None:
     """Tidy up after this very job, if it was killed once it had published."""
     was_begun_by_1_0 = Swap(output.location).is_begun_by_1_0()
-    settled(output.location)
-    manifest = output.manifest()
+    manifest = output.manifest() if (settled(output.location) / MANIFEST).entry() else None
     if not manifest or manifest.job != work.job:
         return None
     killed = replace(work, run=manifest.run)

@@ -125,6 +125,7 @@ class Swap:
                 self._carry_out(claim)
         if (staged or self.is_begun_by_1_0()) and (manifest := self._manifest()):
             self._sweep(state_of(manifest))
+        self._staging.remove_empty_folders()
 
     def _read_claim(self, name: str) -> _Claim | None:
         with contextlib.suppress(ValueError, TypeError):

@@ -157,6 +157,7 @@ class WorkFolder:
         """Remove this run's own files. Counts and checkpoints stay for the next run."""
         names = (f"{self._own}/{name}" for name in self.file("").files())
         self._remove([name for name in names if _RUN_FILE.fullmatch(whole_name(name))])
+        self.file("").parent.remove_empty_folders()
 
     def clean(self, needed: Collection[str], dry_run: bool) -> dict[str, int]:
         """Remove the shards whose keys are not `needed`, and long-dead runs. Returns the files' sizes by URL."""
@@ -192,7 +193,7 @@ class ScratchFolder(WorkFolder):
 
     def abandon(self) -> None:
         super().abandon()
-        self.root.remove_if_empty()
+        self.root.remove_empty_folders()
 
 
 def _is_old(run_folder: str) -> bool:
