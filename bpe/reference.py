@@ -12,7 +12,8 @@ import regex
 
 from bpe.model.spelling import BYTE_ORDER
 from bpe.splitting import unicode
-from bpe.splitting.rules import SplitRules, compile_regex
+from bpe.splitting.dialects import compile_regex
+from bpe.splitting.rules import SplitRules
 
 Pair = tuple[bytes, bytes]
 Word = list[bytes]  # its tokens

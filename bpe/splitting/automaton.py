@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe.kernels.scan import ACCEPT, EMIT, END, REWIND
-from bpe.splitting import unicode
-from bpe.splitting.rules import PATTERNS, compile_regex
+from bpe.splitting.classes import classify
 from bpe.splitting.syntax import Graph, Unsupported
 from bpe.words.texts import Array
 
@@ -35,8 +34,7 @@ def compile_automaton(expression: str) -> Automaton | None:
         graph = Graph(expression)
         if graph.reaches_match(graph.start):
             return None
-        alphabet = unicode.by_category() if expression in PATTERNS.values() else unicode.by_character()
-        classes, members = _classify(graph.atoms, *alphabet)
+        classes, members = classify(graph.atoms)
         following, accepts = _explore(graph, members)
     except Unsupported:
         return None
@@ -59,20 +57,6 @@ def _double_steps(states: Array, actions: Array) -> tuple[Array, Array]:
     after[..., 0] = states
     both, after = actions[..., None] | second << 8, after * after[0].size
     return after.transpose(0, 2, 1).astype(np.uint32).ravel(), both.transpose(0, 2, 1).astype(np.uint16).ravel()
-
-
-def _classify(atoms: list[str], samples: str, sample_of: Array) -> tuple[Array, list[int]]:
-    """Each code point's class, and for each class a bit mask of the atoms that match it."""
-    if len(atoms) > 64:
-        raise Unsupported("too many atoms")
-    masks = np.zeros(len(samples), np.uint64)
-    for bit, atom in enumerate(atoms):
-        for run in compile_regex(f"(?:{atom})++").finditer(samples):
-            masks[run.start() : run.end()] |= np.uint64(1 << bit)
-    members, class_of_sample = np.unique(masks, return_inverse=True)
-    if len(members) > 255:
-        raise Unsupported("too many classes")
-    return (class_of_sample + 1).astype(np.uint8)[sample_of], [0, *members.tolist()]  # END matches no atom
 
 
 def _advance(graph: Graph, state: State, atoms: int) -> tuple[State, bool]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from bpe.errors import BpeError
 from bpe.splitting import unicode
-from bpe.splitting.rules import compile_regex
+from bpe.splitting.dialects import compile_regex
 from bpe.words.texts import Array, Texts
 
 _WORTH_A_PROCESS = 256_000

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-import regex
-
 from bpe.errors import InputError
+from bpe.splitting import dialects
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -32,29 +31,12 @@ CUSTOM = "regex:"
 _STRIPPING = ("strip_before", "strip_after")
 
 
-def compile_regex(expression: str) -> regex.Pattern[str]:
-    return regex.compile(expression, regex.MULTILINE)  # in Hugging Face, `^` and `$` are line anchors
-
-
 def check_pattern(pattern: str) -> str:
     if pattern in PATTERNS or pattern == "none":
         return pattern
     if not pattern.startswith(CUSTOM):
         raise InputError(f"unknown pattern {pattern!r}; use {', '.join(PATTERNS)}, none or regex:EXPRESSION")
-    expression = pattern.removeprefix(CUSTOM)
-    try:
-        compiled = compile_regex(expression)
-    except (regex.error, ValueError, OverflowError) as error:
-        raise InputError(f"the pattern {expression} is not a regular expression: {error}") from None
-    if compiled.match(""):
-        raise InputError(f"the pattern {pattern} matches empty text; make it take at least one character")
-    for found in regex.finditer(r"\\[pPx]\{[^}]*\}|\\.|(\{\d*,?\d+,?\}\+)", expression):
-        if found[1]:
-            raise InputError(
-                f"the pattern has {found[1]}, which is possessive in tiktoken but a repeat in Hugging Face; "
-                f"write {found[1][:-1]} or use an atomic group, (?>...)"
-            )
-    return pattern
+    return CUSTOM + dialects.read(pattern.removeprefix(CUSTOM))
 
 
 @dataclass(frozen=True)
