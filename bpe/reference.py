@@ -4,6 +4,7 @@
 [b'aa|a|b|d|aa|a|b|a|c', b'aaa|b|d|aaa|b|a|c', b'aaab|d|aaab|a|c']
 """
 
+import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,24 +13,51 @@ import regex
 
 from bpe.model.spelling import BYTE_ORDER
 from bpe.splitting import unicode
+from bpe.splitting.added import WHITE_SPACE
 from bpe.splitting.dialects import compile_regex
-from bpe.splitting.rules import SplitRules
+from bpe.splitting.rules import AddedToken, SplitRules
 
 Pair = tuple[bytes, bytes]
 Word = list[bytes]  # its tokens
 
 
 def split(document: str, rules: SplitRules) -> list[bytes]:
-    """A document's words. Special tokens are left out, and text that the pattern skips is a word too."""
-    specials = "|".join(map(regex.escape, sorted(rules.special_tokens, key=len, reverse=True)))
-    words = []
-    for text in regex.split(specials, document) if specials else [document]:
-        if rules.normalize != "none":
-            text = unicode.normalize("NFC" if rules.normalize == "nfc" else "NFKC", text)
-        matches = compile_regex(rules.expression).finditer(unicode.as_in_table(text)) if rules.expression else ()
-        bounds = sorted({0, len(text), *(edge for match in matches for edge in match.span())})
-        words += [text[start:stop].encode() for start, stop in itertools.pairwise(bounds)]
-    return words
+    """A document's words. Added tokens are left out, and text that a pattern skips is a word too."""
+    pieces = _without([document], [token for token in rules.added if not token.normalized])
+    late = [dataclasses.replace(token, text=_normalize(token.text, rules)) for token in rules.added if token.normalized]
+    pieces = _without([_normalize(piece, rules) for piece in pieces], late)
+    for step in rules.splitting:
+        if isinstance(step, str):
+            pieces = [word for piece in pieces for word in _isolate(step, piece)]
+        else:
+            pieces = [" " + piece.removeprefix(" ") for piece in pieces]
+    return [piece.encode() for piece in pieces]
+
+
+def _normalize(text: str, rules: SplitRules) -> str:
+    return text if rules.normalize == "none" else unicode.normalize("NFC" if rules.normalize == "nfc" else "NFKC", text)
+
+
+def _without(texts: list[str], tokens: list[AddedToken]) -> list[str]:
+    """What lies between the tokens, less the white space that they swallow."""
+    by_text = {token.text: token for token in tokens}
+    longest_first = "|".join(map(regex.escape, sorted(by_text, key=len, reverse=True)))
+    pieces: list[str] = []
+    for text in texts:
+        parts = regex.split(f"({longest_first})", text) if tokens else [text]
+        for at in range(1, len(parts), 2):
+            if by_text[parts[at]].strip_before:
+                parts[at - 1] = parts[at - 1].rstrip(WHITE_SPACE)
+            if by_text[parts[at]].strip_after:
+                parts[at + 1] = parts[at + 1].lstrip(WHITE_SPACE)
+        pieces += filter(None, parts[::2])
+    return pieces
+
+
+def _isolate(expression: str, text: str) -> list[str]:
+    matches = compile_regex(expression).finditer(unicode.as_in_table(text))
+    bounds = sorted({0, len(text), *(edge for match in matches for edge in match.span())})
+    return [text[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
 def as_bytes(word: bytes) -> Word:

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import itertools
 import operator
+import warnings
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from bpe.errors import InputError
 from bpe.formats.loading import load_model
-from bpe.model.encoder import Encoder
-from bpe.model.vocabulary import Vocabulary
-from bpe.splitting.splitter import Splitter
+from bpe.model.text_encoder import TextEncoders
+from bpe.model.vocabulary import Kind, Vocabulary
+from bpe.splitting.rules import SplitRules
+from bpe.splitting.steps import check_pattern
 from bpe.storage import Location
 from bpe.types import Url
-from bpe.words.texts import Array, Texts
+from bpe.words.texts import Texts
 
 
 class Tokenizer:
@@ -34,19 +33,36 @@ class Tokenizer:
         if not isinstance(_vocabulary, Vocabulary):
             raise TypeError("make a Tokenizer with Tokenizer.load(model)")
         self._vocabulary = _vocabulary
-        self._encoder = Encoder(_vocabulary)
-        self._splitters: dict[tuple[str, ...], Splitter] = {}
+        self._encoder = TextEncoders(_vocabulary)
+        self._gaps = {token for token, kind in enumerate(_vocabulary.kinds) if kind is Kind.GAP}
 
     @classmethod
-    def load(cls, model: Url, *, storage_options: Mapping[str, Any] | None = None) -> Tokenizer:
-        """Load an output folder, a retraining root's latest version or a tokenizer.json, from any fsspec URL."""
-        return cls(load_model(Location.of(model, storage_options)).vocabulary)
+    def load(
+        cls,
+        model: Url,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        pattern: str | None = None,
+        normalize: str = "none",
+    ) -> Tokenizer:
+        """Load one of our folders or another tool's tokenizer, from any fsspec URL or from hf://OWNER/NAME.
+
+        `pattern` and `normalize` are for a file of tiktoken's ranks, which does not say how text is split.
+        """
+        if normalize not in ("none", "nfc", "nfkc"):
+            raise InputError(f"normalize is none, nfc or nfkc, not {normalize!r}")
+        rules = SplitRules.of(check_pattern(pattern), normalize) if pattern else None
+        loaded = load_model(Location.of(model, storage_options), rules)
+        loaded.check_splitting(pattern, None if normalize == "none" else normalize)
+        for note in loaded.notes:
+            warnings.warn(note, stacklevel=2)
+        return cls(loaded.vocabulary)
 
     def __reduce__(self) -> tuple[type[Tokenizer], tuple[Vocabulary]]:
         return type(self), (self._vocabulary,)
 
     def __repr__(self) -> str:
-        return f"<Tokenizer of {self.vocab_size:,} tokens, pattern {self._vocabulary.rules.pattern}>"
+        return f"<Tokenizer of {self.vocab_size:,} tokens, pattern {self._vocabulary.rules.description}>"
 
     @property
     def vocab_size(self) -> int:
@@ -56,21 +72,30 @@ class Tokenizer:
     def special_tokens(self) -> dict[str, int]:
         return dict(self._vocabulary.special_ids)
 
-    def encode(self, text: str | bytes, *, allow_special: bool | Collection[str] = False) -> list[int]:
+    def encode(
+        self, text: str | bytes, *, allow_special: bool | Collection[str] = False, add_special_tokens: bool = False
+    ) -> list[int]:
         """The ids of a text or of any bytes.
 
         A special token in the text is ordinary text, unless `allow_special` is True or names it.
+        `add_special_tokens` puts the model's BOS and EOS around the text, if it is one that adds them.
         """
-        return self._encode(Texts.of([_utf8(text)]), allow_special)[0].tolist()
+        return self.encode_batch([text], allow_special=allow_special, add_special_tokens=add_special_tokens)[0]
 
     def encode_batch(
-        self, texts: Iterable[str | bytes], *, allow_special: bool | Collection[str] = False
+        self,
+        texts: Iterable[str | bytes],
+        *,
+        allow_special: bool | Collection[str] = False,
+        add_special_tokens: bool = False,
     ) -> list[list[int]]:
         """`encode` for each text; much faster than a loop when the texts are short."""
         if isinstance(texts, str | bytes):
             raise TypeError("encode_batch takes a list of texts; use encode for one")
-        ids, offsets = self._encode(Texts.of([_utf8(text) for text in texts]), allow_special)
-        return [ids[start:stop].tolist() for start, stop in itertools.pairwise(offsets.tolist())]
+        encoder = self._encoder.allowing(allow_special)
+        ids, offsets = encoder.encode(Texts.of([_utf8(text) for text in texts]))
+        batch = [ids[start:stop].tolist() for start, stop in itertools.pairwise(offsets.tolist())]
+        return [encoder.before + one + encoder.after for one in batch] if add_special_tokens else batch
 
     def decode_bytes(self, ids: Iterable[int]) -> bytes:
         """The bytes that the ids stand for."""
@@ -79,6 +104,8 @@ class Tokenizer:
         if ids and not 0 <= min(ids) <= max(ids) < len(tokens):
             unknown = next(token for token in ids if not 0 <= token < len(tokens))
             raise InputError(f"unknown id {unknown}: this model's ids run from 0 to {len(tokens) - 1}")
+        if self._gaps and not self._gaps.isdisjoint(ids):
+            raise InputError(f"unknown id {min(self._gaps.intersection(ids))}: this model's ids skip it")
         return b"".join([tokens[token] for token in ids])
 
     def decode(self, ids: Iterable[int], *, errors: str = "replace") -> str:
@@ -87,30 +114,6 @@ class Tokenizer:
 
     def decode_batch(self, batch: Iterable[Iterable[int]], *, errors: str = "replace") -> list[str]:
         return [self.decode(ids, errors=errors) for ids in batch]
-
-    def _allowed(self, allow_special: bool | Collection[str]) -> tuple[str, ...]:
-        special_ids = self._vocabulary.special_ids
-        if isinstance(allow_special, bool):
-            return tuple(special_ids) if allow_special else ()
-        wanted = {allow_special} if isinstance(allow_special, str) else set(allow_special)
-        if unknown := wanted - special_ids.keys():
-            raise InputError(f"{min(unknown)!r} is not one of this model's special tokens")
-        return tuple(token for token in special_ids if token in wanted)
-
-    def _encode(self, documents: Texts, allow_special: bool | Collection[str]) -> tuple[Array, Array]:
-        """All ids, and the offsets of each document's."""
-        allowed = self._allowed(allow_special)
-        if allowed not in self._splitters:
-            self._splitters[allowed] = Splitter(replace(self._vocabulary.rules, special_tokens=allowed))
-        split = self._splitters[allowed].split(documents)
-        encoded, followers = self._encoder.encode(split.words), split.followers
-        offsets = encoded.offsets[split.fragment_starts()]
-        if len(followers) == len(documents):
-            return encoded.data, offsets
-        is_special = followers >= 0
-        special_ids = np.array([self._vocabulary.special_ids[token] for token in allowed])
-        ids = np.insert(encoded.data, offsets[1:][is_special], special_ids[followers[is_special]])
-        return ids, np.append(0, (offsets[1:] + np.cumsum(is_special))[~is_special])
 
 
 def _utf8(text: str | bytes) -> bytes:

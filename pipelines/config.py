@@ -12,7 +12,7 @@ from bpe.storage import Location
 from bpe.types import Url
 from pipelines.options import Options, SourceOptions, options_of
 
-_OTHER_SPELLINGS = {"special_token": "special_tokens", "input": "inputs"}
+_OTHER_SPELLINGS = {"special_token": "special_tokens", "added_token": "added_tokens", "input": "inputs"}
 _INPUT_KEYS = ("inputs", "sources", "counts")
 
 

@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -12,6 +13,8 @@ WRITING = ("count", *MERGING)
 JUDGING = ("evaluate", "report", "diff")
 READING = (*WRITING, *JUDGING)
 RETRAIN = ("retrain",)
+FINISHING = (*WRITING, "export")
+LOADING = (*READING, "export")
 
 _UNITS = {prefix: 1000**power for power, prefix in enumerate(["", "k", "m", "g", "t"])}
 _UNITS |= {f"{prefix}i": 1024**power for power, prefix in enumerate("kmgt", 1)}
@@ -49,20 +52,24 @@ def _encoding(name: str) -> str:
 
 
 def _pattern(pattern: str) -> str:
-    from bpe.splitting.rules import check_pattern
+    from bpe.splitting.steps import check_pattern
 
     return check_pattern(pattern)
 
 
-def _special_tokens(tokens: tuple[str, ...]) -> tuple[str, ...]:
-    from bpe.model.spelling import unspell
-
-    for token in tokens:
-        if len(token.encode()) < 2 or len(unspell(token) or b"") == 1:
-            raise ValueError(f"{token!r} is empty or would take the place of a byte's token")
-        if tokens.count(token) > 1:
+def _added_tokens(tokens: tuple[str, ...]) -> tuple[str, ...]:
+    for token, times in Counter(map(_added_token, tokens)).items():
+        if times > 1:
             raise ValueError(f"{token!r} is given twice")
     return tokens
+
+
+def _added_token(token: str) -> str:
+    from bpe.model.spelling import unspell
+
+    if len(token.encode()) < 2 or len(unspell(token) or b"") == 1:
+        raise ValueError(f"{token!r} is empty or would take the place of a byte's token")
+    return token
 
 
 Integer = Annotated[int, BeforeValidator(_not_boolean), Field(lt=2**63)]
@@ -71,6 +78,8 @@ Size = Annotated[Integer, BeforeValidator(_size), Field(gt=0)]
 Url = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
 Urls = Annotated[tuple[Url, ...], BeforeValidator(_several)]
 Strings = Annotated[tuple[str, ...], BeforeValidator(_several)]
+Token = Annotated[str, AfterValidator(_added_token)]
+Tokens = Annotated[Strings, AfterValidator(_added_tokens)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 Format = Literal["text", "jsonl", "json", "parquet", "arrow", "csv", "tsv", "raw-tsv"]
 Documents = Literal["file", "line"]
@@ -116,29 +125,47 @@ class Options(_Model):
     sources: tuple[SourceOptions, ...] = option((), "Named sources, in place of inputs", READING, flag=None)
     counts: Url | None = option(None, "Start from this word table, in place of inputs", ("train",), "URL")
     on: Urls = option((), "Held-out text, in place of the sources' own; repeats, once a source", JUDGING, "INPUT")
-    output: Url | None = option(None, "The folder to write", WRITING, "URL")
-    overwrite: bool = option(False, "Replace a finished output, once the new one is ready", ("train", "count"))
+    output: Url | None = option(None, "The folder to write", FINISHING, "URL")
+    overwrite: bool = option(
+        False, "Replace a finished output, once the new one is ready", ("train", "count", "export"))
 
-    vocab_size: Integer = option(32768, "Special tokens + 256 bytes + merges", (*MERGING, "explain"), "N", le=2**24)
+    vocab_size: Integer = option(32768, "Added tokens + 256 bytes + merges", (*MERGING, "explain"), "N", le=2**24)
     pattern: Annotated[str, AfterValidator(_pattern)] = option(
-        "o200k", "gpt2, cl100k, o200k, llama3, qwen2, none (a document is one word) or regex:EXPRESSION",
-        (*WRITING, "explain"), "P")
-    special_tokens: Annotated[Strings, AfterValidator(_special_tokens)] = option(
+        "o200k", "gpt2, cl100k, o200k, llama3, qwen2, qwen3.5, tekken, deepseek, none (a document is one word) or "
+        "regex:EXPRESSION. A MODEL that is a file of ranks needs one", (*LOADING, "explain"), "P")
+    digits: Integer | None = option(
+        None, "With a named pattern, the most digits in a word", (*LOADING, "explain"), "N", ge=1, le=16)
+    special_tokens: Tokens = option(
         (), "A token that is cut out of the text before splitting; repeats",
-        (*WRITING, "explain"), "T", "special-token")
+        (*FINISHING, "explain"), "T", "special-token")
     normalize: Literal["none", "nfc", "nfkc"] = option(
-        "none", "Applied before splitting, and stored in the model", (*WRITING, "explain"))
+        "none", "Applied before splitting, and stored in the model", (*LOADING, "explain"))
     min_frequency: Integer = option(2, "Stop when the best pair is rarer", (*MERGING, "explain"), "N", ge=0)
     max_token_bytes: Integer | None = option(None, "The longest token allowed", (*MERGING, "explain"), "N", ge=2)
     tie_break: Literal["ids", "bytes"] = option(
         "ids", "Among equal counts, take the smallest ids or the smallest merged bytes", (*MERGING, "explain"))
     base: Url | None = option(None, "Keep every id of this model, and add merges", WRITING, "MODEL")
+    like: Url | None = option(
+        None, "Take this model's splitting, added tokens, roles and template, and learn fresh merges", WRITING, "MODEL")
     temperature: Number | None = option(
         None, "Give each source a share in proportion to its bytes to the power 1/T", WRITING, "T", ge=0.1)
     max_table_size: Size | None = option(
         None, "The bytes of distinct words above which the table is sampled; by default from the "
         "coordinator's memory", MERGING, "SIZE")
     exact: bool = option(False, "Refuse to sample: stop, and say how much memory is needed", MERGING)
+
+    bos_token: Token | None = option(None, "The special token that begins a text", FINISHING, "T")
+    eos_token: Token | None = option(None, "The special token that ends a text", FINISHING, "T")
+    pad_token: Token | None = option(None, "The special token that pads a batch", FINISHING, "T")
+    unk_token: Token | None = option(None, "The unknown token, for programs that want one", FINISHING, "T")
+    add_bos: bool = option(False, "Have add_special_tokens put the BOS first", FINISHING, flag="add-bos/--no-add-bos")
+    add_eos: bool = option(False, "Have add_special_tokens put the EOS last", FINISHING, flag="add-eos/--no-add-eos")
+    added_tokens: Tokens = option(
+        (), "A token that is always matched whole, and is not special; repeats", FINISHING, "T", "added-token")
+    reserved_tokens: Integer = option(0, "Special tokens <|reserved_0|> and on", FINISHING, "N", ge=0, le=2**16)
+    special_ids: Literal["first", "last"] = option(
+        "first", "Whether new special and added tokens get their ids before the merges or after them", WRITING)
+    chat_template: Url | None = option(None, "A Jinja template for apply_chat_template", FINISHING, "FILE")
 
     format: Format | None = option(None, "The format of the input files; by default detected", READING)
     text_field: str = option("text", "The field or column of the text; may be a.nested.path", READING, "NAME")
@@ -164,7 +191,7 @@ class Options(_Model):
     work_dir: Url | None = option(
         None, "Where shard counts and checkpoints go; a rerun reuses what is valid there", READING, "URL")
     checkpoint_seconds: Number = option(120, "The time between checkpoints of the merge loop", MERGING, "S", ge=0)
-    storage_options: dict[str, Any] = option({}, "fsspec's arguments, in a table by protocol", READING, flag=None)
+    storage_options: dict[str, Any] = option({}, "fsspec's arguments, in a table by protocol", LOADING, flag=None)
     beam_args: Strings = option((), "Beam's own flags; on the command line, what follows --", READING, flag=None)
 
     project: str | None = option(None, "Dataflow: the Google Cloud project", READING, "ID")
@@ -175,8 +202,14 @@ class Options(_Model):
     wait: bool = option(True, "Dataflow: wait for the job, or return once it is submitted", WRITING)
 
     dry_run: bool = option(False, "Print the plan and stop", WRITING)
-    quiet: bool = option(False, "Print only warnings and errors", READING)
+    quiet: bool = option(False, "Print only warnings and errors", LOADING)
     # fmt: on
+
+    @property
+    def finishes(self) -> bool:
+        """Whether a role or a template is asked for."""
+        names = ("bos_token", "eos_token", "pad_token", "unk_token", "add_bos", "add_eos", "chat_template")
+        return not self.model_fields_set.isdisjoint(names)
 
 
 def details(name: str) -> dict[str, Any]:

@@ -1,5 +1,8 @@
 """Numbers for people."""
 
+import re
+from collections.abc import Sequence
+
 
 def size(count: float) -> str:
     """`size(71_635_298)` is `71.6 MB`."""
@@ -19,3 +22,18 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def model_names(urls: Sequence[str]) -> list[str]:
+    """Short names, since figures get passed around. Only models that would share one get their full URL."""
+    names = list(map(short_name, urls))
+    return [name if names.count(name) == 1 else url for name, url in zip(names, urls, strict=True)]
+
+
+def short_name(url: str) -> str:
+    *folders, name = re.sub(r"/tokenizer\.(json|model)$", "", url.partition("?")[0].rstrip("/")).split("/")
+    if len(folders) > 1 and folders[-1] == "versions":
+        return f"{folders[-2]} {name}"
+    if len(folders) > 1 and folders[-1] == "snapshots":  # Hugging Face's cache: models--OWNER--NAME
+        return folders[-2].rpartition("--")[2]
+    return name or url

@@ -15,9 +15,7 @@ from tests.support import unguarded_environment
 @functools.cache
 def hub_folder(name):
     """A model's tokenizer files, without its weights."""
-    code = (
-        f"import huggingface_hub as h; print(h.snapshot_download({name!r}, allow_patterns=['*token*.json', '*.jinja']))"
-    )
+    code = f"import huggingface_hub as h; print(h.snapshot_download({name!r}, allow_patterns=['*token*.json', '*.jinja', 'config.json']))"
     return Path(subprocess.check_output([sys.executable, "-c", code], env=unguarded_environment(), text=True).strip())
 
 
@@ -53,6 +51,10 @@ def spelling(pattern):
         return Tokenizer.pat_str
     if pattern == "qwen2":
         return qwen()["PAT_STR"]
+    if pattern == "qwen3.5":
+        from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX
+
+        return PRETOKENIZE_REGEX
     if pattern == "tekken":
         return json.loads(TEKKEN.read_bytes())["config"]["pattern"]
     with mock.patch.object(openai_public, "load_tiktoken_bpe"):  # which would download the ranks

@@ -14,8 +14,8 @@ def pre_tokenizer(pattern):
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=pattern == "gpt2")
     if pattern in ("gpt2", "none"):
         return byte_level
-    split = pre_tokenizers.Split(Regex(SplitRules(pattern).expression), "isolated")
-    return pre_tokenizers.Sequence([split, byte_level])
+    splits = [pre_tokenizers.Split(Regex(expression), "isolated") for expression in SplitRules.of(pattern).expressions]
+    return pre_tokenizers.Sequence([*splits, byte_level])
 
 
 def hugging_face_words(pattern, text):

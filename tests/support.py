@@ -18,7 +18,7 @@ MODEL_FILES = [
     *("vocab.parquet", "merges.parquet", "vocab.json", "merges.json", "merges.txt"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.tiktoken"),
 ]
-NAMED_PATTERNS = ["gpt2", "cl100k", "o200k", "llama3", "qwen2"]
+NAMED_PATTERNS = ["gpt2", "cl100k", "o200k", "llama3", "qwen2", "qwen3.5", "tekken"]  # those of one step
 
 
 def run_bpe(*arguments, status=0, stdin=b"", **options):

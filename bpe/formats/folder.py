@@ -44,6 +44,15 @@ class Finished(NamedTuple):
     def read(self, name: str) -> bytes:
         return self._sound(name)[1]
 
+    def read_as_it_is(self, name: str) -> bytes:
+        """A file that users may edit."""
+        try:
+            return self.read(name)
+        except InputError:
+            if (data := (self.folder / name).read_if_there()) is None:
+                raise
+            return data
+
     def sound_copy(self, name: str) -> Location:
         return self._sound(name)[0]
 

@@ -1,51 +1,44 @@
 """Write and read Hugging Face's tokenizer.json."""
 
+import contextlib
 import json
-from typing import NoReturn
+from collections.abc import Iterator
+from dataclasses import replace
 
 from bpe.errors import InputError
-from bpe.model.spelling import spell, unspell
-from bpe.model.vocabulary import Merge, Vocabulary
-from bpe.splitting.rules import CUSTOM, PATTERNS, SplitRules, check_pattern
+from bpe.formats import post_processor, pre_tokenizer
+from bpe.formats.pre_tokenizer import refuse
+from bpe.model.spelling import unspell
+from bpe.model.vocabulary import MAX_SIZE, Kind, Merge, Vocabulary
+from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.types import Json
 
-_ROLES = {"<|endoftext|>": "eos_token", "</s>": "eos_token", "<s>": "bos_token", "<pad>": "pad_token"}
+NAME = "tokenizer.json"
 
 
-def spellings(vocabulary: Vocabulary) -> list[str]:
-    """Each token's key in vocab.json. A special token's is its own text."""
-    spelled = [spell(token) for token in vocabulary.tokens]
-    for text, token in vocabulary.special_ids.items():
-        spelled[token] = text
-    return spelled
+def ids_and_pairs(vocabulary: Vocabulary) -> tuple[dict[str, int], list[list[str]]]:
+    """The vocabulary and the merges, in GPT-2's spelling."""
+    spelled = vocabulary.spellings()
+    ids = {text: token for token, text in spelled.items()}
+    if len(ids) < len(spelled):
+        twice = next(text for token, text in spelled.items() if ids[text] != token)
+        raise InputError(f"two tokens are spelled {twice!r}, and {NAME} can hold only one of them")
+    return ids, [[spelled[merge.left], spelled[merge.right]] for merge in vocabulary.merges]
 
 
-def _byte_level(use_regex: bool) -> Json:
-    return {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": use_regex}
-
-
-def tokenizer_json(vocabulary: Vocabulary, ids: dict[str, int], merges: list[list[str]]) -> Json:
+def write(vocabulary: Vocabulary, ids: dict[str, int], merges: list[list[str]]) -> Json:
     rules = vocabulary.rules
-    pre_tokenizer = _byte_level(use_regex=rules.pattern == "gpt2")
-    if rules.pattern not in ("gpt2", "none"):
-        split = {
-            "type": "Split",
-            "pattern": {"Regex": rules.expression},
-            "behavior": "Isolated",
-            "invert": False,
-        }
-        pre_tokenizer = {"type": "Sequence", "pretokenizers": [split, pre_tokenizer]}
     added_tokens = [
         {
-            "id": token,
-            "content": text,
+            "id": vocabulary.added_ids[token.text],
+            "content": token.text,
             "single_word": False,
-            "lstrip": text in rules.strip_before,
-            "rstrip": text in rules.strip_after,
-            "normalized": False,
-            "special": True,
+            "lstrip": token.strip_before,
+            "rstrip": token.strip_after,
+            "normalized": token.normalized,
+            "special": token.special,
         }
-        for text, token in vocabulary.special_ids.items()
+        for token in vocabulary.added_by_id
     ]
     return {
         "version": "1.0",
@@ -53,9 +46,9 @@ def tokenizer_json(vocabulary: Vocabulary, ids: dict[str, int], merges: list[lis
         "padding": None,
         "added_tokens": added_tokens,
         "normalizer": None if rules.normalize == "none" else {"type": rules.normalize.upper()},
-        "pre_tokenizer": pre_tokenizer,
-        "post_processor": vocabulary.foreign.get("post_processor"),
-        "decoder": _byte_level(use_regex=True),
+        "pre_tokenizer": pre_tokenizer.write(rules.steps),
+        "post_processor": post_processor.write(vocabulary.conventions, ids),
+        "decoder": pre_tokenizer.byte_level(use_regex=True),
         "model": {
             "type": "BPE",
             "dropout": None,
@@ -64,108 +57,94 @@ def tokenizer_json(vocabulary: Vocabulary, ids: dict[str, int], merges: list[lis
             "end_of_word_suffix": None,
             "fuse_unk": False,
             "byte_fallback": False,
-            "ignore_merges": vocabulary.foreign.get("ignore_merges", False),
-            "vocab": ids,  # special tokens too: an added token whose id leaves a gap would be renumbered
+            "ignore_merges": vocabulary.ignore_merges,
+            "vocab": ids,  # added tokens too: one whose id leaves a gap would be renumbered
             "merges": merges,
         },
     }
 
 
-def tokenizer_config(vocabulary: Vocabulary) -> Json:
-    roles = {_ROLES[token]: token for token in vocabulary.special_ids if token in _ROLES}
-    return {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False, **roles}
-
-
-def _refuse(what: str) -> NoReturn:
-    raise InputError(f"it has {what}, which beam-bpe cannot reproduce exactly")
-
-
-def read_tokenizer_json(data: bytes, name: str) -> Vocabulary:
+@contextlib.contextmanager
+def parsing(name: object, what: str) -> Iterator[None]:
+    """Around the reading of a file: whatever goes wrong names it."""
     try:
-        return _vocabulary(json.loads(data))
+        yield
     except InputError as error:
-        raise InputError(f"cannot use {name}: {error}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise type(error)(f"cannot use {name}: {error}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(f"{name} is not a tokenizer.json, or is damaged: {cause}") from None
+        raise InputError(f"{name} is not a {what}, or is damaged: {cause}") from None
 
 
-def _vocabulary(file: Json) -> Vocabulary:
+def read_bytes(data: bytes, name: object, notes: list[str]) -> Vocabulary:
+    with parsing(name, NAME):
+        return read(json.loads(data), name, notes)
+
+
+def read(file: Json, name: object, notes: list[str]) -> Vocabulary:
+    """Appends to `notes` what the user should know of the file."""
     model = file["model"]
     kind = model.get("type") or ("BPE" if "merges" in model else "WordPiece or Unigram")
     if kind != "BPE":
-        _refuse(f"a {kind} model")
+        refuse(f"a {kind} model")
     for setting in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
         if model.get(setting):
-            _refuse(f"{setting} = {model[setting]!r}")
-    added = file.get("added_tokens") or []
-    rules = _rules(file, added)
-    ids = dict(model["vocab"])
-    for token in added:
-        if ids.setdefault(token["content"], token["id"]) != token["id"]:
-            _refuse(f"two ids for {token['content']!r}")
-    if sorted(ids.values()) != list(range(len(ids))):
-        _refuse("gaps or repeats among its ids")
+            refuse(f"{setting} = {model[setting]!r}")
+    listed = {entry["content"]: entry for entry in file.get("added_tokens") or [] if entry["content"]}
+    normalize = pre_tokenizer.read_normalizer(file.get("normalizer"))
+    rules = SplitRules(pre_tokenizer.read(file.get("pre_tokenizer")), normalize, tuple(map(added, listed.values())))
 
-    special_ids = {text: ids[text] for text in rules.special_tokens}
-    tokens = [b""] * len(ids)
-    for spelled, token in ids.items():
-        tokens[token] = (spelled.encode() if spelled in special_ids else unspell(spelled)) or _refuse(
-            f"the token {spelled!r}, which is not byte-level"
-        )
+    declared = {text: entry["id"] for text, entry in listed.items()}
+    added_ids = _added_ids(model["vocab"], declared, name, notes)
+    ids = model["vocab"] | added_ids
+    if len(set(ids.values())) < len(ids) or not 0 <= min(ids.values()) <= max(ids.values()) < MAX_SIZE:
+        raise InputError(f"two tokens have one id, or an id is not below {MAX_SIZE:,}")
     pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
     merges = tuple(Merge(ids[left], ids[right], ids[left + right]) for left, right in pairs)
-    if {token for merge in merges for token in merge[:3]} & set(special_ids.values()):
-        _refuse("a special token that takes part in a merge")
-
-    foreign = {"ignore_merges": True} if model.get("ignore_merges") else {}
-    if (file.get("post_processor") or {}).get("type", "ByteLevel") != "ByteLevel":
-        foreign["post_processor"] = file["post_processor"]
-    vocabulary = Vocabulary(rules, tuple(tokens), special_ids, merges, foreign)
-    if missing := [byte for byte in range(256) if bytes([byte]) not in vocabulary.ordinary_ids]:
-        _refuse(f"no token for {len(missing)} of the 256 bytes")
-    return vocabulary
+    vocabulary = Vocabulary(rules, *_tokens(ids, rules, merges), added_ids, merges, bool(model.get("ignore_merges")))
+    if not vocabulary.ordinary_ids:
+        raise InputError("it has no tokens")
+    spellings = {token: text for text, token in ids.items()}
+    return replace(vocabulary, conventions=post_processor.read(file.get("post_processor"), spellings))
 
 
-def _steps(part: Json | None, key: str) -> list[Json]:
-    if part and part["type"] == "Sequence":
-        return [step for inner in part[key] for step in _steps(inner, key)]
-    return [part] if part else []
+def added(entry: Json) -> AddedToken:
+    if entry.get("single_word"):
+        refuse(f"single_word set on the added token {entry['content']!r}")
+    flags = (bool(entry.get(flag)) for flag in ("special", "lstrip", "rstrip", "normalized"))
+    return AddedToken(entry["content"], *flags)
 
 
-def _rules(file: Json, added: list[Json]) -> SplitRules:
-    normalizers = [step["type"] for step in _steps(file.get("normalizer"), "normalizers")]
-    if normalizers not in ([], ["NFC"], ["NFKC"]):
-        _refuse(f"the normalizer {' + '.join(normalizers)}")
-    for token in added:
-        if not token.get("special"):
-            _refuse(f"the added token {token['content']!r}, which is not special")
-        if token.get("single_word") or (normalizers and token.get("normalized")):
-            _refuse(f"single_word or normalized set on the added token {token['content']!r}")
-    return SplitRules(
-        _pattern(_steps(file.get("pre_tokenizer"), "pretokenizers")),
-        normalizers[0].lower() if normalizers else "none",
-        tuple(token["content"] for token in added),
-        tuple(token["content"] for token in added if token.get("lstrip")),
-        tuple(token["content"] for token in added if token.get("rstrip")),
-    )
+def _added_ids(vocab: dict[str, int], declared: dict[str, int], name: object, notes: list[str]) -> dict[str, int]:
+    """Hugging Face takes an added token's id from the vocabulary, or counts on. It ignores the declared id."""
+    outside = [text for text in declared if text not in vocab]
+    given = {text: number for number, text in enumerate(outside, len(vocab))}
+    if collides := set(given.values()).intersection(vocab.values()):
+        given = {text: declared[text] for text in outside}
+        notes.append(f"Hugging Face would give two tokens of {name} the id {min(collides)}; we use those declared")
+    ids = {text: vocab[text] if text in vocab else given[text] for text in declared}
+    if moved := [text for text in declared if ids[text] != declared[text]]:
+        notes.append(
+            f"{name} declares the id {declared[moved[0]]} for {moved[0]!r}, but Hugging Face gives it "
+            f"{ids[moved[0]]}, and so does beam-bpe; to keep a declared id, list its token in model.vocab too"
+        )
+    return ids
 
 
-def _pattern(steps: list[Json]) -> str:
-    kinds = [step["type"] for step in steps]
-    if kinds not in (["ByteLevel"], ["Split", "ByteLevel"]):
-        _refuse(f"the pre_tokenizer {' + '.join(kinds)}" if kinds else "no ByteLevel pre_tokenizer")
-    if steps[-1].get("add_prefix_space", True):
-        _refuse("add_prefix_space = true")
-    use_regex = steps[-1].get("use_regex", True)
-    if len(steps) == 1:
-        return "gpt2" if use_regex else "none"
-    split = steps[0]
-    if use_regex or "Regex" not in split["pattern"]:
-        _refuse("a Split pre_tokenizer that is not the only regular expression")
-    expression = split["pattern"]["Regex"]
-    name = next((name for name, known in PATTERNS.items() if known == expression), None)
-    # A named pattern leaves no gaps, so keeping only its matches is the same as isolating them.
-    if split["behavior"] != "Isolated" and not (name and split["behavior"] == "Removed" and split["invert"]):
-        _refuse(f"the Split behavior {split['behavior']}")
-    return name or check_pattern(CUSTOM + expression)
+def _tokens(
+    ids: dict[str, int], rules: SplitRules, merges: tuple[Merge, ...]
+) -> tuple[tuple[bytes, ...], tuple[Kind, ...]]:
+    size, added_tokens = max(ids.values()) + 1, {token.text: token for token in rules.added}
+    tokens, kinds = [b""] * size, [Kind.GAP] * size
+    merged = {token for merge in merges for token in merge[:3]}
+    for spelled, number in ids.items():
+        token = unspell(spelled)
+        if spelled in added_tokens and number not in merged and len(token or b"") != 1:
+            tokens[number], kinds[number] = spelled.encode(), Kind.of_added(added_tokens[spelled])
+        elif token is None:
+            refuse(f"the token {spelled!r}, which is not byte-level")
+        elif spelled in added_tokens and token != spelled.encode():
+            refuse(f"the added token {spelled!r}, which also spells the bytes of another")
+        else:
+            tokens[number], kinds[number] = token, Kind.of_ordinary(token)
+    return tuple(tokens), tuple(kinds)

@@ -1,39 +1,115 @@
 """Open a MODEL, in whichever format it is."""
 
+import codecs
+import json
 from typing import NamedTuple
 
 from bpe.errors import InputError
-from bpe.formats import huggingface, ours
+from bpe.formats import edits, huggingface, ours, tekken, tiktoken, transformers
 from bpe.formats.folder import VERSIONS, Finished
+from bpe.formats.huggingface import parsing
 from bpe.formats.manifest import LATEST, MANIFEST, Manifest, Settings, repair
+from bpe.formats.pre_tokenizer import NotReproducible
 from bpe.model.vocabulary import Vocabulary
+from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
+
+MAX_FILE = 2**30
+_IN_FOLDERS = (huggingface.NAME, tekken.NAME)
+_SUFFIXES = (".json", ".tiktoken", ".model")  # over HTTP, only these names are taken for files
 
 
 class Model(NamedTuple):
     vocabulary: Vocabulary
     location: Location
     manifest: Manifest | None = None  # only ours have one
+    notes: tuple[str, ...] = ()  # what the user should be told of it
+    is_ranks: bool = False  # then its file said nothing of splitting or of special tokens
 
     @property
     def settings(self) -> Settings:
-        return self.manifest.settings if self.manifest else Settings(**self.vocabulary.rules.to_json())
+        rules = self.vocabulary.rules
+        return self.manifest.settings.with_rules(rules) if self.manifest else Settings(**rules.to_json())
+
+    def check_splitting(self, pattern: str | None, normalize: str | None) -> None:
+        """Refuse options that were meant for a file of ranks, if this model has other rules of its own."""
+        rules = self.vocabulary.rules
+        if (pattern and SplitRules.of(pattern).splitting != rules.splitting) or normalize not in (
+            None,
+            rules.normalize,
+        ):
+            raise InputError(
+                f"{self.location} has the pattern {rules.description} and the normalization {rules.normalize}; "
+                "--pattern and --normalize are only for a file of ranks"
+            )
 
 
-def load_model(location: Location) -> Model:
-    if (location.name.lower().endswith(".json") or not location.is_http) and location.entry():
-        return Model(huggingface.read_tokenizer_json(location.read(), str(location)), location)
+class OtherKind(InputError):
+    """A tokenizer.json that `OtherModel` may be able to run."""
+
+    def __init__(self, message: str, content: bytes = b"") -> None:
+        super().__init__(message)
+        self.content = content
+
+
+def load_model(location: Location, rules: SplitRules | None = None) -> Model:
+    """`rules` are for a file of ranks, which has none of its own."""
+    if (location.name.lower().endswith(_SUFFIXES) or not location.is_http) and location.entry():
+        return _from_file(location, location, rules)
     while found := Finished.find(location):
         try:
-            return Model(ours.read(found), *found)
+            return _from_ours(found)
         except InputError:
             if Finished.find(location) == found:  # else it was replaced just now
                 raise
-    if (location / "tokenizer.json").entry():
+    if (location / ours.VOCAB).entry():
         raise InputError(
             f"{location} has no {MANIFEST}, so it is not a finished model; "
-            "if it is another tool's, name the tokenizer.json in it"
+            f"to use it all the same, name the {huggingface.NAME} in it"
         )
+    for name in _IN_FOLDERS:
+        if (location / name).entry():
+            return _from_file(location / name, location, rules)
     if (location / VERSIONS).is_folder():
         raise InputError(f"{location} has versions but no {LATEST}; {repair(location)}")
-    raise InputError(f"no model at {location}: expected a folder with {MANIFEST} or {LATEST}, or a tokenizer.json")
+    raise InputError(
+        f"no model at {location}: expected a folder with {MANIFEST}, {LATEST}, {' or '.join(_IN_FOLDERS)}, "
+        "or a tokenizer's file"
+    )
+
+
+def _from_ours(output: Finished) -> Model:
+    notes: list[str] = []
+    vocabulary = edits.as_edited(output, ours.read(output, unchecked=edits.EDITABLE), notes)
+    return Model(vocabulary, *output, notes=tuple(notes))
+
+
+def _from_file(file: Location, given: Location, rules: SplitRules | None) -> Model:
+    if (entry := file.entry()) and entry.size > MAX_FILE:
+        raise InputError(f"{file} is larger than {MAX_FILE >> 30} GiB, the limit for a tokenizer's file")
+    data = file.read()
+    if tiktoken.is_ranks(text := data.removeprefix(codecs.BOM_UTF8)):
+        if rules is None:
+            raise InputError(
+                f"{file} holds tiktoken's ranks, which do not say how text is split; give --pattern "
+                "(llama3 for Llama 3, o200k for Llama 4 and gpt-oss, qwen2 with --normalize nfc for Qwen)"
+            )
+        with parsing(file, "file of ranks"):
+            return Model(tiktoken.read(text, rules), given, is_ranks=True)
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{file} is a Git LFS pointer; fetch the file itself with git lfs pull")
+    if data.startswith(b"\n") and file.name.endswith(".model"):
+        raise InputError(f"{file} seems to be a SentencePiece model, which beam-bpe does not read")
+
+    notes: list[str] = []
+    try:
+        with parsing(file, f"{huggingface.NAME}, a {tekken.NAME} or a file of ranks"):
+            content = json.loads(data)
+            if tekken.is_tekken(content):
+                return Model(tekken.read(content), given)
+            vocabulary = huggingface.read(content, file, notes)
+    except NotReproducible as error:
+        raise OtherKind(str(error), data) from None
+    beside = transformers.find_files(file.parent) if file.name == huggingface.NAME and "?" not in file.url else {}
+    vocabulary = transformers.configured(vocabulary, beside, file.parent, notes, may_grow=given is not file)
+    return Model(vocabulary, given, notes=tuple(notes))

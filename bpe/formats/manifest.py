@@ -7,11 +7,14 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bpe.errors import InputError
-from bpe.splitting.rules import SplitRules
+from bpe.splitting.rules import FIRST_PATTERNS, SplitRules
+from bpe.splitting.steps import PATTERNS
 from bpe.storage import Location
 from bpe.types import Json
 
-FORMAT_VERSION = 1  # of manifest.json with the files that it lists, and of latest.json
+# Of manifest.json with the files that it lists, and of latest.json. Each is written in the lowest version that can
+# hold it, so that release 1.0 reads all that it can, and refuses the rest.
+FIRST_FORMAT, FORMAT_VERSION = 1, 2
 MANIFEST = "manifest.json"
 LATEST = "latest.json"
 
@@ -65,10 +68,37 @@ class Settings(Record):
     tie_break: str = "ids"
     max_table_size: int | None = None
     base: Base | None = None
+    # From format 2 on. Each is set only when it is not at its default.
+    digits: int | None = None
+    steps: list[Json] = []
+    added_tokens: list[str] = []
+    normalized: list[str] = []
+    special_ids: str = "first"
+    like: str | None = None
+    conventions_sha256: str | None = None
 
     @property
     def rules(self) -> SplitRules:
         return SplitRules.from_json(self.to_json())
+
+    def with_rules(self, rules: SplitRules) -> Self:
+        if rules == self.rules:
+            return self
+        others = {name: value for name, value in self.to_json().items() if name not in self.rules.to_json()}
+        return self.model_validate(rules.to_json() | others)
+
+    @property
+    def fit_first_format(self) -> bool:
+        is_new_name = self.pattern in PATTERNS and self.pattern not in FIRST_PATTERNS
+        return not (is_new_name or self.digits or self.steps or self.added_tokens or self.normalized)
+
+
+class TokenizerFacts(Record):
+    """The fields of a `Vocabulary` that are in neither the Parquet files nor the settings."""
+
+    ignore_merges: bool
+    placed_last: list[str]
+    conventions: Json
 
 
 class Inputs(Record):
@@ -135,7 +165,7 @@ class Version(Record):
 
 
 class _Versioned(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int = FIRST_FORMAT
 
     @classmethod
     def parse(cls, data: bytes, file: Location) -> Self:
@@ -148,7 +178,7 @@ class _Versioned(Record):
             raise
         except (ValidationError, ValueError, KeyError, TypeError):
             raise InputError(f"{file} is damaged, or was not written by beam-bpe") from None
-        raise LaterFormat(f"{file} has format version {version}, and this release reads {FORMAT_VERSION}; upgrade")
+        raise LaterFormat(f"{file} has format version {version}, and this release stops at {FORMAT_VERSION}; upgrade")
 
     @classmethod
     def _check(cls, content: Json, file: Location) -> None:
@@ -164,13 +194,18 @@ class Manifest(_Versioned):
     settings: Settings
     inputs: Inputs = Field(default_factory=Inputs)
     tiktoken: Json = {}
-    foreign: Json = {}
+    foreign: Json = {}  # where 1.0 kept a base's post_processor and ignore_merges
+    tokenizer: TokenizerFacts | None = None  # None for a model that format 1 can hold
     stop_reason: str | None = None
     sampling: Sampling | None = None
     cut_from: str | None = None
     statistics: Facts = Field(default_factory=Facts)
     version: Version | None = Field(default=None, alias="release")
     files: dict[str, str] = {}  # each one's checksum
+
+    @property
+    def lowest_format(self) -> int:
+        return FIRST_FORMAT if self.settings.fit_first_format and not self.tokenizer else FORMAT_VERSION
 
     def sealed(self) -> bytes:
         """The file, with a checksum of the settings that encoding depends on."""
@@ -184,7 +219,8 @@ class Manifest(_Versioned):
 
 
 def _settings_digest(manifest: Json) -> str:
-    return sha256(json.dumps([manifest.get("settings"), manifest.get("foreign")], sort_keys=True).encode())
+    parts = [manifest.get("settings"), manifest.get("foreign"), *filter(None, [manifest.get("tokenizer")])]
+    return sha256(json.dumps(parts, sort_keys=True).encode())
 
 
 def sha256(data: bytes | memoryview) -> str:

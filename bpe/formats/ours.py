@@ -4,7 +4,8 @@ The same vocabulary always gives the same bytes.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe.errors import InputError
-from bpe.formats import huggingface, tiktoken
+from bpe.formats import huggingface, post_processor, tiktoken, transformers
 from bpe.formats.folder import Finished
-from bpe.formats.manifest import Manifest
+from bpe.formats.manifest import Manifest, TokenizerFacts
+from bpe.model.conventions import Conventions, roles_by_spelling
 from bpe.model.spelling import readable
-from bpe.model.vocabulary import Merge, Vocabulary
+from bpe.model.vocabulary import ORDINARY, Kind, Merge, Vocabulary
 from bpe.words.texts import Texts, to_arrow
 
-NEW_TOKENS = "new_tokens.parquet"
+VOCAB, NEW_TOKENS = "vocab.parquet", "new_tokens.parquet"
 NAMES = (
-    *("vocab.parquet", "merges.parquet", "vocab.json", "merges.json", "merges.txt"),
-    *("tokenizer_config.json", "tokenizer.json", tiktoken.NAME, NEW_TOKENS),
+    *(VOCAB, "merges.parquet", "vocab.json", "merges.json", "merges.txt"),
+    *(transformers.CONFIG, huggingface.NAME, tiktoken.NAME, NEW_TOKENS),
 )
 
 
@@ -48,15 +50,22 @@ def _json(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode() + b"\n"
 
 
+def shipped_files(vocabulary: Vocabulary, ids: dict[str, int], pairs: list[list[str]]) -> dict[str, bytes]:
+    """All that other programs need, and nothing that tells of the corpus. tokenizer.json comes last."""
+    return {
+        **tiktoken.files(vocabulary),
+        transformers.CONFIG: _json(transformers.config(vocabulary)),
+        huggingface.NAME: _json(huggingface.write(vocabulary, ids, pairs)),
+    }
+
+
 def model_files(vocabulary: Vocabulary, base_size: int | None = None) -> dict[str, bytes]:
     """`base_size` is the size of the vocabulary that this one extends, if any."""
     tokens, merges = vocabulary.tokens, vocabulary.merges
-    spelled = huggingface.spellings(vocabulary)
-    ids = {text: token for token, text in enumerate(spelled)}
-    pairs = [[spelled[merge.left], spelled[merge.right]] for merge in merges]
+    ids, pairs = huggingface.ids_and_pairs(vocabulary)
     counts = [merge.frequency for merge in merges]
     files = {
-        "vocab.parquet": parquet_bytes(
+        VOCAB: parquet_bytes(
             _token_columns(vocabulary, 0) | {"kind": string_column(vocabulary.kinds)},
         ),
         "merges.parquet": parquet_bytes(
@@ -73,10 +82,8 @@ def model_files(vocabulary: Vocabulary, base_size: int | None = None) -> dict[st
         "vocab.json": _json(ids),
         "merges.json": _json(pairs),
         "merges.txt": "".join(["#version: 0.2\n", *(f"{left} {right}\n" for left, right in pairs)]).encode(),
-        "tokenizer_config.json": _json(huggingface.tokenizer_config(vocabulary)),
-        "tokenizer.json": _json(huggingface.tokenizer_json(vocabulary, ids, pairs)),
+        **shipped_files(vocabulary, ids, pairs),
     }
-    files |= tiktoken.files(vocabulary)
     if base_size is not None:
         pieces = pa.array(_base_pieces(vocabulary, base_size), pa.list_(pa.int32()))
         files[NEW_TOKENS] = parquet_bytes(_token_columns(vocabulary, base_size) | {"base_ids": pieces})
@@ -93,7 +100,7 @@ def _token_columns(vocabulary: Vocabulary, first: int) -> dict[str, pa.Array]:
 
 
 def _base_pieces(vocabulary: Vocabulary, base_size: int) -> list[list[int]]:
-    """For each new token, the base's tokens that it was merged from. A new special token has none."""
+    """For each new token, the base's tokens that it was merged from. A new added token or byte has none."""
     pieces = [[token] if token < base_size else [] for token in range(len(vocabulary))]
     for merge in vocabulary.merges:
         if merge.token >= base_size:
@@ -109,15 +116,36 @@ def described(manifest: Manifest, vocabulary: Vocabulary, stop_reason: str) -> M
         merges=len(vocabulary.merges),
         last_merge_count=vocabulary.merges[-1].frequency if vocabulary.merges else None,
     )
-    return manifest.but(
-        tiktoken=tiktoken.settings(vocabulary), foreign=vocabulary.foreign, stop_reason=stop_reason, statistics=facts
+    manifest = manifest.but(
+        tiktoken=tiktoken.settings(vocabulary), foreign={}, stop_reason=stop_reason, statistics=facts
+    )
+    return manifest if _fits_first_format(vocabulary) else manifest.but(tokenizer=tokenizer_facts(vocabulary))
+
+
+def tokenizer_facts(vocabulary: Vocabulary) -> TokenizerFacts:
+    return TokenizerFacts(
+        ignore_merges=vocabulary.ignore_merges,
+        placed_last=list(vocabulary.placed_last),
+        conventions=vocabulary.conventions.to_json(),
     )
 
 
-def read(output: Finished) -> Vocabulary:
-    if "vocab.parquet" not in output.manifest.files:
+def has_plain_conventions(vocabulary: Vocabulary) -> bool:
+    """Whether it has nothing but the roles that 1.0 would have given it."""
+    return vocabulary.conventions == Conventions(roles_by_spelling(vocabulary.rules.special_tokens))
+
+
+def _fits_first_format(vocabulary: Vocabulary) -> bool:
+    is_whole = len(vocabulary.ordinary_ids) + len(vocabulary.special_ids) == len(vocabulary)
+    is_whole &= len(vocabulary.special_ids) == vocabulary.kinds.count(Kind.SPECIAL) and not vocabulary.lacking_bytes
+    return is_whole and has_plain_conventions(vocabulary) and not (vocabulary.ignore_merges or vocabulary.placed_last)
+
+
+def read(output: Finished, unchecked: Collection[str] = ()) -> Vocabulary:
+    if VOCAB not in output.manifest.files:
         raise InputError(f"{output.folder} holds only a word table; make a model from it with bpe train --counts")
-    return from_files({name: output.read(name) for name in NAMES if name in output.manifest.files}, output.manifest)
+    names = [name for name in NAMES if name in output.manifest.files and name not in unchecked]
+    return from_files({name: output.read(name) for name in names}, output.manifest)
 
 
 def read_columns(data: bytes, *names: str) -> list[list[Any]]:
@@ -127,8 +155,22 @@ def read_columns(data: bytes, *names: str) -> list[list[Any]]:
 
 def from_files(files: Mapping[str, bytes], manifest: Manifest) -> Vocabulary:
     rules = manifest.settings.rules
-    tokens, kinds = read_columns(files["vocab.parquet"], "token", "kind")
+    tokens, names = read_columns(files[VOCAB], "token", "kind")
+    kinds = tuple(map({kind.value: kind for kind in Kind}.__getitem__, names))
     merges = map(Merge, *read_columns(files["merges.parquet"], "left_id", "right_id", "id", "count"))
-    ids = {tokens[token].decode(): token for token, kind in enumerate(kinds) if kind == "special"}
-    special_ids = {text: ids[text] for text in rules.special_tokens}
-    return Vocabulary(rules, tuple(tokens), special_ids, tuple(merges), manifest.foreign)
+    vocabulary = Vocabulary(rules, tuple(tokens), kinds, merges=tuple(merges))
+    ids = vocabulary.ordinary_ids | {tokens[i]: i for i, kind in enumerate(kinds) if kind not in ORDINARY}
+    vocabulary = replace(vocabulary, added_ids={token.text: ids[token.text.encode()] for token in rules.added})
+    facts = manifest.tokenizer or _from_first_format(vocabulary, manifest)
+    conventions = Conventions.from_json(facts.conventions)
+    return replace(
+        vocabulary, ignore_merges=facts.ignore_merges, conventions=conventions, placed_last=tuple(facts.placed_last)
+    )
+
+
+def _from_first_format(vocabulary: Vocabulary, manifest: Manifest) -> TokenizerFacts:
+    processor = manifest.foreign.get("post_processor")
+    conventions = post_processor.read(processor, vocabulary.spellings()) if processor else Conventions()
+    conventions = replace(conventions, roles=roles_by_spelling(vocabulary.rules.special_tokens))
+    ignore_merges = bool(manifest.foreign.get("ignore_merges"))
+    return TokenizerFacts(ignore_merges=ignore_merges, placed_last=[], conventions=conventions.to_json())

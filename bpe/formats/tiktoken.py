@@ -1,47 +1,94 @@
 """tiktoken's file of ranks: a token in base64 and its id on each line."""
 
 import base64
+import binascii
 import itertools
+import re
 
-from bpe.model.encoder import Encoder
+from bpe.errors import InputError
+from bpe.model import ranks
 from bpe.model.vocabulary import Vocabulary
-from bpe.splitting.rules import CUSTOM
+from bpe.splitting import dialects
+from bpe.splitting.rules import SplitRules
+from bpe.splitting.steps import Pattern
 from bpe.types import Json
 
 NAME = "tokenizer.tiktoken"
+NEVER_IN_TEXT = bytes([0xC0, 0xC1, *range(0xF5, 0x100)])  # UTF-8 has no use for these bytes
+
+_LINE = re.compile(rb"\s*([A-Za-z0-9+/=]+)[ \t]+(\d{1,18})[ \t]*(?:[\r\n]|$)")
+
+
+def is_ranks(text: bytes) -> bool:
+    return bool(_LINE.match(text))
+
+
+def read(text: bytes, rules: SplitRules) -> Vocabulary:
+    ids: dict[bytes, int] = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        if not line.strip():
+            continue
+        try:
+            if not (found := _LINE.fullmatch(line)):
+                raise binascii.Error
+            token = base64.b64decode(found[1])
+        except binascii.Error:
+            raise InputError(f"line {number} is not a token in base64 and its rank") from None
+        if ids.setdefault(token, int(found[2])) != int(found[2]):
+            raise InputError(f"line {number} gives a token a second rank")
+    vocabulary = ranks.vocabulary_of(ids, rules, {})
+    if lacking := vocabulary.lacking_bytes.translate(None, NEVER_IN_TEXT):
+        raise InputError(f"it has no rank for the byte 0x{lacking[0]:02x}; is it cut short?")
+    return vocabulary
 
 
 def files(vocabulary: Vocabulary) -> dict[str, bytes]:
-    if not _ranks_suffice(vocabulary):
+    if why_not(vocabulary):
         return {}
-    ranks = vocabulary.ordinary_ids.items()
-    return {NAME: b"".join(b"%s %d\n" % (base64.b64encode(text), token) for text, token in ranks)}
+    ids = vocabulary.ordinary_ids.items()
+    return {NAME: b"".join(b"%s %d\n" % (base64.b64encode(text), token) for text, token in ids)}
+
+
+def why_not(vocabulary: Vocabulary) -> str | None:
+    """Why tiktoken could not give this model's ids; None if it can."""
+    if not _is_one_step(vocabulary.rules):
+        return f"tiktoken splits by one pattern, and this model by several steps ({vocabulary.rules.description})"
+    if vocabulary.lacking_bytes.translate(None, NEVER_IN_TEXT) or not _ranks_suffice(vocabulary):
+        return "the base model's ids cannot serve as tiktoken's ranks"
+    return None
+
+
+def _is_one_step(rules: SplitRules) -> bool:
+    return len(rules.splitting) == len(rules.expressions) <= 1
 
 
 def _ranks_suffice(vocabulary: Vocabulary) -> bool:
     """Whether tiktoken, which knows ids but no merges, would encode as the merges do."""
-    is_ours = all(merge.frequency is not None for merge in vocabulary.merges)  # then every token is reachable
-    is_ours &= len(vocabulary.merges) + 256 == len(vocabulary.ordinary_ids)
-    in_order = all(a.token < b.token for a, b in itertools.pairwise(vocabulary.merges))
-    return in_order and (is_ours or not Encoder(vocabulary).unreachable)
+    merges, ids = vocabulary.merges, vocabulary.ordinary_ids
+    if any(a.token > b.token for a, b in itertools.pairwise(merges)):
+        return False
+    merged = len(ids) - 256 + len(vocabulary.lacking_bytes)
+    if len(merges) == merged and all(merge.frequency is not None for merge in merges):
+        return True  # all were learned here, so every token is reachable
+    if max(map(len, ids)) > ranks.MAX_TOKEN_BYTES:
+        return False
+    theirs = {merge[:3] for merge in ranks.merges_of(ids)}
+    return theirs <= {merge[:3] for merge in merges} and (len(theirs) == merged or vocabulary.ignore_merges)
 
 
 def settings(vocabulary: Vocabulary) -> Json:
-    """What `tiktoken.Encoding` needs beside the ranks."""
-    rules = vocabulary.rules
-    pattern = rules.expression or r"[\s\S]+"
-    if rules.pattern.startswith(CUSTOM) and ("$" in pattern or "^" in pattern.replace("[^", "")):
-        pattern = "(?m)" + pattern
-    return {"pattern": pattern, "special_tokens": vocabulary.special_ids}
-
-
-def warnings(vocabulary: Vocabulary, files: dict[str, bytes]) -> list[str]:
-    rules = vocabulary.rules
-    if NAME not in files:
-        return [f"{NAME} is not written: the base model's ids cannot serve as tiktoken's ranks"]
-    warnings = []
-    if rules.pattern.startswith(CUSTOM):
-        warnings.append(f"with {NAME}, tiktoken drops any text that the pattern does not match")
-    if rules.normalize != "none":
-        warnings.append(f"tiktoken does not normalize: apply {rules.normalize.upper()} to the text first")
-    return warnings
+    """What `tiktoken.Encoding` needs beside the ranks. The pattern is None if no one pattern will do."""
+    pattern: str | None
+    match vocabulary.rules.steps:
+        case []:
+            pattern = r"[\s\S]+"
+        case [Pattern(is_named=True, expressions=[expression])]:
+            pattern = expression
+        case [step] if len(step.expressions) == 1:
+            pattern = dialects.write(step.expressions[0], "tiktoken").expression
+        case _:
+            pattern = None
+    return {
+        "pattern": pattern,
+        "special_tokens": {token.text: vocabulary.added_ids[token.text] for token in vocabulary.added_by_id},
+    }

@@ -3,16 +3,36 @@
 import numpy as np
 
 from bpe.formats.loading import Model
-from bpe.judging.usage import training_replacements
+from bpe.formats.manifest import sha256
+from bpe.judging.figures import training_replacements
+from bpe.model.conventions import ROLES
 from bpe.model.spelling import readable
-from bpe.model.vocabulary import Vocabulary
+from bpe.model.vocabulary import ORDINARY, Kind, Vocabulary
 from bpe.types import Json
 from bpe.words.texts import Array
 
 
 def _ids(vocabulary: Vocabulary) -> dict[tuple[bool, bytes], int]:
-    """A special token is not the same token as ordinary text that reads alike."""
-    return {(vocabulary.kinds[token] == "special", text): token for token, text in enumerate(vocabulary.tokens)}
+    """An added token is not the same token as ordinary text that reads alike."""
+    tokens = enumerate(zip(vocabulary.kinds, vocabulary.tokens, strict=True))
+    return {(kind not in ORDINARY, text): token for token, (kind, text) in tokens if kind is not Kind.GAP}
+
+
+def _settings(model: Model) -> Json:
+    """With what a manifest leaves out while it is at its default."""
+    conventions = model.vocabulary.conventions
+    template = "".join(conventions.chat_templates.values())
+    return (
+        {"added_tokens": [], "digits": None}
+        | {
+            name: value
+            for name, value in model.settings.to_json().items()
+            if name not in ("conventions_sha256", "steps")
+        }
+        | {role: conventions.roles.get(role) for role in ROLES}
+        | {"adds_before": list(conventions.before), "adds_after": list(conventions.after)}
+        | {"chat_template": f"sha256 {sha256(template.encode())[:12]}" if template else None}
+    )
 
 
 def training_uses(vocabulary: Vocabulary) -> Array | None:
@@ -40,17 +60,18 @@ def diff_models(old: Model, new: Model, uses: tuple[Array, Array] | None = None)
     shared = [key for key in before if key in after]
     moved = [key for key in shared if before[key] != after[key]]
     old_uses, new_uses = uses or (training_uses(old.vocabulary), training_uses(new.vocabulary))
-    old_settings, new_settings = old.settings.to_json(), new.settings.to_json()
+    old_settings, new_settings = _settings(old), _settings(new)
     changed = {
         name: {"old": value, "new": new_settings[name]}
         for name, value in old_settings.items()
         if new_settings.get(name, value) != value
     }
     keeps_ids = len(shared) == len(before) and not moved
-    same_words = not changed.keys() & {"pattern", "normalize"}
+    old_rules, new_rules = old.vocabulary.rules, new.vocabulary.rules
+    same_words = (old_rules.splitting, old_rules.normalize) == (new_rules.splitting, new_rules.normalize)
     return {
-        "old_vocab_size": len(before),
-        "new_vocab_size": len(after),
+        "old_vocab_size": len(old.vocabulary),
+        "new_vocab_size": len(new.vocabulary),
         "shared": len(shared),
         "overlap": len(shared) / (len(before) + len(after) - len(shared)),
         "weighted_overlap": {

@@ -17,6 +17,7 @@ from bpe.kernels.tally import COUNT, find_slot, key_of
 
 KEY, RANK, TOKEN = range(3)
 ID, PREVIOUS, NEXT, RANK_HERE, MERGED = range(5)
+NO_RANK = 2**62
 
 
 @helper
@@ -119,3 +120,38 @@ def encode_words(
                 size += 1
                 position = links[u(position), NEXT]
         id_offsets[u(word + 1)] = size
+
+
+@helper
+def _rank_of(data: Array, start: int, stop: int, slots: Array, arena: Array, salt: np.uint64) -> np.int64:
+    head, tail, digest = key_of(data, start, stop)
+    count = np.int64(slots[find_slot(slots, arena, salt, data, head, tail, digest), COUNT])
+    return count if count else np.int64(NO_RANK)
+
+
+@kernel
+def find_last_merges(
+    data: Array, offsets: Array, slots: Array, arena: Array, salt: np.uint64, edges: Array, ranks: Array, middles: Array
+) -> None:
+    """Merge each token's bytes as tiktoken would, until two parts are left. Write the first's length, or else 0.
+
+    Part i runs from `edges[i]` to `edges[i + 1]`, and `ranks[i]` is that of part i joined to the next.
+    """
+    for token in range(len(offsets) - 1):
+        start, parts = offsets[token], offsets[token + 1] - offsets[token]
+        for i in range(parts + 1):
+            edges[i] = start + i
+        for i in range(parts - 1):
+            ranks[i] = _rank_of(data, edges[i], edges[i + 2], slots, arena, salt)
+        while parts > 2:
+            best = 0
+            for i in range(1, parts - 1):
+                best = i if ranks[i] < ranks[best] else best
+            if ranks[best] == NO_RANK:
+                break
+            parts -= 1
+            for i in range(best + 1, parts + 1):
+                edges[i], ranks[i - 1] = edges[i + 1], ranks[i]
+            for i in range(max(best - 1, 0), min(best + 1, parts - 1)):
+                ranks[i] = _rank_of(data, edges[i], edges[i + 2], slots, arena, salt)
+        middles[token] = edges[1] - start if parts == 2 else 0

@@ -1,4 +1,4 @@
-"""Find where words, lines and special tokens end.
+"""Find where words, lines and added tokens end.
 
 Text is a byte array with `offsets`: document i is `data[offsets[i]:offsets[i + 1]]`.
 
@@ -50,12 +50,19 @@ def _decode(data: Array, at: int, stop: int) -> tuple[int | np.int64, int]:
 
 @kernel
 def mark_words(
-    data: Array, offsets: Array, classes: Array, pair_steps: Array, states: Array, actions: Array, marks: Array
+    data: Array,
+    offsets: Array,
+    classes: Array,
+    pair_steps: Array,
+    states: Array,
+    actions: Array,
+    regions: Array,
+    marks: Array,
 ) -> None:
-    """Set EMIT in `marks`, which start as zeros, where each word starts. Unmatched text is a word too."""
+    """Set EMIT in `marks`, which start as zeros, where each word starts. Unmatched text of one region is a word too."""
     for document in range(len(offsets) - 1):
         at, stop = offsets[u(document)], offsets[u(document + 1)]
-        gap_end = -1
+        gap_end = gap_region = -1
         while at < stop:
             state = u(0)
             while at < stop:
@@ -76,8 +83,11 @@ def mark_words(
             while not marks[u(at)] & (EMIT | ACCEPT):
                 at -= 1
             if marks[u(at)] & EMIT:  # no match starts here: the character begins a gap, or lengthens one
-                marks[at] = EMIT * (at != gap_end)
-                gap_end = at = at + _decode(data, at, stop)[1]
+                point, size = _decode(data, at, stop)
+                region = regions[u(classes[u(point)])]
+                marks[at] = EMIT * (at != gap_end or region != gap_region)
+                gap_end = at = at + size
+                gap_region = region
 
 
 @kernel

@@ -5,7 +5,7 @@ import numpy as np
 from bpe.kernels import encode
 from bpe.model.vocabulary import Vocabulary
 from bpe.words.table import WordCounter
-from bpe.words.texts import Texts
+from bpe.words.texts import Array, Texts
 
 
 class Encoder:
@@ -13,6 +13,7 @@ class Encoder:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._byte_ids = np.array(vocabulary.byte_ids, np.int32)
+        self._is_lacking = self._byte_ids < 0
         merges = np.array([merge[:3] for merge in vocabulary.merges], np.int64).reshape(-1, 3)
         self._ranks = np.full((4 << len(merges).bit_length(), 3), -1, np.int64)
         encode.index_merges(merges, self._ranks)
@@ -22,13 +23,21 @@ class Encoder:
         tokens = Texts.of(list(vocabulary.ordinary_ids))
         ids = np.fromiter(vocabulary.ordinary_ids.values(), np.int64)
         merged = self.encode(tokens)
-        reachable = merged.data[merged.offsets[:-1]] == ids
+        reachable = (np.append(merged.data, 0)[merged.offsets[:-1]] == ids) & (merged.lengths == 1)
         self.unreachable: list[int] = ids[~reachable].tolist()
-        rows = np.flatnonzero(reachable | bool(vocabulary.foreign.get("ignore_merges")))
+        rows = np.flatnonzero(reachable | vocabulary.ignore_merges)
         self._whole.add(tokens.take(rows), ids[rows] + 1)
 
+    def lacking(self, words: Texts) -> Array:
+        """The places in `words.data` of the bytes that have no token."""
+        if not self._is_lacking.any():
+            return np.empty(0, np.int64)
+        return np.flatnonzero(self._is_lacking[words.joined()]) + words.offsets[0]
+
     def encode(self, words: Texts) -> Texts:
-        """Each word's ids, in place of its bytes."""
+        """Each word's ids, in place of its bytes. Like Hugging Face, this leaves out the bytes that are `lacking`."""
+        if len(places := self.lacking(words)):
+            words = Texts(np.delete(words.data, places), words.offsets - places.searchsorted(words.offsets))
         longest = int(words.lengths.max(initial=0))
         links, heap = np.empty((longest, 5), np.int32), np.empty(2 * longest + 1, np.int64)
         ids, offsets = np.empty(words.size, np.uint32), np.empty(len(words) + 1, np.int64)

@@ -2,85 +2,169 @@
 
 from __future__ import annotations
 
+import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bpe.errors import InputError
-from bpe.model.spelling import BYTE_ORDER
-from bpe.splitting.rules import SplitRules
+from bpe.model.conventions import Conventions
+from bpe.model.spelling import BYTE_ORDER, spell, unspell
+from bpe.splitting.rules import AddedToken, SplitRules
+
+MAX_SIZE = 2**24
+
+
+class Kind(enum.StrEnum):
+    BYTE = "byte"  # of the alphabet, from which merging starts
+    MERGE = "merge"
+    SPECIAL = "special"
+    ADDED = "added"  # matched whole, and not special
+    GAP = "gap"  # an id that another tool's model skips
+
+    @classmethod
+    def of_ordinary(cls, token: bytes) -> Kind:
+        return cls.BYTE if len(token) == 1 else cls.MERGE
+
+    @classmethod
+    def of_added(cls, token: AddedToken) -> Kind:
+        return cls.SPECIAL if token.special else cls.ADDED
+
+
+ORDINARY = (Kind.BYTE, Kind.MERGE)
 
 
 class Merge(NamedTuple):
     left: int
     right: int
     token: int
-    frequency: int | None = None  # the pair's count when it was merged; unknown in a foreign model
+    frequency: int | None = None  # the pair's count when it was merged; unknown in another tool's model
 
 
 @dataclass(frozen=True)
 class Vocabulary:
     rules: SplitRules
     tokens: tuple[bytes, ...]  # by id
-    special_ids: dict[str, int]  # in the order of `rules.special_tokens`
+    kinds: tuple[Kind, ...]
+    # Of each token in `rules.added`. One that merging also leads to keeps its ordinary kind.
+    added_ids: dict[str, int] = field(default_factory=dict)
     merges: tuple[Merge, ...] = ()  # by rank
-    # Parts of a foreign tokenizer.json that differ from ours, to be written back: see `huggingface`.
-    foreign: dict[str, Any] = field(default_factory=dict)
+    ignore_merges: bool = False  # a word that is a token is that token, even if merging does not lead to it
+    conventions: Conventions = field(default_factory=Conventions)
+    placed_last: tuple[str, ...] = ()  # added tokens that were put after the merges, and move down with a cut
 
     @classmethod
     def of_bytes(cls, rules: SplitRules) -> Vocabulary:
-        """Where training starts: the special tokens, then the 256 bytes."""
-        tokens = [token.encode() for token in rules.special_tokens] + [bytes([byte]) for byte in BYTE_ORDER]
-        return cls(rules, tuple(tokens), {token: i for i, token in enumerate(rules.special_tokens)})
+        """Where training starts: the added tokens, then the 256 bytes."""
+        alphabet = cls(replace(rules, added=()), (), ()).with_bytes(BYTE_ORDER)
+        return alphabet.with_added(rules.added).with_added_first()
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     @functools.cached_property
-    def kinds(self) -> list[str]:
-        kinds = ["byte" if len(token) == 1 else "merge" for token in self.tokens]
-        for token in self.special_ids.values():
-            kinds[token] = "special"
-        return kinds
-
-    @functools.cached_property
     def ordinary_ids(self) -> dict[bytes, int]:
-        """The id of every token that is not special."""
-        return {token: i for i, token in enumerate(self.tokens) if self.kinds[i] != "special"}
+        """The id of every token that a word can become."""
+        return {token: i for i, token in enumerate(self.tokens) if token and self.kinds[i] in ORDINARY}
+
+    @property
+    def special_ids(self) -> dict[str, int]:
+        return {text: self.added_ids[text] for text in self.rules.special_tokens}
+
+    @property
+    def added_by_id(self) -> list[AddedToken]:
+        return sorted(self.rules.added, key=lambda token: self.added_ids[token.text])
 
     @property
     def byte_ids(self) -> list[int]:
-        return [self.ordinary_ids[bytes([byte])] for byte in range(256)]
+        """-1 for a byte that has no token."""
+        return [self.ordinary_ids.get(bytes([byte]), -1) for byte in range(256)]
+
+    @property
+    def lacking_bytes(self) -> bytes:
+        return bytes(byte for byte, token in enumerate(self.byte_ids) if token < 0)
+
+    def spellings(self) -> dict[int, str]:
+        """Each id's name in Hugging Face's files. An added token's is its own text."""
+        spelled = {i: spell(token) for i, token in enumerate(self.tokens) if self.kinds[i] != Kind.GAP}
+        return spelled | {token: text for text, token in self.added_ids.items()}
+
+    def id_of(self, spelling: str) -> int | None:
+        return self.added_ids.get(spelling, self.ordinary_ids.get(unspell(spelling) or b""))
 
     def extended(self, merges: Sequence[Merge]) -> Vocabulary:
         """With more merges, each of which makes the next id."""
         tokens = list(self.tokens)
         for merge in merges:
             tokens.append(tokens[merge.left] + tokens[merge.right])
-        return replace(self, tokens=tuple(tokens), merges=(*self.merges, *merges))
+        kinds = (*self.kinds, *[Kind.MERGE] * len(merges))
+        return replace(self, tokens=tuple(tokens), kinds=kinds, merges=(*self.merges, *merges))
 
-    def with_specials(self, more: Sequence[str]) -> Vocabulary:
-        """With more special tokens, at the next ids."""
-        special_ids = self.special_ids | {token: i for i, token in enumerate(more, len(self))}
-        rules = replace(self.rules, special_tokens=tuple(special_ids))
-        return replace(self, rules=rules, tokens=(*self.tokens, *map(str.encode, more)), special_ids=special_ids)
+    def with_bytes(self, more: Sequence[int]) -> Vocabulary:
+        tokens = (*self.tokens, *(bytes([byte]) for byte in more))
+        return replace(self, tokens=tokens, kinds=(*self.kinds, *[Kind.BYTE] * len(more)))
 
-    @property
-    def smallest_cut(self) -> int:
-        """The smallest size from which on every token is made by the next merge in turn."""
-        size = len(self)
-        for merge in reversed(self.merges):
-            if merge.token != size - 1:
+    def with_added(self, more: Iterable[AddedToken]) -> Vocabulary:
+        """With these added tokens. One that has an id keeps it, and takes the flags given; others get the next."""
+        tokens, kinds, ids = list(self.tokens), list(self.kinds), dict(self.added_ids)
+        added = {token.text: token for token in self.rules.added}
+        for token in more:
+            known = ids.get(token.text, self.id_of(token.text))
+            if known is None:
+                known = len(tokens)
+                tokens.append(token.text.encode())
+                kinds.append(Kind.ADDED)
+            elif tokens[known] != token.text.encode():
+                raise InputError(
+                    f"{token.text!r} cannot be an added token: in Hugging Face's files it spells the token {known}"
+                )
+            added[token.text], ids[token.text] = token, known
+            kinds[known] = kinds[known] if kinds[known] in ORDINARY else Kind.of_added(token)
+        rules = replace(self.rules, added=tuple(added.values()))
+        return replace(self, rules=rules, tokens=tuple(tokens), kinds=tuple(kinds), added_ids=ids)
+
+    def with_added_first(self) -> Vocabulary:
+        return self._renumbered(sorted(range(len(self)), key=lambda token: self.kinds[token] in ORDINARY))
+
+    def with_last_in_place(self, kept: int) -> Vocabulary:
+        """Move the tokens of `placed_last` to the end, unless they are among the first `kept`."""
+        last = {token for text in self.placed_last if (token := self.added_ids[text]) >= kept}
+        return self._renumbered(sorted(range(len(self)), key=last.__contains__)) if last else self
+
+    def _renumbered(self, order: Sequence[int]) -> Vocabulary:
+        """With the tokens of these ids, in this order."""
+        new = {old: i for i, old in enumerate(order)}
+        merges = (Merge(new[a], new[b], new[made], count) for a, b, made, count in self.merges if made in new)
+        return replace(
+            self,
+            tokens=tuple(self.tokens[old] for old in order),
+            kinds=tuple(self.kinds[old] for old in order),
+            added_ids={text: new[old] for text, old in self.added_ids.items()},
+            merges=tuple(merges),
+        )
+
+    @functools.cached_property
+    def _removable(self) -> list[int]:
+        """The ids that a cut may take away, the last first: each is made by the last merge that is left."""
+        conventions = self.conventions
+        named = (*self.added_ids, *conventions.roles.values(), *conventions.before, *conventions.after)
+        needed, passed = set(map(self.id_of, named)), {self.added_ids[text] for text in self.placed_last}
+        merges, found = list(self.merges), list[int]()
+        for token in reversed(range(len(self))):
+            if self.kinds[token] in (Kind.SPECIAL, Kind.ADDED) and (not found or token in passed):
+                continue
+            if not merges or merges[-1].token != token or max(merges[-1][:2]) > token or token in needed:
                 break
-            size -= 1
-        used = max((max(merge[:3]) for merge in self.merges[: len(self.merges) - len(self) + size]), default=0)
-        return max(size, used + 1)
+            merges.pop()
+            found.append(token)
+        used = max((max(merge[:3]) for merge in merges), default=0)
+        return [token for token in found if token > used]
 
     def cut(self, size: int) -> Vocabulary:
-        """The vocabulary as it was when it had `size` tokens."""
-        if not self.smallest_cut <= size <= len(self):
-            raise InputError(
-                f"this model can be cut to between {self.smallest_cut:,} and {len(self):,} tokens, not {size:,}"
-            )
-        return replace(self, tokens=self.tokens[:size], merges=self.merges[: len(self.merges) - len(self) + size])
+        """The vocabulary as it was when it had `size` tokens. Added tokens that come after the merges move down."""
+        smallest = len(self) - len(self._removable)
+        if not smallest <= size <= len(self):
+            raise InputError(f"this model can be cut to between {smallest:,} and {len(self):,} tokens, not {size:,}")
+        removed = set(self._removable[: len(self) - size])
+        return self._renumbered([token for token in range(len(self)) if token not in removed])

@@ -12,6 +12,7 @@ import numpy as np
 
 from bpe.kernels.scan import ACCEPT, EMIT, END, REWIND
 from bpe.splitting.classes import classify
+from bpe.splitting.fusing import Machine, fuse
 from bpe.splitting.syntax import Graph, Unsupported
 from bpe.words.texts import Array
 
@@ -24,29 +25,40 @@ class Automaton(NamedTuple):
     pair_steps: Array
     states: Array
     actions: Array
-    breaks: Array  # [a, b]: text can be cut between these classes, and both sides split as the whole did
+    regions: Array
+    ends: Array  # [a, b]: text can be cut between these classes, and both sides have the matches that the whole did
+    breaks: Array  # [a, b]: and a word ends there too
 
 
-@functools.lru_cache(maxsize=16)
-def compile_automaton(expression: str) -> Automaton | None:
-    """None if the expression needs a backtracking engine."""
+@functools.lru_cache(maxsize=32)
+def _machine(expression: str, *later: str) -> Machine | None:
+    if later:
+        first, second = _machine(expression), _machine(*later)
+        return fuse(first, second) if first and second else None
     try:
         graph = Graph(expression)
         if graph.reaches_match(graph.start):
             return None
         classes, members = classify(graph.atoms)
-        following, accepts = _explore(graph, members)
+        return Machine(classes, *_explore(graph, members), np.zeros(len(members), np.int64))
     except Unsupported:
         return None
 
+
+@functools.lru_cache(maxsize=32)
+def compile_automaton(*expressions: str) -> Automaton | None:
+    """One automaton for expressions that apply in turn. None if they need a backtracking engine, or several passes."""
+    if not (machine := _machine(*expressions)) or machine.following.size * len(machine.regions) > _MAX_EDGES:
+        return None
+    classes, following, accepts, regions = machine
     ends = following < 0
     restarts = ends & accepts & (following[0] >= 0)
     actions = ACCEPT * accepts + EMIT * restarts + REWIND * (ends & ~restarts)
     actions[0] |= EMIT
     states, actions = _double_steps(np.where(restarts, following[0], following).clip(0), actions)
     pair_steps = np.zeros((128, 256), np.uint16)  # by second byte and first, as they lie in memory
-    pair_steps[:, :128] = classes[:128, None].astype(np.uint16) * len(members) + classes[:128]
-    return Automaton(classes, pair_steps.ravel(), states, actions, _find_breaks(following, accepts))
+    pair_steps[:, :128] = classes[:128, None].astype(np.uint16) * len(regions) + classes[:128]
+    return Automaton(classes, pair_steps.ravel(), states, actions, regions, *_find_breaks(following, accepts))
 
 
 def _double_steps(states: Array, actions: Array) -> tuple[Array, Array]:
@@ -98,13 +110,13 @@ def _explore(graph: Graph, members: list[int]) -> tuple[Array, Array]:
     return table[..., 0], table[..., 1].astype(bool)
 
 
-def _find_breaks(following: Array, accepts: Array) -> Array:
-    """The class pairs (a, b) where, in whatever state `a` is read, `b` acts as the end of the text does."""
+def _find_breaks(following: Array, accepts: Array) -> tuple[Array, Array]:
+    """The class pairs (a, b) where, in whatever state `a` is read, `b` acts as the end of the text; and the breaks."""
     like_end = (following < 0) & (accepts == accepts[:, [END]])
-    breaks = np.array([like_end[after[after >= 0]].all(axis=0) for after in following.T])
+    ends = np.array([like_end[after[after >= 0]].all(axis=0) for after in following.T])
     # Two unmatched characters are one word, so one of the two must be sure to match.
     matched = np.array([after >= 0 and _must_match(following, accepts, after) for after in following[0]])
-    return breaks & (matched[:, None] | matched[None, :])
+    return ends, ends & (matched[:, None] | matched[None, :])
 
 
 def _must_match(following: Array, accepts: Array, start: int) -> bool:

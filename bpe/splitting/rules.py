@@ -1,67 +1,89 @@
 """The settings that decide what a word is. Counts and models both carry them."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from bpe.errors import InputError
-from bpe.splitting import dialects
+from bpe.splitting.steps import Pattern, PrefixSpace, Step, step_from_json, step_to_json
+from bpe.types import Json
 
-_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_SPACE = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-
-# Spelled so that tiktoken and Hugging Face read them alike. In tiktoken's own cl100k the digits are
-# `\p{N}{1,3}+`, which Hugging Face would take as a repeat; and `\s++$` must stay possessive, because
-# `$` is a line end there.
-PATTERNS = {
-    "gpt2": r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
-    "cl100k": (
-        r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*+"
-        r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
-    ),
-    "o200k": (
-        rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}?"
-        rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACE}"
-    ),
-    "llama3": rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACE}",
-    "qwen2": rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACE}",
-}
-CUSTOM = "regex:"
-_STRIPPING = ("strip_before", "strip_after")
+FIRST_PATTERNS = ("gpt2", "cl100k", "o200k", "llama3", "qwen2")  # the names that release 1.0 knows
+_FLAGS = ("strip_before", "strip_after", "normalized")
 
 
-def check_pattern(pattern: str) -> str:
-    if pattern in PATTERNS or pattern == "none":
-        return pattern
-    if not pattern.startswith(CUSTOM):
-        raise InputError(f"unknown pattern {pattern!r}; use {', '.join(PATTERNS)}, none or regex:EXPRESSION")
-    return CUSTOM + dialects.read(pattern.removeprefix(CUSTOM))
+@dataclass(frozen=True)
+class AddedToken:
+    """Text that is cut out before splitting, and has an id of its own."""
+
+    text: str
+    special: bool = True  # then it is plain text to an encoder that does not allow it
+    strip_before: bool = False  # it swallows the white space before it
+    strip_after: bool = False
+    normalized: bool = False  # it is looked for after normalization, in what the other added tokens have left
 
 
 @dataclass(frozen=True)
 class SplitRules:
-    pattern: str = "o200k"
+    steps: tuple[Step, ...]
     normalize: str = "none"
-    special_tokens: tuple[str, ...] = ()
-    # Special tokens of a foreign model that swallow the white space before or after them.
-    strip_before: tuple[str, ...] = ()
-    strip_after: tuple[str, ...] = ()
+    added: tuple[AddedToken, ...] = ()  # the special ones come first
 
-    @property
-    def expression(self) -> str | None:
-        """The regular expression; None if a document is one word."""
-        return None if self.pattern == "none" else PATTERNS.get(self.pattern, self.pattern.removeprefix(CUSTOM))
-
-    def to_json(self) -> dict[str, Any]:
-        stripping = {name: list(getattr(self, name)) for name in _STRIPPING if getattr(self, name)}
-        return {
-            "pattern": self.pattern,
-            "normalize": self.normalize,
-            "special_tokens": list(self.special_tokens),
-        } | stripping
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "added", tuple(sorted(self.added, key=lambda token: not token.special)))
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "SplitRules":
-        lists = (tuple(fields.get(name, ())) for name in ("special_tokens", *_STRIPPING))
-        return cls(fields["pattern"], fields["normalize"], *lists)
+    def of(cls, pattern: str, normalize: str = "none", special_tokens: Iterable[str] = ()) -> SplitRules:
+        return cls(() if pattern == "none" else (Pattern(pattern),), normalize, tuple(map(AddedToken, special_tokens)))
+
+    def with_digits(self, digits: int | None) -> SplitRules:
+        if digits is None:
+            return self
+        last = self.steps[-1] if self.steps else None
+        if not (isinstance(last, Pattern) and last.is_named):
+            raise InputError(f"--digits needs a named pattern, and not {self.description}")
+        return replace(self, steps=(*self.steps[:-1], last.with_digits(digits)))
+
+    @property
+    def description(self) -> str:
+        return " + ".join(map(str, self.steps)) or "none"
+
+    @property
+    def expressions(self) -> tuple[str, ...]:
+        """The regular expressions, in turn. With none, a document is one word."""
+        return tuple(expression for step in self.steps for expression in step.expressions)
+
+    @property
+    def splitting(self) -> tuple[str | PrefixSpace, ...]:
+        """The steps, whatever they are called: equal for rules that split text alike."""
+        return tuple(part for step in self.steps for part in step.expressions or [PrefixSpace()])
+
+    @property
+    def special_tokens(self) -> tuple[str, ...]:
+        return tuple(token.text for token in self.added if token.special)
+
+    def to_json(self) -> Json:
+        """Beyond the first three, a key is there only if it has something to say."""
+        fields: Json = {"pattern": self.description, "normalize": self.normalize}
+        fields["special_tokens"] = list(self.special_tokens)
+        more: Json = {flag: [token.text for token in self.added if getattr(token, flag)] for flag in _FLAGS}
+        more["added_tokens"] = [token.text for token in self.added if not token.special]
+        match self.steps:
+            case [Pattern(name, digits)]:
+                fields["pattern"], more["digits"] = name, digits
+            case steps:
+                more["steps"] = list(map(step_to_json, steps))
+        return fields | {name: value for name, value in more.items() if value}
+
+    @classmethod
+    def from_json(cls, fields: Json) -> SplitRules:
+        flagged = [set(fields.get(flag, ())) for flag in _FLAGS]
+        added = tuple(
+            AddedToken(text, name == "special_tokens", *(text in texts for texts in flagged))
+            for name in ("special_tokens", "added_tokens")
+            for text in fields.get(name, ())
+        )
+        steps = tuple(map(step_from_json, fields.get("steps", ())))
+        steps = steps or cls.of(fields["pattern"]).with_digits(fields.get("digits")).steps
+        return cls(steps, fields["normalize"], added)

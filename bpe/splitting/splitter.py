@@ -1,17 +1,19 @@
 """Apply `SplitRules` to text."""
 
-import functools
 import itertools
+import unicodedata
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from bpe.kernels import scan
 from bpe.kernels.jit import frozen
-from bpe.splitting import backtracking, unicode
-from bpe.splitting.automaton import compile_automaton
+from bpe.splitting import unicode
+from bpe.splitting.added import TokenFinder
+from bpe.splitting.chain import Chain
 from bpe.splitting.rules import SplitRules
-from bpe.splitting.specials import SpecialTokens
 from bpe.words.texts import Array, Texts
 
 _FORMS: dict[str, unicode.Form] = {"nfc": "NFC", "nfkc": "NFKC"}
@@ -31,35 +33,49 @@ def is_utf8(texts: Texts) -> bool:
 
 
 class Split(NamedTuple):
-    """Documents as words. A fragment is what lies between special tokens."""
+    """Documents as words. A fragment is what lies between added tokens."""
 
     words: Texts
-    fragments: Texts  # normalized
-    followers: Array  # the index of the special token after each fragment; -1 at a document's end
+    bounds: Array  # the offset at which each fragment starts, and last the end
+    followers: Array  # the index in `rules.added` of the token after each fragment; -1 at a document's end
 
-    def special_counts(self, specials: int) -> list[int]:
-        return np.bincount(self.followers + 1, minlength=specials + 1)[1:].tolist()
+    def added_counts(self, added: int) -> list[int]:
+        return np.bincount(self.followers + 1, minlength=added + 1)[1:].tolist()
 
     def fragment_starts(self) -> Array:
         """The index of each fragment's first word, and last the number of words."""
-        return self.words.offsets.searchsorted(self.fragments.offsets - self.fragments.offsets[0])
+        return self.words.offsets.searchsorted(self.bounds)
 
 
 class Splitter:
     def __init__(self, rules: SplitRules, *, shared: bool = False) -> None:
         """`shared` says that other threads of this process will be splitting at the same time."""
-        self.specials = SpecialTokens(rules)
-        self._expression, self._shared = rules.expression, shared
-        self._automaton = compile_automaton(self._expression) if self._expression else None
-        self._form = _FORMS.get(rules.normalize)
+        self.rules, self.chain = rules, Chain(rules.splitting, shared=shared)
+        self._form = form = _FORMS.get(rules.normalize)
+        added = dict(enumerate(rules.added))
+        self._early = TokenFinder({number: token for number, token in added.items() if not token.normalized})
+        self._late = TokenFinder(
+            {
+                number: replace(token, text=unicode.normalize(form, token.text)) if form else token
+                for number, token in added.items()
+                if token.normalized
+            }
+        )
+        # How many bytes on each side of a place the search for breaks looks at.
+        self.margin = max([8, *map(len, self._early.texts), *map(len, self._late.texts)])
 
     def split(self, documents: Texts) -> Split:
-        """Cut out the special tokens, normalize what is left, and split that by the pattern."""
-        fragments, followers = self.specials.cut(documents)
-        fragments = self.normalize(fragments)
-        return Split(self._words(fragments), fragments, followers)
+        fragments, followers = self.fragments(documents)
+        return Split(*self.chain.words(fragments), followers)
 
-    def normalize(self, fragments: Texts) -> Texts:
+    def fragments(self, documents: Texts) -> tuple[Texts, Array]:
+        """Cut out the added tokens, normalize what is left, and cut out those that are found after normalizing."""
+        fragments, followers = self._early.cut(documents)
+        fragments, all_followers = self._late.cut(self._normalize(fragments))
+        all_followers[all_followers < 0] = followers
+        return fragments, all_followers
+
+    def _normalize(self, fragments: Texts) -> Texts:
         if not self._form or not fragments.size or fragments.joined().max() < 0x80:
             return fragments
         form = self._form
@@ -70,56 +86,58 @@ class Splitter:
 
         return Texts.of([fragment if fragment.isascii() else normalized(fragment) for fragment in fragments])
 
-    def _words(self, fragments: Texts) -> Texts:
-        data, size, bounds = fragments.joined(), fragments.size, fragments.offsets - fragments.offsets[0]
-        if self._automaton:
-            marks, offsets = np.zeros(size + 1, np.uint8), np.empty(size + 1, np.int64)
-            scan.mark_words(data, bounds, *self._automaton[:4], marks)
-            words = scan.find_bytes(frozen(marks[:size]), scan.EMIT, scan.EMIT, 0, offsets)
-            offsets[words] = size
-            return Texts(data, offsets[: words + 1])
-        if self._expression:
-            return Texts(data, backtracking.find_words(self._expression, Texts(data, bounds), shared=self._shared))
-        return Texts(data, np.unique(bounds))
-
-    @functools.cached_property
-    def can_break(self) -> bool:
-        """Whether `find_break` can be expected to find something in ordinary text."""
-        if not self._automaton or self.specials.strips:
-            return False
-        classes, breaks = self._automaton.classes, self._automaton.breaks
-        return any(breaks[classes[ord(a)], classes[ord(b)]] for a, b in ("e ", "e\n", " e"))
-
     @property
-    def margin(self) -> int:
-        """How many bytes on each side of a place `find_break` looks at."""
-        return max([8, *map(len, self.specials.tokens)])
+    def can_break(self) -> bool:
+        return self.chain.can_break
 
     def find_break(self, data: bytes | bytearray, start: int, stop: int) -> int | None:
         """The first place in [start, stop) where a document can be cut in two without changing its words.
 
-        Only the `margin` bytes around a place decide, so all readers of a file agree on its breaks.
+        Only the `margin` bytes around a place decide, so all readers of a file agree on its breaks. Stored counts
+        of a file's ranges depend on these places, so they must stay the same from release to release.
         """
-        assert self._automaton
+        return self._find(data, start, stop, self.chain.breaks, unicode.is_stable)
+
+    def find_calm(self, data: bytes | bytearray, start: int, stop: int) -> int | None:
+        """The first place in [start, stop) where a document can be cut in two without changing its fragments."""
+
+        def is_stable(character: str) -> bool:
+            return is_inert(self._form or "NFC", character)
+
+        return self._find(data, start, stop, lambda points: np.ones(len(points), bool)[1:], is_stable)
+
+    def _find(
+        self,
+        data: bytes | bytearray,
+        start: int,
+        stop: int,
+        candidates: Callable[[Array], Array],
+        is_stable: Callable[[str], bool],
+    ) -> int | None:
         size = 256
         while start < stop:
             end = min(start + size, stop)
-            first = max(start - 4, 0)
-            text = data[first : end + 8].decode("utf-8", "surrogateescape")
-            classes = self._automaton.classes[unicode.code_points(text)]
-            candidates = np.flatnonzero(self._automaton.breaks[classes[:-1], classes[1:]]) + 1
-            at = first
-            for previous, index in itertools.pairwise([0, *candidates.tolist()]):
+            at = max(start - 4, 0)
+            text = data[at : end + 8].decode("utf-8", "surrogateescape")
+            indexes = np.flatnonzero(candidates(unicode.code_points(text))) + 1
+            for previous, index in itertools.pairwise([0, *indexes.tolist()]):
                 at += len(text[previous:index].encode("utf-8", "surrogateescape"))
-                if start <= at < end and self._is_calm(text[index - 1 : index + 2], data, at):
+                if start <= at < end and self._is_calm(text[index - 1 : index + 2], data, at, is_stable):
                     return at
             start, size = end, min(4 * size, 2**20)
         return None
 
-    def _is_calm(self, around: str, data: bytes | bytearray, at: int) -> bool:
-        """Whether no stray byte, normalization or special token upsets a break after `around[0]`."""
-        return (
-            not any("\ud800" <= character <= "\udfff" for character in around)
-            and not (self._form and not all(map(unicode.is_stable, around)))
-            and not self.specials.straddle(data, at)
-        )
+    def _is_calm(self, around: str, data: bytes | bytearray, at: int, is_stable: Callable[[str], bool]) -> bool:
+        """Whether no stray byte, normalization or added token upsets a cut after `around[0]`."""
+        left, right = around[0], around[1]
+        if any("\ud800" <= c <= "\udfff" for c in around) or self._early.reaches_across(left, right, data, at):
+            return False
+        if self._form:
+            return all(map(is_stable, around)) and not self._late.may_reach_across(left, right)
+        return not self._late.reaches_across(left, right, data, at)
+
+
+def is_inert(form: unicode.Form, character: str) -> bool:
+    """Whether this form neither changes the character nor joins it to the one before."""
+    first = unicodedata.normalize("NFKD", character)[0]
+    return unicodedata.is_normalized(form, character) and unicode.is_stable(first)

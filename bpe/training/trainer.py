@@ -61,7 +61,7 @@ class Trainer:
         size = sum(table.words.size + len(table) for table in tables)
         lanes = max(min(threads, _MAX_THREADS, size // _MIN_LANE_CELLS), size // _MAX_LANE_CELLS + 1)
         separator = max(min(rules.vocab_size, len(base) + size), len(base))
-        encoder = Encoder(base) if base.merges else None
+        encoder = Encoder(base) if base.merges or base.lacking_bytes or base.ignore_merges else None
 
         def lay_out_lane(lane: int) -> Layout:
             shares = [t.slice(len(t) * lane // lanes, len(t) * (lane + 1) // lanes) for t in tables]
@@ -125,9 +125,13 @@ class Trainer:
     def _taken(self) -> list[bytes]:
         """Text that has an id already although merging does not lead to it. It must not get a second."""
         base = self._base
-        taken = [base.tokens[token] for token in Encoder(base).unreachable] if base.merges else []
-        for special in base.special_ids:  # ids are stored by spelling, and by text in tiktoken
-            taken += [special.encode(), unspell(special) or b""]
+        taken = (
+            [base.tokens[token] for token in Encoder(base).unreachable]
+            if len(base.ordinary_ids) > 256 or base.lacking_bytes
+            else []
+        )
+        for added in base.added_ids:  # ids are stored by spelling, and by text in tiktoken
+            taken += [added.encode(), unspell(added) or b""]
         return taken
 
     def snapshot(self) -> tuple[list[Layout], Array]:

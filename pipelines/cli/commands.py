@@ -19,6 +19,8 @@ REJECTED = 3
 _config = click.option("--config", metavar="FILE", help="A TOML file of options; flags win over it")
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object")
 _inputs = click.argument("inputs", metavar="[INPUT]...", nargs=-1)
+_pattern = click.option("--pattern", metavar="P", help="How to split text, if MODEL is a file of ranks")
+_normalize = click.option("--normalize", metavar="none|nfc|nfkc", help="Likewise")
 _root = click.argument("root", required=False)
 
 
@@ -27,8 +29,8 @@ _root = click.argument("root", required=False)
 def bpe() -> None:
     """Train, judge and use byte-pair-encoding vocabularies.
 
-    INPUT is a file, folder or glob on any fsspec storage. MODEL is an output folder, a retraining root
-    or a byte-level tokenizer.json.
+    INPUT is a file, folder or glob on any fsspec storage. MODEL is an output folder, a retraining root,
+    a Hugging Face folder or tokenizer.json, hf://OWNER/NAME, a tekken.json, or tiktoken's ranks with --pattern.
 
     Exit status: 0 done, 1 the job failed, 2 bad usage, config or input, 3 a new version failed its checks.
     """
@@ -131,30 +133,46 @@ def report(models: tuple[str, ...], page: str, **given: Any) -> None:
 @click.option("--vocab-size", type=int, required=True, metavar="N", help="The size to cut to")
 @click.option("--output", required=True, metavar="URL", help="The folder to write")
 @click.option("--overwrite", is_flag=True, help="Replace a finished output")
+@_pattern
+@_normalize
 @_json
 def cut(model: str, as_json: bool, **given: Any) -> None:
     """Make a smaller model from a larger one, without training."""
     _print(pipelines.cut(model, **given), as_json, summaries.cut)
 
 
+@bpe.command(cls=JobCommand)
+@click.argument("model")
+@_config
+@_json
+def export(model: str, **given: Any) -> None:
+    """Write only the files to ship, with other roles or another template if need be."""
+    _job("export", model, text=summaries.exported, **given)
+
+
 @bpe.command()
 @click.argument("model")
 @click.option("--allow-special", is_flag=True, help="Give special tokens in the text their own ids")
+@click.option("--add-special-tokens", is_flag=True, help="Add the BOS and the EOS, if the model is one that does")
 @click.option("--show", is_flag=True, help="Print the tokens, in colours on a terminal, in place of their ids")
-def encode(model: str, allow_special: bool, show: bool) -> None:
+@_pattern
+@_normalize
+def encode(**given: Any) -> None:
     """Turn standard input into ids."""
     from pipelines.cli import text_tools
 
-    text_tools.encode(model, allow_special, show)
+    text_tools.encode(**given)
 
 
 @bpe.command()
 @click.argument("model")
-def decode(model: str) -> None:
+@_pattern
+@_normalize
+def decode(**given: Any) -> None:
     """Turn ids on standard input into text."""
     from pipelines.cli import text_tools
 
-    text_tools.decode(model)
+    text_tools.decode(**given)
 
 
 @bpe.command(cls=JobCommand)

@@ -161,6 +161,13 @@ def cut(result: Json) -> str:
     return _labelled(iter([("Cut", f"to {counted(result['vocab_size'], 'token')}"), *_where(result, result["output"])]))
 
 
+def exported(result: Json) -> str:
+    roles = ", ".join(f"{role.removesuffix('_token')} {token}" for role, token in result["roles"].items())
+    lines = [("Tokens", f"{result['vocab_size']:,}"), ("Roles", roles or "none"), ("Files", ", ".join(result["files"]))]
+    gguf = [("GGUF", f"llama.cpp calls this splitting {result['llama_cpp_pre']}")] if result["llama_cpp_pre"] else []
+    return _labelled(iter([*lines, *gguf, *_where(result, result["output"])]))
+
+
 def moved(result: Json) -> str:
     return f"The latest version is now {result['latest']}."
 

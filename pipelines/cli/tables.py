@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bpe.types import Json
 from pipelines.cli.summaries import columns
-from pipelines.units import counted, size
+from pipelines.units import counted, model_names, size
 
 _FIGURES = {
     "bytes": ("bytes", "{:,}"),
@@ -28,19 +28,39 @@ def _examples(tokens: list[Json], most: int) -> str:
 
 
 def evaluation(result: Json) -> str:
-    blocks = [block for model in result["models"] for block in _judged(model)]
+    models = result["models"]
+    names = model_names([model["model"] for model in models])
+    blocks = [_side_by_side(models, names)] if len(models) > 1 else []
+    for model in models:
+        blocks += [f"{model['model']} ({counted(model['vocab_size'], 'token')})"]
+        blocks += [_side_by_side(models, [])] if len(models) == 1 else []
+        blocks += _judged(model)
     return "\n\n".join([*blocks, textwrap.fill(result["renyi_efficiency"] + ".", 100)])
+
+
+def _side_by_side(models: list[Json], names: list[str]) -> str:
+    """A row for each source and model. One model needs no names."""
+    sources = [(name, [model["sources"][name] for model in models]) for name in models[0]["sources"]]
+    if len(sources) > 1:
+        sources.append(("all", [model["total"] for model in models]))
+    rows = [["source", *["model"] * bool(names), *(title for title, _ in _FIGURES.values())]]
+    for source, by_model in sources:
+        for number, figures in enumerate(by_model):
+            cells = ["-" if figures[key] is None else form.format(figures[key]) for key, (_, form) in _FIGURES.items()]
+            rows.append(["" if number else source, *names[number : number + 1], *cells])
+    return columns(rows, left=1 + bool(names))
 
 
 def _judged(model: Json) -> Iterator[str]:
     sources, curve = model["sources"], model["size_curve"]
-    shown = [*sources.items(), *[("all", model["total"])] * (len(sources) > 1)]
-    rows = [[name, *(form.format(figures[key]) for key, (_, form) in _FIGURES.items())] for name, figures in shown]
-    yield f"{model['model']} ({counted(model['vocab_size'], 'token')})"
-    yield columns([["source", *(title for title, _ in _FIGURES.values())], *rows])
     if len(sources) > 1:
         gap = model["gap"]
         yield f"Gap: {gap['worst']} takes {gap['ratio']:.2f} times as many tokens a byte as {gap['best']}."
+    if unknown := model["total"]["unknown_tokens"]:
+        yield f"{unknown:,} of its tokens are the unknown token: it loses text, which flatters its figures."
+    if curve is None:
+        yield "Only its ids are known, by the tokenizers library."
+        return
     if len(curve["sizes"]) > 1:
         rows = [
             [
@@ -56,6 +76,13 @@ def _judged(model: Json) -> Iterator[str]:
         for name, tokens in model["undertrained"].items()
     ]
     yield "\n".join(["Likely to be under-trained, by this text (--json lists them all):", *lines])
+
+
+def _brief(value: object) -> str:
+    """A model may have thousands of added tokens."""
+    if isinstance(value, list) and len(value) > 6:
+        return f"{value[:4]!r} and {len(value) - 4:,} more"
+    return repr(value)
 
 
 def difference(result: Json) -> str:
@@ -81,7 +108,7 @@ def difference(result: Json) -> str:
         ["Overlap", f"{result['overlap']:.1%}: {counted(result['shared'], 'token')} in both"],
         ["By use", f"{' and '.join(shares)}, by {weighted['by']}" if shares else "unknown; give --on INPUT"],
         *(
-            ["Setting", f"{name}: {change['old']!r} -> {change['new']!r}"]
+            ["Setting", f"{name}: {_brief(change['old'])} -> {_brief(change['new'])}"]
             for name, change in result["settings"].items()
         ),
         ["Embeddings", verdict],

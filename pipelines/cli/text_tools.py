@@ -17,39 +17,28 @@ _LIST_PUNCTUATION = bytes.maketrans(b"[],", b"   ")  # ids pasted from Python ar
 _COLOURS = (153, 223, 157, 218, 189, 229)  # pale backgrounds, from the 256 of xterm
 
 
-def _input_parts(splitter: Any) -> Iterator[bytes]:
-    """Standard input, in parts that encode as the whole would."""
-    held, searched = bytearray(), 1
-    for block in iter(lambda: sys.stdin.buffer.read(_BLOCK), b""):
-        held += block
-        known = len(held) - splitter.margin
-        start = max(searched, known - _BLOCK // 256, splitter.margin)
-        searched = known
-        if len(block) == _BLOCK and splitter.can_break and (cut := splitter.find_break(held, start, known)):
-            yield bytes(held[:cut])
-            del held[:cut]
-            searched = 1
-    yield bytes(held)
+def _input_blocks() -> Iterator[bytes]:
+    return iter(lambda: sys.stdin.buffer.read(_BLOCK), b"")
 
 
-def encode(model: str, allow_special: bool, show: bool) -> None:
-    from bpe.splitting.splitter import Splitter
-    from bpe.storage import Location
-    from bpe.tokenizer import Tokenizer
-    from pipelines.output.folder import open_model
+def encode(model: str, allow_special: bool, add_special_tokens: bool, show: bool, **given: Any) -> None:
+    from bpe.model.text_encoder import TextEncoders
+    from pipelines.jobs.models import open_one
 
-    vocabulary = open_model(Location.of(model)).vocabulary
-    tokenizer, written = Tokenizer(vocabulary), 0
+    vocabulary = open_one(model, **given).vocabulary
+    encoder, written, last = TextEncoders(vocabulary).allowing(allow_special), 0, b""
+    parts: Iterator[list[int]] = (ids.tolist() for ids in encoder.stream(_input_blocks()))
+    if add_special_tokens:
+        parts = itertools.chain([encoder.before], parts, [encoder.after])
     coloured = bool(sys.stdout.isatty() or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
-    for part in _input_parts(Splitter(vocabulary.rules)):
-        ids = tokenizer.encode(part, allow_special=allow_special)
+    for ids in filter(None, parts):
         if show:
             shown = (_shown(vocabulary.tokens[token], number, coloured) for number, token in enumerate(ids, written))
             sys.stdout.write("".join(shown))
-        elif ids:
+        else:
             sys.stdout.write(" " * (written > 0) + " ".join(map(str, ids)))
-        written += len(ids)
-    if not (show and ids and b"\n" in vocabulary.tokens[ids[-1]]):  # else the line has just ended
+        written, last = written + len(ids), vocabulary.tokens[ids[-1]]
+    if not (show and b"\n" in last):  # else the line has just ended
         print()
 
 
@@ -61,7 +50,7 @@ def _shown(token: bytes, number: int, coloured: bool) -> str:
 
 def _input_ids() -> Iterator[list[int]]:
     held = b""
-    for block in itertools.chain(iter(lambda: sys.stdin.buffer.read(_BLOCK), b""), [b" "]):
+    for block in itertools.chain(_input_blocks(), [b" "]):
         text = (held + block).removeprefix(codecs.BOM_UTF8).translate(_LIST_PUNCTUATION)
         words = text.split()
         held = b"" if text[-1:].isspace() or not words else words.pop()  # it may go on in the next block
@@ -71,12 +60,11 @@ def _input_ids() -> Iterator[list[int]]:
         yield list(map(int, words))
 
 
-def decode(model: str) -> None:
-    from bpe.storage import Location
+def decode(model: str, **given: Any) -> None:
     from bpe.tokenizer import Tokenizer
-    from pipelines.output.folder import open_model
+    from pipelines.jobs.models import open_one
 
-    tokenizer = Tokenizer(open_model(Location.of(model)).vocabulary)
+    tokenizer = Tokenizer(open_one(model, **given).vocabulary)
     parts = map(tokenizer.decode_bytes, _input_ids())
     if sys.stdout.isatty():
         for text in codecs.iterdecode(parts, "utf-8", "backslashreplace"):
@@ -93,7 +81,8 @@ def explain(text: str, given: dict[str, Any]) -> None:
     options = load_options("explain", None, given)
     if any("\ud800" <= character <= "\udfff" for character in text):
         raise InputError("TEXT is not valid UTF-8")
-    words = reference.split(text, SplitRules(options.pattern, options.normalize, options.special_tokens))
+    rules = SplitRules.of(options.pattern, options.normalize, options.special_tokens)
+    words = reference.split(text, rules.with_digits(options.digits))
     steps = reference.train(
         words,
         min_frequency=options.min_frequency,

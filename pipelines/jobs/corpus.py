@@ -125,7 +125,7 @@ def _formats(listing: Listing) -> dict[str, int]:
 
 
 def _sample(listing: Listing, rules: SplitRules) -> str | None:
-    splitter = Splitter(replace(rules, pattern="gpt2"))
+    splitter = Splitter(replace(rules, steps=SplitRules.of("gpt2").steps))
     for documents in read_files(listing.source, listing.files[:_FILES_SAMPLED], splitter):
         if document := next(filter(bytes.strip, documents), None):
             return document[:800].decode(errors="ignore")[:200]

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from bpe.formats import ours
+from bpe.formats.loading import Model
 from bpe.formats.manifest import Manifest
+from bpe.model.vocabulary import Vocabulary
 from bpe.storage import Location
 from bpe.types import Json, Url
 from pipelines.interrupts import interrupts
-from pipelines.jobs.invocation import refusing
-from pipelines.output.folder import OutputFolder, open_model
+from pipelines.jobs.models import open_one, refusing
+from pipelines.output.folder import OutputFolder
 from pipelines.work.folder import unique
 
 
@@ -20,20 +22,28 @@ def cut(
     output: Url,
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
+    pattern: str | None = None,
+    normalize: str | None = None,
 ) -> Json:
     """Write the model as training to `vocab_size` would have made it, without its word table."""
     folder = OutputFolder(Location.of(output, storage_options), overwrite)
+    larger = open_one(model, storage_options=storage_options, pattern=pattern, normalize=normalize)
+    vocabulary = larger.vocabulary.cut(vocab_size)
     with refusing():
-        larger = open_model(Location.of(model, storage_options))
-        vocabulary = larger.vocabulary.cut(vocab_size)
         folder.check()
     settings = larger.settings.but(vocab_size=vocab_size)
     manifest = Manifest(run=unique(), settings=settings, cut_from=str(larger.location))
     if old := larger.manifest:
         manifest = manifest.but(inputs=old.inputs, sampling=old.sampling, statistics=old.statistics)
     with interrupts.guarded(), folder.saying_what_stands():
-        files = ours.model_files(vocabulary, min(settings.base.vocab_size, vocab_size) if settings.base else None)
+        files = ours.model_files(vocabulary, _base_size(vocabulary, larger))
         interrupts.hold()
         facts = folder.publish(ours.described(manifest, vocabulary, "vocab_size"), files).statistics
     shown = facts.model_dump(include={"vocab_size", "merges", "last_merge_count", "stop_reason"})
     return {"output": str(folder.location), **shown}
+
+
+def _base_size(smaller: Vocabulary, larger: Model) -> int | None:
+    """None unless the smaller model's first ids are still those of the larger one's base."""
+    size = min(larger.settings.base.vocab_size, len(smaller)) if larger.settings.base else None
+    return size if smaller.tokens[:size] == larger.vocabulary.tokens[:size] else None

@@ -8,21 +8,23 @@ from typing import Any
 import numpy as np
 
 from bpe.errors import InputError
-from bpe.formats.loading import Model
 from bpe.judging.diff import diff_models
-from bpe.judging.usage import RENYI_DEFINITION, Measured, Usage, judge
+from bpe.judging.figures import RENYI_DEFINITION, judge
+from bpe.judging.usage import AnyModel, Measured, Usage, meter_of
 from bpe.storage import Location
 from bpe.types import Json, Url
 from pipelines.config import load_options
 from pipelines.corpus.source import Listing
 from pipelines.interrupts import interrupts
 from pipelines.jobs import corpus
-from pipelines.jobs.invocation import Invocation, invoked, refusing
+from pipelines.jobs.invocation import Invocation, invoked
+from pipelines.jobs.models import refusing
 from pipelines.options import SourceOptions
 from pipelines.output.folder import check_writable
 from pipelines.runners.runner import Job
 from pipelines.steps.count import CountWords
 from pipelines.steps.measure import Measure, Usages
+from pipelines.units import counted
 from pipelines.work.folder import WorkFolder
 
 
@@ -56,21 +58,27 @@ def _work_folder(invocation: Invocation) -> Iterator[Location]:
             yield Location.of(folder)
 
 
-def measure(invocation: Invocation, models: Sequence[Model], listings: Sequence[Listing]) -> list[Measured]:
+def measure(invocation: Invocation, models: Sequence[AnyModel], listings: Sequence[Listing]) -> list[Measured]:
     """The text is counted once for each distinct way of splitting it."""
-    measured = [Measured(model, {}) for model in models]
+    measured, meters = [Measured(model, {}) for model in models], list(map(meter_of, models))
     with _work_folder(invocation) as work:
-        for rules in dict.fromkeys(model.vocabulary.rules for model in models):
-            alike = [one for one in measured if one.model.vocabulary.rules == rules]
-            plan, measuring = invocation.plan(listings, rules), Measure([one.model.vocabulary for one in alike])
+        for rules in dict.fromkeys(meter.rules for meter in meters):
+            alike = [number for number, meter in enumerate(meters) if meter.rules == rules]
+            plan, measuring = invocation.plan(listings, rules), Measure([meters[number] for number in alike])
             steps = CountWords(plan.sources, rules) | plan.sum_words(measuring.keep) | measuring
             usages = Usages(**invocation.run(Job("evaluate", steps, plan.shards, WorkFolder(work))))
             interrupts.release()
             for name in (listing.source.name for listing in listings):
-                for one, (uses, words, size) in zip(alike, usages.by_source[name], strict=True):
-                    if not size:
+                for number, (uses, *sums) in zip(alike, usages.by_source[name], strict=True):
+                    measured[number].usages[name] = usage = Usage(np.array(uses, np.int64), *sums)
+                    if not usage.bytes:
                         raise InputError(f"the held-out source {name!r} has no text")
-                    one.usages[name] = Usage(np.array(uses, np.int64), words, size)
+    for one in measured:
+        if dropped := one.total().dropped:
+            invocation.models.warn(
+                f"{one.model.location} has no token for {counted(dropped, 'byte')} of the text; "
+                "like Hugging Face, its figures leave that out"
+            )
     return measured
 
 
@@ -87,12 +95,12 @@ def evaluate(
 ) -> Json:
     """How well each model serves each held-out source. docs/evaluating.md defines the figures."""
     with invoked(load_options("evaluate", config, {"on": on, **options})) as invocation:
-        loaded = [invocation.model(url) for url in as_list(models)]
+        loaded = invocation.models.open_any(as_list(models), options)
         if not (listings := heldout_listings(invocation)):
             raise InputError("no text to evaluate on: give --on INPUT, or a --config whose sources have heldout files")
         measured = measure(invocation, loaded, listings)
-    judged = [{"model": str(model.location), **judge(model.vocabulary, usages)} for model, usages in measured]
-    return {"models": judged, "renyi_efficiency": RENYI_DEFINITION}
+    judged = [{"model": str(one.model.location), **judge(one)} for one in measured]
+    return {"models": judged, "renyi_efficiency": RENYI_DEFINITION, "warnings": invocation.models.warnings}
 
 
 def diff(
@@ -100,9 +108,9 @@ def diff(
 ) -> Json:
     """What changed between two models. With held-out text, the overlap is weighted by use on that."""
     with invoked(load_options("diff", config, {"on": on, **options})) as invocation:
-        before, after = invocation.model(str(old)), invocation.model(str(new))
+        before, after = invocation.models.open_all([str(old), str(new)], options)
         uses = None
         if listings := heldout_listings(invocation):
             first, second = measure(invocation, [before, after], listings)
-            uses = first.total_uses(), second.total_uses()
+            uses = first.total().uses, second.total().uses
     return {"old": str(before.location), "new": str(after.location), **diff_models(before, after, uses)}

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from bpe.errors import InputError, StorageError
+from bpe.errors import InputError
 from bpe.formats.folder import INPUTS
-from bpe.formats.loading import Model
 from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
 from bpe.types import Json
@@ -18,8 +17,8 @@ from pipelines.corpus.source import Listing, Source
 from pipelines.corpus.word_tables import write_part
 from pipelines.interrupts import interrupts
 from pipelines.jobs.corpus import locate
+from pipelines.jobs.models import Models
 from pipelines.options import Options
-from pipelines.output.folder import open_model
 from pipelines.runners.display import Display
 from pipelines.runners.launch import choose_runner, launch, watched
 from pipelines.runners.runner import Job
@@ -57,6 +56,7 @@ class Invocation:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.display = Display(options.quiet)
+        self.models = Models(options, self.display)
         self.runner = choose_runner(options)
         self._began = time.monotonic()
 
@@ -74,10 +74,6 @@ class Invocation:
         ]
         urls += [options.counts] if options.counts else []
         self.runner.check([*locations, *(locate(url, options) for url in urls)])
-
-    def model(self, url: str) -> Model:
-        with refusing():
-            return open_model(locate(url, self.options))
 
     def plan(
         self, listings: Sequence[Listing], rules: SplitRules, stored: Callable[[Listing], list[Ranges]] | None = None
@@ -109,9 +105,8 @@ class Invocation:
         return self.conclude(summary)
 
     def conclude(self, summary: Json) -> Json:
-        for warning in summary.get("warnings", ()):
-            self.display.warn(warning)
-        return summary | {"seconds": round(time.monotonic() - self._began, 3)}
+        self.models.warn(*summary.get("warnings", ()))
+        return summary | {"warnings": self.models.warnings, "seconds": round(time.monotonic() - self._began, 3)}
 
 
 @contextlib.contextmanager
@@ -119,12 +114,3 @@ def invoked(options: Options) -> Iterator[Invocation]:
     invocation = Invocation(options)
     with interrupts.guarded(), watched(invocation.display):
         yield invocation
-
-
-@contextlib.contextmanager
-def refusing() -> Iterator[None]:
-    """Before the work starts, storage that cannot be used is bad input and not a failed job."""
-    try:
-        yield
-    except StorageError as error:
-        raise InputError(str(error)) from None

@@ -8,7 +8,8 @@ from bpe.types import Json, Url
 from pipelines.config import load_options
 from pipelines.jobs.corpus import locate
 from pipelines.jobs.evaluate import as_list, heldout_listings, measure
-from pipelines.jobs.invocation import invoked, refusing
+from pipelines.jobs.invocation import invoked
+from pipelines.jobs.models import refusing
 from pipelines.output.folder import check_writable
 from pipelines.page.render import render
 from pipelines.page.samples import measure_samples
@@ -31,7 +32,7 @@ def report(
             if str(output).endswith("/") or file.is_folder():
                 raise InputError(f"the output {file} is a folder; name a file, such as report.html")
             check_writable(file.parent)
-        loaded = [invocation.model(url) for url in urls]
+        loaded = invocation.models.open_any(urls, options)
         listings = heldout_listings(invocation)
         measured = measure(invocation, loaded, listings) if listings else list(map(measure_samples, loaded))
         page = render(measured, heldout=bool(listings)).encode("utf-8", "backslashreplace")
@@ -41,4 +42,5 @@ def report(
         "bytes": len(page),
         "models": [str(model.location) for model in loaded],
         "heldout": [listing.source.name for listing in listings],
+        "warnings": invocation.models.warnings,
     }

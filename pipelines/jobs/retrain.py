@@ -7,13 +7,15 @@ from typing import Any
 from bpe.errors import InputError
 from bpe.formats.folder import INPUTS, Finished
 from bpe.formats.loading import Model
-from bpe.formats.manifest import MANIFEST, Manifest, Pointer, Version, repair, sha256
+from bpe.formats.manifest import MANIFEST, Pointer, Settings, Version, repair, sha256
 from bpe.formats.ours import read_columns
 from bpe.types import Json, Url
 from pipelines.config import load_options
 from pipelines.corpus.source import Listing
 from pipelines.jobs import corpus, settings
-from pipelines.jobs.invocation import Invocation, invoked, refusing, work_root
+from pipelines.jobs.invocation import Invocation, invoked, work_root
+from pipelines.jobs.models import refusing
+from pipelines.options import Options
 from pipelines.output.checks import Checks
 from pipelines.output.folder import check_writable
 from pipelines.output.history import History
@@ -54,15 +56,18 @@ def _run(invocation: Invocation, history: History, as_of: float) -> Json:
         checks = Checks(corpus.list_heldout(options.sources, options), options.max_regression, options.max_shrink)
         inputs, input_list = corpus.record_inputs(listings)
     _warn_of_blind_files(invocation, listings)
-    recipe = settings.training(options, invocation.model(options.base) if options.base else None)
-    fingerprint = keys.fingerprint(recipe.settings, options.grow_by, inputs.sha256)
+    _warn_of_edits(invocation, parent)
+    origins = invocation.models.origins()
+    recipe = settings.training(options, origins)
+    fingerprint = _fingerprint(recipe.settings, options, inputs.sha256, history.standing_fingerprint(latest), parent)
     checked = corpus.input_rows(checks.heldout), checks.max_regression, checks.max_shrink
     check_fingerprint = keys.check_fingerprint(fingerprint, latest.version or None, *checked)
     if not options.dry_run and (known := _known_outcome(history, latest, fingerprint, check_fingerprint)):
         return invocation.conclude(known.but(bytes_read=0, shards_counted=0, shards_reused=0, warnings=[]).to_json())
     if parent and options.grow_by:
         grown = options.model_copy(update={"vocab_size": len(parent.vocabulary) + options.grow_by})
-        recipe = settings.training(grown, parent)
+        recipe = settings.training(grown, origins._replace(base=parent))
+    invocation.models.warn(*recipe.warnings)
 
     rules, work = recipe.start.rules, WorkFolder(work_root(options, history.root), fingerprint)
     plan = invocation.plan(listings, rules, ShardStore(work).counted_ranges(rules))
@@ -80,7 +85,7 @@ def _run(invocation: Invocation, history: History, as_of: float) -> Json:
         fingerprint=fingerprint,
         check_fingerprint=check_fingerprint,
     )
-    manifest = Manifest(settings=recipe.settings, inputs=inputs, release=version)
+    manifest = recipe.manifest(inputs).but(version=version)
     steps = (
         CountWords(plan.sources, rules, by_piece=True)
         | plan.sum_words()
@@ -100,6 +105,21 @@ def _latest(history: History) -> tuple[Pointer, Model | None]:
         return latest, history.model(latest.version) if latest.version else None
     except InputError as error:
         raise InputError(f"{error}\nThat is the latest version: restore it, or {repair(history.root)}") from None
+
+
+def _fingerprint(asked: Settings, options: Options, inputs: str, standing: str | None, parent: Model | None) -> str:
+    """1.0 did not read a base model's roles and template. That this release does is no reason for a new version."""
+    if parent and parent.manifest and parent.manifest.beam_bpe_version.startswith("1.0") and not options.finishes:
+        as_before = keys.fingerprint(asked.but(conventions_sha256=None), options.grow_by, inputs)
+        if as_before in (standing, parent.manifest.version and parent.manifest.version.fingerprint):
+            return as_before
+    return keys.fingerprint(asked, options.grow_by, inputs)
+
+
+def _warn_of_edits(invocation: Invocation, parent: Model | None) -> None:
+    if parent and parent.notes:
+        fate = "the next version grows from it" if invocation.options.grow_by else "the next version will not have that"
+        invocation.models.warn(f"{'; '.join(parent.notes)}; {fate}. Roles and the template belong in the job's config")
 
 
 def _warn_of_blind_files(invocation: Invocation, listings: Sequence[Listing]) -> None:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from bpe.errors import InputError
+from bpe.formats import readers
 from bpe.formats.folder import COUNTS, Finished
-from bpe.formats.manifest import MANIFEST, Manifest, sha256
+from bpe.formats.manifest import MANIFEST, sha256
 from bpe.storage import Location
 from bpe.types import Json, Url
 from pipelines.config import load_options
@@ -15,7 +16,8 @@ from pipelines.corpus.listing import Selection, list_source
 from pipelines.corpus.source import Listing, ReadSettings
 from pipelines.interrupts import interrupts
 from pipelines.jobs import corpus, settings
-from pipelines.jobs.invocation import Invocation, invoked, refusing, work_folder, work_root
+from pipelines.jobs.invocation import Invocation, invoked, work_folder, work_root
+from pipelines.jobs.models import refusing
 from pipelines.output.folder import OutputFolder, check_writable, settled
 from pipelines.output.summary import Summary
 from pipelines.output.swap import Swap
@@ -51,11 +53,12 @@ def _run(invocation: Invocation, command: str) -> Json:
     invocation.check_runner(output.location, work_root(options, output.location))
     if options.counts and options.inputs:
         raise InputError("give inputs or --counts, not both")
-    base = invocation.model(options.base) if options.base else None
     with refusing():
         table = corpus.locate(options.counts, options) if options.counts else None
         counts = _our_counts(table) if table else None
-        recipe = (settings.training if command == "train" else settings.counting)(options, base, counts)
+        recipe = (settings.training if command == "train" else settings.counting)(
+            options, invocation.models.origins(counts)
+        )
         listings = [_list_table(table, counts)] if table else corpus.list_training(options)
         inputs, input_list = corpus.record_inputs(listings)
         work = work_folder(options, output.location, keys.job_key(str(output.location), recipe.settings, inputs.sha256))
@@ -64,6 +67,7 @@ def _run(invocation: Invocation, command: str) -> Json:
                 return invocation.conclude(summary.to_json())
             output.check()
             check_writable(work.root)
+        invocation.models.warn(*recipe.warnings, *readers.of_folder(recipe.start, output.location))
 
     rules, nothing = recipe.start.rules, Summary.of_nothing(output.location).to_json()
     plan = invocation.plan(listings, rules)
@@ -75,7 +79,7 @@ def _run(invocation: Invocation, command: str) -> Json:
     counted = (
         (ReadTables if table else CountWords)(plan.sources, rules)
         | plan.sum_words()
-        | MixSources(Manifest(settings=recipe.settings, inputs=inputs), known, sha256(input_list))
+        | MixSources(recipe.manifest(inputs), known, sha256(input_list))
     )
     steps = (counted | recipe.learn(options) if command == "train" else counted) | Publish(output)
     with output.saying_what_stands():

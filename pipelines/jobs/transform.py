@@ -8,7 +8,7 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from bpe.errors import InputError
-from bpe.formats.manifest import Inputs, Manifest
+from bpe.formats.manifest import Inputs
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.types import Url
@@ -18,7 +18,8 @@ from pipelines.corpus.reading import Statistics
 from pipelines.corpus.streams import BLOCK
 from pipelines.corpus.word_tables import DEFAULT_SOURCE
 from pipelines.jobs import settings
-from pipelines.jobs.invocation import Invocation, refusing, work_folder
+from pipelines.jobs.invocation import Invocation, work_folder
+from pipelines.jobs.models import refusing
 from pipelines.output.folder import OutputFolder
 from pipelines.steps import graph
 from pipelines.steps.chain import Run
@@ -55,7 +56,8 @@ class TrainVocabulary(beam.PTransform):
     def expand(self, documents: beam.PCollection) -> beam.PCollection:
         options, invocation = self._options, Invocation(self._options)
         output = OutputFolder(invocation.output(), options.overwrite)
-        recipe = settings.training(options, invocation.model(options.base) if options.base else None)
+        recipe = settings.training(options, invocation.models.origins())
+        invocation.models.warn(*recipe.warnings)
         with refusing():
             output.check()
         work = work_folder(options, output.location, keys.job_key(str(output.location), recipe.settings, ""))
@@ -65,7 +67,7 @@ class TrainVocabulary(beam.PTransform):
         start = documents.pipeline | "Start" >> beam.Create([None]) | "Count nothing" >> beam.ParDo(counting)
         steps = (
             sum_words(_ROUNDS, 0, 1.0)
-            | MixSources(Manifest(settings=recipe.settings, inputs=Inputs()), {})
+            | MixSources(recipe.manifest(Inputs()), {})
             | recipe.learn(options)
             | Publish(output)
             | Finish()

@@ -1,12 +1,14 @@
 """What a candidate must pass before it becomes the latest version. These run on the coordinator."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bpe.errors import InputError
 from bpe.formats import huggingface, ours
+from bpe.formats.loading import Model
 from bpe.formats.manifest import Manifest, SourceFacts
-from bpe.judging.usage import Meter, Usage, figures
+from bpe.judging.figures import figures
+from bpe.judging.usage import MergesMeter, Usage
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.splitter import Splitter
 from bpe.tokenizer import Tokenizer
@@ -21,7 +23,7 @@ _ROUND_TRIP_BYTES = 4 * 10**6  # of each source's held-out text
 
 
 def _usage(listing: Listing, vocabulary: Vocabulary) -> Usage:
-    return Meter(vocabulary).of_documents(read_files(listing.source, listing.files, Splitter(vocabulary.rules)))
+    return MergesMeter(vocabulary).of_documents(read_files(listing.source, listing.files, Splitter(vocabulary.rules)))
 
 
 @dataclass(frozen=True)
@@ -32,25 +34,30 @@ class Checks:
     max_regression: float
     max_shrink: float
 
-    def measure(self, vocabulary: Vocabulary, parent: Vocabulary | None) -> dict[str, Json]:
+    def measure(self, model: Model, parent: Model | None) -> dict[str, Json]:
         """Each source's figures. The parent is measured anew, because the held-out text may have changed."""
         heldout = {}
         for listing in self.heldout:
-            usage = _usage(listing, vocabulary)
+            usage = _usage(listing, model.vocabulary)
             if not usage.tokens:
                 raise InputError(f"the held-out files of the source {listing.source.name!r} have no text")
-            change = usage.tokens / _usage(listing, parent).tokens - 1 if parent else None
-            heldout[listing.source.name] = figures(vocabulary, usage) | {"tokens_change": change}
+            change = usage.tokens / _usage(listing, parent.vocabulary).tokens - 1 if parent else None
+            heldout[listing.source.name] = figures(model, usage) | {"tokens_change": change}
         return heldout
 
     def round_trip(self, files: Mapping[str, bytes], manifest: Manifest) -> Iterator[str]:
         """Encode with tokenizer.json and decode with vocab.parquet, both as they will be published."""
         try:
-            encoder = Tokenizer(huggingface.read_tokenizer_json(files["tokenizer.json"], "its tokenizer.json"))
+            shipped = huggingface.read_bytes(files[huggingface.NAME], f"its {huggingface.NAME}", [])
         except InputError as error:
             yield f"round trip: {error}"
             return
-        decoder, splitter = Tokenizer(ours.from_files(files, manifest)), Splitter(manifest.settings.rules)
+        stored = ours.from_files(files, manifest)
+        if shipped.added_ids != stored.added_ids:
+            yield f"round trip: its {huggingface.NAME} gives the added tokens other ids"
+        # Added tokens may swallow white space, and a byte that a base lacks cannot be encoded: leave out both.
+        encoder = Tokenizer(replace(shipped, rules=replace(shipped.rules, added=())))
+        decoder, splitter = Tokenizer(stored), Splitter(replace(stored.rules, added=()))
         texts = list(_PROBE)
         for listing in self.heldout:
             size = 0
@@ -58,7 +65,10 @@ class Checks:
                 texts += documents
                 if (size := size + documents.size) > _ROUND_TRIP_BYTES:
                     break
-        for text, ids in zip(splitter.normalize(Texts.of(texts)), encoder.encode_batch(texts), strict=True):
+        lacking = stored.lacking_bytes
+        texts = [text.translate(None, lacking) for text in texts]
+        split = splitter.split(Texts.of(texts))
+        for text, ids in zip(Texts(split.words.data, split.bounds), encoder.encode_batch(texts), strict=True):
             if decoder.decode_bytes(ids) != text:
                 yield f"round trip: {text[:60]!r} does not come back as it was"
                 return

@@ -11,8 +11,9 @@ from bpe.errors import BpeError, InputError, StorageError
 from bpe.formats import ours
 from bpe.formats.folder import COUNTS, INPUTS, Finished
 from bpe.formats.loading import Model, load_model
-from bpe.formats.manifest import FORMAT_VERSION, LATEST, MANIFEST, Manifest, sha256
+from bpe.formats.manifest import LATEST, MANIFEST, Manifest, sha256
 from bpe.splitting import unicode
+from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
 from pipelines.output.swap import Swap
 from pipelines.work.files import WorkFile
@@ -54,8 +55,8 @@ def settled(location: Location) -> Location:
     return location
 
 
-def open_model(location: Location) -> Model:
-    return load_model(settled(location))
+def open_model(location: Location, rules: SplitRules | None = None) -> Model:
+    return load_model(settled(location), rules)
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ def _completed(manifest: Manifest, files: Files, strays: list[str]) -> Manifest:
         warning = f"left in place, though no part of this output: {', '.join(strays[:5])}"
         manifest = manifest.but(statistics=manifest.statistics.warned(warning))
     return manifest.but(
-        format_version=FORMAT_VERSION,
+        format_version=manifest.lowest_format,
         beam_bpe_version=bpe.__version__,
         created=now(),
         unicode_version=unicode.VERSION,

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from bpe.errors import InputError
 from bpe.formats.folder import VERSIONS
 from bpe.formats.loading import Model
-from bpe.formats.manifest import FORMAT_VERSION, LATEST, LaterFormat, Manifest, Move, Pointer, Version, repair
+from bpe.formats.manifest import FIRST_FORMAT, LATEST, LaterFormat, Manifest, Move, Pointer, Version, repair
 from bpe.storage import Location
 from bpe.types import Json
 from pipelines.interrupts import interrupts
@@ -188,5 +188,5 @@ def _number(name: str) -> int:
 
 def _moved(latest: Pointer, version: str, action: str, as_of: float) -> bytes:
     history = [*latest.history, Move(version=version, action=action, at=now())]
-    moved = latest.but(format_version=FORMAT_VERSION, version=version, as_of=as_of, history=history)
+    moved = latest.but(format_version=FIRST_FORMAT, version=version, as_of=as_of, history=history)
     return json.dumps(moved.to_json(), indent=1).encode() + b"\n"

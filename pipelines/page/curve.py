@@ -3,23 +3,24 @@
 import numpy as np
 
 from bpe.formats.loading import Model
-from bpe.judging.usage import Measured, tokens_by_merges, training_replacements, unmerged_size
+from bpe.judging.figures import tokens_by_merges, training_replacements, unmerged_size
+from bpe.judging.usage import Usage
 from bpe.types import Json
 from bpe.words.texts import Array
 
 _POINTS = 120
 
 
-def size_curve(measured: Measured, *, heldout: bool) -> Json:
+def size_curve(model: Model, usages: dict[str, Usage], *, heldout: bool) -> Json:
     """On held-out text; failing that on the training text; and failing that on the sample passages."""
-    vocabulary = measured.model.vocabulary
+    vocabulary = model.vocabulary
     smallest = unmerged_size(vocabulary)
     sizes = np.unique(np.geomspace(smallest, len(vocabulary), _POINTS).round().astype(int))
-    if not heldout and (trained := _on_training_text(measured.model)) is not None:
+    if not heldout and (trained := _on_training_text(model)) is not None:
         basis, lines = "training", [("training text", trained)]
     else:
-        basis, usages = "heldout" if heldout else "samples", measured.usages.items()
-        lines = [(name, usage.bytes / tokens_by_merges(vocabulary, usage).clip(1)) for name, usage in usages]
+        basis = "heldout" if heldout else "samples"
+        lines = [(name, usage.bytes / tokens_by_merges(vocabulary, usage).clip(1)) for name, usage in usages.items()]
     return {
         "basis": basis,
         "approximate": len(vocabulary) - smallest < len(vocabulary.merges),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import regex
 
-from bpe.model.vocabulary import Vocabulary
+from bpe.model.vocabulary import Kind, Vocabulary
 
 LONGEST_BAR = 20
 
@@ -14,6 +14,7 @@ _SCRIPTS = (
     *("Devanagari", "Bengali", "Gurmukhi", "Gujarati", "Oriya", "Tamil", "Telugu", "Kannada", "Malayalam"),
     *("Sinhala", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan", "Georgian", "Armenian", "Ethiopic"),
 )
+_NOT_ORDINARY = {Kind.SPECIAL: "Special tokens", Kind.ADDED: "Added tokens", Kind.GAP: "Skipped ids"}
 _LETTER = regex.compile(r"(?V1)[[\p{L}\p{M}]--[\p{Script=Common}\p{Script=Inherited}]]")
 _SCRIPT = regex.compile("|".join(rf"(?P<{name}>\p{{Script={name}}})" for name in _SCRIPTS))
 
@@ -38,7 +39,7 @@ def script_of(token: bytes) -> str:
 
 def token_scripts(vocabulary: Vocabulary) -> list[str]:
     return [
-        "Special tokens" if kind == "special" else script_of(token)
+        _NOT_ORDINARY.get(kind) or script_of(token)
         for token, kind in zip(vocabulary.tokens, vocabulary.kinds, strict=True)
     ]
 

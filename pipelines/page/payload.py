@@ -10,6 +10,7 @@ from bpe.model.spelling import readable
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import unicode
 from bpe.splitting.automaton import Automaton, compile_automaton
+from bpe.splitting.steps import PrefixSpace
 from bpe.types import Json
 from bpe.words.texts import Array
 
@@ -22,7 +23,7 @@ def pack(data: Json) -> str:
 def vocabulary_data(vocabulary: Vocabulary) -> Json:
     merges = vocabulary.merges
     counts = [merge.frequency for merge in merges]
-    looks_up_words = vocabulary.foreign.get("ignore_merges")
+    looks_up_words = vocabulary.ignore_merges
     return {
         "texts": list(map(readable, vocabulary.tokens)),
         "lengths": list(map(len, vocabulary.tokens)),
@@ -42,23 +43,30 @@ def vocabulary_data(vocabulary: Vocabulary) -> Json:
 def splitting_data(vocabulary: Vocabulary) -> Json:
     """Our own tables, so that words do not depend on the browser's version of Unicode."""
     rules = vocabulary.rules
-    automaton = compile_automaton(rules.expression) if rules.expression else None
     normalizes = rules.normalize != "none"
     return {
-        "expression": rules.expression,
-        "automaton": _single_steps(automaton) if automaton else None,
+        "steps": list(map(_step, rules.splitting)),
         "form": rules.normalize.upper() if normalizes else None,
         "notNormalized": _runs(unicode.not_normalized()) if normalizes else None,
-        "specials": [
+        "added": [
             {
-                "text": text,
-                "id": token,
-                "stripsBefore": text in rules.strip_before,
-                "stripsAfter": text in rules.strip_after,
+                "text": token.text,
+                "id": vocabulary.added_ids[token.text],
+                "special": token.special,
+                "normalized": token.normalized,
+                "stripsBefore": token.strip_before,
+                "stripsAfter": token.strip_after,
             }
-            for text, token in vocabulary.special_ids.items()
+            for token in rules.added
         ],
     }
+
+
+def _step(part: str | PrefixSpace) -> Json:
+    if isinstance(part, PrefixSpace):
+        return {"prefixSpace": True}
+    automaton = compile_automaton(part)
+    return {"expression": part, "automaton": _single_steps(automaton) if automaton else None}
 
 
 def _single_steps(automaton: Automaton) -> Json:

@@ -8,7 +8,10 @@ from importlib import resources
 import jinja2
 
 import bpe
-from bpe.judging.usage import RENYI_DEFINITION, Measured, Usage, figures
+from bpe.formats.loading import Model
+from bpe.formats.other import OtherModel
+from bpe.judging.figures import RENYI_DEFINITION, figures
+from bpe.judging.usage import Measured
 from bpe.types import Json
 from pipelines import units
 from pipelines.page import makeup, payload, samples, summary
@@ -21,8 +24,23 @@ _SCRIPTS = ("splitter", "model", "elements", "curve", "vocabulary", "playground"
 def render(measured: Sequence[Measured], *, heldout: bool) -> str:
     """The page on the first model. `heldout` is false if the usages are those of the sample passages."""
     subject = measured[0]
-    model, vocabulary = subject.model, subject.model.vocabulary
-    curve = size_curve(subject, heldout=heldout)
+    page = {
+        "names": units.model_names([str(one.model.location) for one in measured]),
+        "sizes": [len(one.total().uses) for one in measured],
+        "heldout": heldout,
+        "rows": _rows(measured),
+        "renyi": RENYI_DEFINITION,
+        "version": bpe.__version__,
+        "style": _asset("page.css"),
+    }
+    if isinstance(subject.model, OtherModel):
+        return _template().render(page, has_merges=False, statistics={})
+    return _template().render(page | _of_merges(subject.model, subject, heldout), has_merges=True)
+
+
+def _of_merges(model: Model, measured: Measured, heldout: bool) -> Json:
+    """What the page has on a model whose merges are known."""
+    vocabulary, curve = model.vocabulary, size_curve(model, measured.usages, heldout=heldout)
     scripts = makeup.token_scripts(vocabulary)
     script_bars = makeup.script_bars(scripts)
     script_numbers = {bar.label: number for number, bar in enumerate(script_bars)}
@@ -31,46 +49,35 @@ def render(measured: Sequence[Measured], *, heldout: bool) -> str:
         "splitting": payload.splitting_data(vocabulary),
         "scriptNames": list(script_numbers),
         "scripts": [script_numbers[script] for script in scripts],
-        "uses": subject.total_uses().tolist() if heldout else None,
+        "uses": measured.total().uses.tolist() if heldout else None,
         "curve": curve,
     }
     code = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
     lengths = list(map(len, vocabulary.ordinary_ids))
-    return _template().render(
-        names=summary.model_names([one.model for one in measured]),
-        sizes=[len(one.model.vocabulary) for one in measured],
-        merges=len(vocabulary.merges),
-        statistics=model.manifest.statistics.to_json() if model.manifest else {},
-        facts=list(summary.run_facts(model)),
-        heldout=heldout,
-        curve=curve,
-        rows=_rows(measured),
-        renyi=RENYI_DEFINITION,
-        length_bars=makeup.length_bars(vocabulary),
-        mean_length=sum(lengths) / len(lengths),
-        longest=max(lengths),
-        script_bars=script_bars,
-        has_specials=bool(vocabulary.special_ids),
-        opening=samples.OPENING,
-        samples=samples.SAMPLES,
-        version=bpe.__version__,
-        style=_asset("page.css"),
-        code=code,
-        code_sha256=base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
-        data=payload.pack(data),
-    )
+    return {
+        "merges": len(vocabulary.merges),
+        "statistics": model.manifest.statistics.to_json() if model.manifest else {},
+        "facts": list(summary.run_facts(model)),
+        "curve": curve,
+        "length_bars": makeup.length_bars(vocabulary),
+        "mean_length": sum(lengths) / len(lengths),
+        "longest": max(lengths),
+        "script_bars": script_bars,
+        "has_specials": bool(vocabulary.special_ids),
+        "opening": samples.OPENING,
+        "samples": samples.SAMPLES,
+        "code": code,
+        "code_sha256": base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
+        "data": payload.pack(data),
+    }
 
 
 def _rows(measured: Sequence[Measured]) -> list[tuple[str, list[Json]]]:
     """For each source, and last for all of them together, every model's figures."""
-    sources = list(measured[0].usages)
-    rows = [(name, [one.usages[name] for one in measured]) for name in sources]
-    if len(sources) > 1:
-        rows.append(("All sources", [sum(one.usages.values(), Usage(0 * one.total_uses())) for one in measured]))
-    return [
-        (name, [figures(one.model.vocabulary, usage) for one, usage in zip(measured, usages, strict=True)])
-        for name, usages in rows
-    ]
+    rows = [(name, [figures(one.model, one.usages[name]) for one in measured]) for name in measured[0].usages]
+    if len(rows) > 1:
+        rows.append(("All sources", [figures(one.model, one.total()) for one in measured]))
+    return rows
 
 
 def _asset(name: str) -> str:

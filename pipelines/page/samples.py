@@ -1,7 +1,6 @@
 """Short passages: the playground's examples, and the text of last resort for the figures."""
 
-from bpe.formats.loading import Model
-from bpe.judging.usage import Measured, Meter
+from bpe.judging.usage import AnyModel, Measured, meter_of
 from bpe.words.texts import Texts
 
 OPENING = (
@@ -38,7 +37,7 @@ SAMPLES = {
 }
 
 
-def measure_samples(model: Model) -> Measured:
+def measure_samples(model: AnyModel) -> Measured:
     """Each passage as a source. They are too small to be worth a Beam job."""
-    meter = Meter(model.vocabulary)
+    meter = meter_of(model)
     return Measured(model, {name: meter.of_documents([Texts.of([text.encode()])]) for name, text in SAMPLES.items()})

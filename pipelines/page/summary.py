@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from bpe.formats.folder import VERSIONS
 from bpe.formats.loading import Model
 from bpe.model.spelling import printable
 from pipelines import units
@@ -12,33 +11,28 @@ _STOPPED = {
     "min_frequency": "when the best pair fell below the minimum frequency",
     "no_pairs": "when no pair was left to merge",
 }
-_SPECIALS_SHOWN = 8
+_TOKENS_SHOWN = 8
 
 
-def model_names(models: Sequence[Model]) -> list[str]:
-    """Short names, since a page gets passed around. Only models that would share one get their full URL."""
-    urls = [str(model.location) for model in models]
-    names = list(map(_short_name, urls))
-    return [name if names.count(name) == 1 else url for name, url in zip(names, urls, strict=True)]
-
-
-def _short_name(url: str) -> str:
-    *folders, name = url.partition("?")[0].rstrip("/").removesuffix("/tokenizer.json").split("/")
-    if len(folders) > 1 and folders[-1] == VERSIONS:
-        return f"{folders[-2]} {name}"
-    if len(folders) > 1 and folders[-1] == "snapshots":  # Hugging Face's cache: models--OWNER--NAME
-        return folders[-2].rpartition("--")[2]
-    return name or url
+def _some(tokens: Sequence[str]) -> str:
+    more = len(tokens) - _TOKENS_SHOWN
+    return (" ".join(map(printable, tokens[:_TOKENS_SHOWN])) or "none") + (f" and {more:,} more" if more > 0 else "")
 
 
 def run_facts(model: Model) -> Iterator[tuple[str, str]]:
-    """Labels and values. A foreign model has only its rules of splitting."""
-    rules, manifest = model.vocabulary.rules, model.manifest
-    specials = " ".join(map(printable, rules.special_tokens[:_SPECIALS_SHOWN])) or "none"
-    more = len(rules.special_tokens) - _SPECIALS_SHOWN
-    yield "Pattern", rules.pattern
+    """Labels and values. Another tool's model has only those that come before the manifest's."""
+    rules, conventions, manifest = model.vocabulary.rules, model.vocabulary.conventions, model.manifest
+    yield "Pattern", rules.description
     yield "Normalization", "none" if rules.normalize == "none" else rules.normalize.upper()
-    yield "Special tokens", specials + (f" and {more:,} more" if more > 0 else "")
+    yield "Special tokens", _some(rules.special_tokens)
+    if added := [token.text for token in rules.added if not token.special]:
+        yield "Added tokens", _some([text if text.strip() else repr(text) for text in added])
+    if roles := [f"{role.removesuffix('_token')} {printable(text)}" for role, text in conventions.roles.items()]:
+        yield "Roles", ", ".join(roles)
+    if conventions.chat_templates:
+        yield "Chat template", "yes"
+    if lacking := model.vocabulary.lacking_bytes:
+        yield "Bytes", f"{len(lacking)} of the 256 have no token"
     if not manifest:
         return
     settings, facts = manifest.settings, manifest.statistics
@@ -54,7 +48,7 @@ def run_facts(model: Model) -> Iterator[tuple[str, str]]:
         yield "Word table", f"{units.counted(facts.table_words, 'word')}, {units.size(facts.table_bytes)}"
         yield "Sampling", f"from {units.size(sampling.full_table_bytes)} of words" if sampling else "none"
     if manifest.cut_from:
-        yield "Cut from", _short_name(manifest.cut_from)
+        yield "Cut from", units.short_name(manifest.cut_from)
     elif manifest.stop_reason:
         yield "Stopped", _STOPPED[manifest.stop_reason]
     if facts.last_merge_count:

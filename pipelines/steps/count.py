@@ -73,13 +73,16 @@ class CountWriter:
 
 
 def words_of(documents: Texts, splitter: Splitter, statistics: Statistics, where: object) -> Texts:
-    """Split a batch, and note its special tokens."""
+    """Split a batch, and note its added tokens."""
     split = splitter.split(documents)
-    if specials := len(splitter.specials.tokens):
-        statistics.add(Statistics(special_token_counts=split.special_counts(specials)))
+    if added := len(splitter.rules.added):
+        statistics.add(Statistics(special_token_counts=split.added_counts(added)))
     words = split.words
     if words.size > MAX_WORD and words.lengths.max() > MAX_WORD:
-        raise InputError(f"{where}: a word of {words.lengths.max():,} bytes passes the limit of {MAX_WORD >> 20} MiB")
+        cure = "" if splitter.rules.steps else "; here a whole document is a word, so try --documents line"
+        raise InputError(
+            f"{where}: a word of {words.lengths.max():,} bytes passes the limit of {MAX_WORD >> 20} MiB{cure}"
+        )
     return words
 
 

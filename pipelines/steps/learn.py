@@ -6,12 +6,14 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
-from bpe.formats import ours, tiktoken
+from bpe.formats import ours, readers, tiktoken
 from bpe.formats.manifest import Facts
 from bpe.model.vocabulary import Vocabulary
 from bpe.training.trainer import MergeRules, Trainer
+from bpe.words.table import WordTable
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.messages import Trained
 from pipelines.steps.sample import Sample
@@ -22,7 +24,7 @@ from pipelines.work.pickling import Packed
 
 @dataclass(frozen=True)
 class Learn(Step[Sample, Trained]):
-    start: Packed[Vocabulary]  # the bytes and special tokens, or a base model
+    start: Packed[Vocabulary]  # the bytes and added tokens, or a base model
     checkpoint_seconds: float
 
     needs_memory = True
@@ -32,8 +34,11 @@ class Learn(Step[Sample, Trained]):
         draft, settings = sample.draft, sample.draft.manifest.settings
         vocabulary, stop_reason, facts = self._merge(sample, run)
         run.progress.advance("publish", 0)
-        files = ours.model_files(vocabulary, settings.base.vocab_size if settings.base else None)
-        facts = facts.warned(*tiktoken.warnings(vocabulary, files))
+        base_size = settings.base.vocab_size if settings.base else None
+        vocabulary = vocabulary.with_last_in_place(base_size or 0)
+        files = ours.model_files(vocabulary, base_size)
+        facts = facts.warned(*readers.of_rules(vocabulary.rules), *readers.of_files(vocabulary, files))
+        facts = facts.warned(*_byte_warnings(self.start.value, vocabulary))
         manifest = ours.described(draft.manifest.but(statistics=facts), vocabulary, stop_reason)
         loaded = set() if facts.merges_resumed else {part.file(run.work) for part in draft.tally.parts}
         unchecked = [file for file in draft.unchecked if file not in loaded]
@@ -48,11 +53,14 @@ class Learn(Step[Sample, Trained]):
         checkpoint, resumed = Checkpoint(run.work.checkpoint(key)), 0
         if saved := checkpoint.load():
             layouts, merges, table = saved
+            start = start.with_bytes(table.get("new_bytes", ()))
             trainer, resumed = Trainer(start, rules, layouts, merges), len(merges)
         else:
             _release_memory()
             tables = sample.load(run)
             table = {"table_words": sum(map(len, tables)), "table_bytes": sum(t.words.size for t in tables)}
+            if new_bytes := _needed_bytes(start, tables)[: rules.vocab_size - len(start)]:
+                start, table = start.with_bytes(new_bytes), table | {"new_bytes": new_bytes}
             trainer = Trainer.start(start, rules, tables, run.cores)
         _release_memory()
 
@@ -64,7 +72,23 @@ class Learn(Step[Sample, Trained]):
             if time.monotonic() - saved_at >= self.checkpoint_seconds:
                 checkpoint.save(*trainer.snapshot(), table)
                 saved_at = time.monotonic()
+        table.pop("new_bytes", None)
         return trainer.vocabulary(), trainer.stop_reason, draft.manifest.statistics.but(merges_resumed=resumed, **table)
+
+
+def _needed_bytes(start: Vocabulary, tables: list[WordTable]) -> list[int]:
+    """Those that the words have, and a base model lacks."""
+    if not start.lacking_bytes:
+        return []
+    is_lacking, texts = np.array(start.byte_ids) < 0, (table.words.joined() for table in tables)
+    return sorted({byte for text in texts for byte in np.unique(text[is_lacking[text]]).tolist()})
+
+
+def _byte_warnings(start: Vocabulary, trained: Vocabulary) -> Iterator[str]:
+    if gained := start.lacking_bytes.translate(None, trained.lacking_bytes):
+        yield f"the text has bytes that the base model lacks ({gained.hex(' ')}), so each has become a token"
+    if lacking := trained.lacking_bytes.translate(None, tiktoken.NEVER_IN_TEXT):
+        yield f"like its base, the model has no token for some bytes ({lacking.hex(' ')}), which Hugging Face drops"
 
 
 def _release_memory() -> None:

@@ -1,4 +1,4 @@
-"""Measure vocabularies on counted text. Workers encode each distinct word once, and keep only the sums."""
+"""Measure models on counted text. Workers encode each distinct word once, and keep only the sums."""
 
 import functools
 import io
@@ -8,7 +8,6 @@ import numpy as np
 
 from bpe.formats.manifest import Record
 from bpe.judging.usage import Meter, Usage
-from bpe.model.vocabulary import Vocabulary
 from bpe.words.table import WordTable
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.messages import Tally
@@ -16,19 +15,19 @@ from pipelines.work.pickling import Packed
 
 
 class Usages(Record):
-    by_source: dict[str, list[tuple[list[int], int, int]]]  # for each vocabulary, the fields of its `Usage`
+    by_source: dict[str, list[tuple[list[int], int, int, int]]]  # for each meter, the fields of its `Usage`
     warnings: list[str]
 
 
 class Measure(Step[Tally, Usages]):
-    """The vocabularies must all split text as it was counted. `keep` is for the summing steps."""
+    """The meters must all split text as it was counted. `keep` is for the summing steps."""
 
-    def __init__(self, vocabularies: list[Vocabulary]) -> None:
-        self._vocabularies = Packed(vocabularies)
+    def __init__(self, meters: list[Meter]) -> None:
+        self._packed = Packed(meters)
 
     @functools.cached_property
     def _meters(self) -> list[Meter]:
-        return list(map(Meter, self._vocabularies.value))
+        return self._packed.value
 
     def keep(self, tables: Iterable[tuple[str, WordTable]]) -> memoryview:
         usages: dict[tuple[str, Meter], Usage] = {}
@@ -38,7 +37,7 @@ class Measure(Step[Tally, Usages]):
                 usages[source, meter] = usages[source, meter] + usage if (source, meter) in usages else usage
         file = io.BytesIO()
         for usage in usages.values():
-            np.save(file, np.append(usage.uses, usage.words))
+            np.save(file, np.append(usage.uses, usage.sums))
         return file.getbuffer()
 
     def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Usages]:
@@ -51,9 +50,9 @@ class Measure(Step[Tally, Usages]):
             file = io.BytesIO(part.file(run.work).read())
             for source in dict.fromkeys(source for source, _ in part.groups):
                 for model, row in enumerate(np.load(file) for _ in self._meters):
-                    usages[source][model] += Usage(row[:-1], int(row[-1]))
+                    usages[source][model] += Usage(row[:-3], *row[-3:].tolist())
         yield Usages(
-            by_source={name: [(u.uses.tolist(), u.words, u.bytes) for u in row] for name, row in usages.items()},
+            by_source={name: [(u.uses.tolist(), *u.sums) for u in row] for name, row in usages.items()},
             warnings=[
                 f"{name}: skipped {seen.bad_records:,} bad records and {seen.skipped_files:,} binary files"
                 for name, seen in tally.statistics.items()

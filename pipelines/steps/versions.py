@@ -30,7 +30,8 @@ class Check(Step[Trained, Trained]):
     def __call__(self, messages: Iterable[Trained], run: Run) -> Iterator[Trained]:
         (draft,) = messages
         parent = self.history.model(self.version.parent) if self.version.parent else None
-        heldout = self.checks.measure(draft.vocabulary, parent.vocabulary if parent else None)
+        model = Model(draft.vocabulary, self.history.folder(self.version.name), draft.manifest)
+        heldout = self.checks.measure(model, parent)
         before = parent.manifest.statistics.sources if parent and parent.manifest else {}
         failed = [
             *self.checks.round_trip(draft.files, draft.manifest),
@@ -39,7 +40,7 @@ class Check(Step[Trained, Trained]):
         ]
         files, brief = draft.files | {SHARDS: json.dumps(sorted(set(draft.tally.shards.values()))).encode()}, None
         if parent:
-            diff = diff_models(parent, Model(draft.vocabulary, self.history.folder(self.version.name), draft.manifest))
+            diff = diff_models(parent, model)
             files[DIFF] = json.dumps(diff).encode()
             brief = diff | {name: len(diff[name]) for name in ("added", "removed", "moved")}
         version = self.version.but(heldout=heldout, diff=brief, failed_checks=failed)

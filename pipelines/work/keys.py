@@ -5,12 +5,15 @@ out. Any later one counts only when it is not at its default, so that adding a s
 """
 
 import hashlib
+import json
 from collections.abc import Iterable, Mapping, Sequence
 
 from bpe.formats.manifest import Record, Settings, sha256
+from bpe.formats.ours import has_plain_conventions
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import unicode
-from bpe.splitting.rules import SplitRules
+from bpe.splitting.rules import FIRST_PATTERNS, SplitRules
+from bpe.splitting.steps import CUSTOM, Pattern
 from bpe.types import Json
 from bpe.words.mix import Mix
 from pipelines.corpus.source import InputFile, Piece, Source
@@ -37,7 +40,34 @@ def _spelled(record: Record, first: Sequence[str]) -> Json:
     return {name: stored[name] for name in (*first, *sorted(changed.keys() - set(first))) if name in stored}
 
 
+def _rules(rules: SplitRules) -> Json:
+    """As 1.0 spelled the rules, where it could: it knew fewer patterns by name, and ignored `normalized`."""
+    spelled = rules.to_json()
+    match rules.steps:
+        case [Pattern(name, digits, expressions=[expression])] if digits or name not in FIRST_PATTERNS:
+            spelled["pattern"] = CUSTOM + expression
+            spelled.pop("digits", None)
+    if not _order_matters(rules):
+        spelled.pop("normalized", None)
+    return spelled
+
+
+def _order_matters(rules: SplitRules) -> bool:
+    """Whether it may matter that `normalized` tokens are looked for after the others."""
+    if rules.normalize != "none" or not all(token.special for token in rules.added):
+        return True
+    early, late = ([token.text for token in rules.added if token.normalized == flag] for flag in (False, True))
+    starts = {text[:end] for text in early for end in range(1, len(text) + 1)}
+    is_overlapped = any(text[at:] in starts for text in late for at in range(len(text)))
+    is_overlapped |= any(other in text for text in late for other in early)
+    return is_overlapped or bool(early and any(text != text.strip() for text in [*early, *late]))
+
+
 def _settings(settings: Settings) -> Json:
+    rules = _rules(settings.rules)
+    settings = settings.but(
+        pattern=rules["pattern"], digits=rules.get("digits"), normalized=rules.get("normalized", [])
+    )
     spelled = _spelled(settings, _SETTINGS) | {"sources": [_spelled(source, _SOURCE) for source in settings.sources]}
     if settings.base:
         spelled["base"] = _spelled(settings.base, ("url", "vocab_size", "sha256"))
@@ -49,7 +79,7 @@ def piece_ids(source: Source, rules: SplitRules, pieces: Iterable[Piece]) -> lis
     reading, defaults = source.settings._asdict(), source.settings._field_defaults
     first = [reading.pop(name) for name in _READING]
     later = sorted((name, value) for name, value in reading.items() if value != defaults[name])
-    settings = hashlib.sha256(repr(((*first, *later), rules.to_json(), unicode.VERSION)).encode())
+    settings = hashlib.sha256(repr(((*first, *later), _rules(rules), unicode.VERSION)).encode())
     roots = [root.url for root in source.roots]
 
     def file_id(file: InputFile) -> str:
@@ -70,6 +100,14 @@ def inputs_key(rows: list[InputRow]) -> str:
 
 def model_key(vocabulary: Vocabulary) -> str:
     return sha256(ascii((vocabulary.tokens, [merge[:3] for merge in vocabulary.merges])).encode())
+
+
+def conventions_key(start: Vocabulary) -> str | None:
+    """Stands for what a model's settings do not say of it. None if there is nothing of the kind."""
+    order = [token.text for token in start.added_by_id]
+    if has_plain_conventions(start) and order == [token.text for token in start.rules.added]:
+        return None
+    return sha256(json.dumps([start.conventions.to_json(), order], sort_keys=True).encode())
 
 
 def job_key(output: str, settings: Settings, inputs: str) -> str:

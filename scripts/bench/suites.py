@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bpe.splitting.rules import PATTERNS
+from bpe.splitting.steps import PATTERNS
 from scripts.bench.chart import bar_chart
 from scripts.bench.corpora import SOURCES, Corpora
 from scripts.bench.measure import Command, Measurement, in_turn, print_table, run
@@ -62,7 +62,7 @@ class Suites:
         size = ("--vocab-size", 32_000) if job == "train" else ()
         return [BPE, job, *size, "--output", self.out / name, "--overwrite", "--json", "--quiet", *arguments]
 
-    def _peer(self, name: str, text: Path, expression: str = PATTERNS["gpt2"]) -> Command:
+    def _peer(self, name: str, text: Path, expression: str = PATTERNS["gpt2"][0]) -> Command:
         python = self.corpora.folder / "peers/bin/python"
         if not python.exists():
             subprocess.run([sys.executable, "-m", "venv", python.parent.parent], check=True)

@@ -10,8 +10,9 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 from bpe import InputError, reference
 from bpe.splitting import backtracking, unicode
 from bpe.splitting.automaton import compile_automaton
-from bpe.splitting.rules import PATTERNS, SplitRules, check_pattern
+from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter, is_utf8, split_lines
+from bpe.splitting.steps import PATTERNS, check_pattern
 from bpe.words.texts import Texts
 from tests import makers
 from tests.references import hugging_face_words
@@ -29,7 +30,7 @@ CUSTOM = [
 
 
 def words(pattern, *texts, **rules):
-    return list(Splitter(SplitRules(pattern, **rules)).split(Texts.of([text.encode() for text in texts])).words)
+    return list(Splitter(SplitRules.of(pattern, **rules)).split(Texts.of([text.encode() for text in texts])).words)
 
 
 def assert_tiktoken_agrees(pattern, text):
@@ -50,7 +51,7 @@ def assert_tiktoken_agrees(pattern, text):
 def test_named_patterns_split_as_hugging_face_does(pattern, texts):
     expected = [word for text in texts for word in hugging_face_words(pattern, text)]
     assert words(pattern, *texts) == expected
-    assert [word for text in texts for word in reference.split(text, SplitRules(pattern))] == expected
+    assert [word for text in texts for word in reference.split(text, SplitRules.of(pattern))] == expected
 
 
 @pytest.mark.parametrize("pattern", NAMED_PATTERNS)
@@ -65,11 +66,11 @@ def test_every_code_point_is_in_the_class_that_both_engines_give_it(pattern):
     """The automaton sees only classes, so it is enough that each atom matches the same code points."""
     from bpe.splitting.syntax import Graph
 
-    classes = compile_automaton(PATTERNS[pattern]).classes
+    classes = compile_automaton(PATTERNS[pattern][0]).classes
     by_class = {}
     for character in EVERY_CHARACTER:
         by_class.setdefault(classes[ord(character)], []).append(character)
-    for atom in Graph(PATTERNS[pattern]).atoms:
+    for atom in Graph(PATTERNS[pattern][0]).atoms:
         expected = {c for c, members in by_class.items() if reference.compile_regex(atom).match(members[0])}
         ours = "".join(character for c in sorted(expected) for character in by_class[c])
         others = "".join(character for c in sorted(by_class.keys() - expected) for character in by_class[c])
@@ -92,7 +93,7 @@ def assert_atom_matches_exactly(atom, matched, unmatched):
 
 def test_the_scanner_decodes_every_code_point():
     text = "".join(EVERY_CHARACTER)
-    split = pre_tokenizers.Split(Regex(PATTERNS["o200k"]), "isolated")
+    split = pre_tokenizers.Split(Regex(PATTERNS["o200k"][0]), "isolated")
     assert words("o200k", text) == [word.encode() for word, _ in split.pre_tokenize_str(text)]
 
 
@@ -127,8 +128,8 @@ EXPRESSIONS = st.recursive(
 @settings(max_examples=120)
 @given(expression=EXPRESSIONS, texts=st.lists(st.text("ab \né", max_size=14), min_size=10, max_size=20))
 def test_the_automaton_finds_what_a_backtracking_engine_does(expression, texts):
-    rules = SplitRules(f"regex:{expression}")
-    assert words(rules.pattern, *texts) == [word for text in texts for word in reference.split(text, rules)]
+    rules = SplitRules.of(f"regex:{expression}")
+    assert words(f"regex:{expression}", *texts) == [word for text in texts for word in reference.split(text, rules)]
     for text in texts if compile_automaton(expression) else ():
         assert_breaks_are_safe(rules, text)
 
@@ -147,12 +148,12 @@ def assert_breaks_are_safe(rules, text):
     form=st.sampled_from(["none", "nfc", "nfkc"]),
 )
 def test_cutting_at_a_break_changes_no_word(pattern, text, form):
-    assert_breaks_are_safe(SplitRules(pattern, form, ("<s>", "<s> a", "a 1")), text)
+    assert_breaks_are_safe(SplitRules.of(pattern, form, ("<s>", "<s> a", "a 1")), text)
 
 
 @given(texts=st.lists(awkward_text("<s>", "<s>>", "<", "s>"), max_size=3))
 def test_special_tokens_are_cut_out_longest_first(texts):
-    rules = SplitRules("gpt2", "nfkc", ("<s>", "<s>>"))
+    rules = SplitRules.of("gpt2", "nfkc", ("<s>", "<s>>"))
     expected = [word for text in texts for word in reference.split(text, rules)]
     assert words("gpt2", *texts, normalize="nfkc", special_tokens=rules.special_tokens) == expected
 
@@ -174,7 +175,7 @@ def test_normalization_equals_hugging_faces_for_every_character(form):
 def test_any_bytes_are_validated_as_python_does_and_split_without_loss(documents):
     assert is_utf8(Texts.of(documents)) == all(d.decode(errors="ignore").encode() == d for d in documents)
     for pattern in ("o200k", r"regex:\b."):
-        assert b"".join(Splitter(SplitRules(pattern)).split(Texts.of(documents)).words) == b"".join(documents)
+        assert b"".join(Splitter(SplitRules.of(pattern)).split(Texts.of(documents)).words) == b"".join(documents)
 
 
 @given(st.text("a\n", max_size=200))

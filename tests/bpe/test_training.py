@@ -23,7 +23,7 @@ from bpe.words.texts import Texts
 from tests.references import hugging_face_model
 from tests.support import real_documents
 
-BYTES = Vocabulary.of_bytes(SplitRules("none"))
+BYTES = Vocabulary.of_bytes(SplitRules.of("none"))
 WORDS = st.dictionaries(st.text("aab c", min_size=1, max_size=24).map(str.encode), st.integers(1, 6), max_size=12)
 
 
@@ -50,7 +50,7 @@ def pairs_of(vocabulary):
 
 @pytest.fixture(scope="module")
 def real_counts():
-    words = Splitter(SplitRules()).split(Texts.of([text.encode() for text in real_documents()])).words
+    words = Splitter(SplitRules.of("o200k")).split(Texts.of([text.encode() for text in real_documents()])).words
     return collections.Counter(words)
 
 
@@ -173,7 +173,7 @@ def test_a_snapshot_goes_on_to_the_same_end(tiny_lanes, real_counts):
 
 
 def test_no_merge_takes_a_special_tokens_text_or_spelling():
-    base = Vocabulary.of_bytes(SplitRules("none", special_tokens=("<s>", "Ġa")))
+    base = Vocabulary.of_bytes(SplitRules.of("none", special_tokens=("<s>", "Ġa")))
     tokens = train({b"<s>": 9, b" a": 9, b" ab": 5}, base=base).tokens[258:]
     assert b"<s>" not in tokens and b" a" not in tokens and b" ab" in tokens
 

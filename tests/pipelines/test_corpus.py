@@ -36,7 +36,7 @@ def listing_of(*paths, selection=Selection(), **settings):  # noqa: B008
     return list_source("test", list(map(Location.of, paths)), ReadSettings(**settings), selection)
 
 
-def read(path, shard_size=10**9, rules=SplitRules(), statistics=None, **settings):  # noqa: B008
+def read(path, shard_size=10**9, rules=SplitRules.of("o200k"), statistics=None, **settings):  # noqa: B008
     listing, splitter = listing_of(path, **settings), Splitter(rules)
     pieces = sorted(piece for shard in plan_shards([listing], rules, shard_size) for piece in shard.pieces)
     documents = []
@@ -200,7 +200,7 @@ def small_blocks(monkeypatch):
 def test_no_word_of_a_file_changes_at_any_shard_size(
     tmp_path, small_blocks, content, shard_size, pattern, normalize, mark
 ):
-    rules, statistics = SplitRules(pattern, normalize, ("<|end|>", "e !")), Statistics()
+    rules, statistics = SplitRules.of(pattern, normalize, ("<|end|>", "e !")), Statistics()
     parts = read(write(tmp_path / "a.txt", mark + content), shard_size, rules, statistics)
     assert "".join(parts) == content
     assert [word for part in parts for word in reference.split(part, rules)] == reference.split(content, rules)
@@ -339,8 +339,10 @@ def test_a_word_past_the_limit_is_refused(tmp_path):
 def test_a_file_that_changes_while_it_is_read_is_noticed(tmp_path):
     file = write(tmp_path / "a.jsonl", LINES)
     listing = listing_of(file)
-    piece = plan_shards([listing], SplitRules(), 10**9)[0].pieces[0]
-    batches = read_piece(piece, Reading(Location.of(file), ReadSettings()), Splitter(SplitRules()), lambda _: None)
+    piece = plan_shards([listing], SplitRules.of("o200k"), 10**9)[0].pieces[0]
+    batches = read_piece(
+        piece, Reading(Location.of(file), ReadSettings()), Splitter(SplitRules.of("o200k")), lambda _: None
+    )
     next(batches)
     file.write_bytes(LINES + LINES)
     with pytest.raises(BpeError, match="changed during the run"):
@@ -421,8 +423,10 @@ def test_a_text_field_on_plain_text_is_warned_of(tmp_path, capsys):
 def test_repeats_in_a_parquet_dictionary_are_read_a_few_at_a_time(tmp_path):
     file = write(tmp_path / "a.parquet", parquet({"text": pa.DictionaryArray.from_arrays([0] * 4000, ["x" * 10**4])}))
     listing = listing_of(file)
-    piece = plan_shards([listing], SplitRules(), 10**9)[0].pieces[0]
-    batches = read_piece(piece, Reading(Location.of(file), ReadSettings()), Splitter(SplitRules()), lambda _: None)
+    piece = plan_shards([listing], SplitRules.of("o200k"), 10**9)[0].pieces[0]
+    batches = read_piece(
+        piece, Reading(Location.of(file), ReadSettings()), Splitter(SplitRules.of("o200k")), lambda _: None
+    )
     assert max(len(batch.data) for batch in batches) < 4 * 10**6
 
 

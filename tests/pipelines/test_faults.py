@@ -1,6 +1,7 @@
 import errno
 import gc
 import itertools
+import os
 import shutil
 import signal
 import subprocess
@@ -352,7 +353,7 @@ def test_ctrl_c_publishes_nothing(model, tmp_path, stop):
     for number in range(8):
         write(tmp_path / f"in/{number}.txt.gz", endless)
     with server([*BPE, "train", tmp_path / "in", "--output", tmp_path / "out"], stderr=subprocess.PIPE) as job:
-        wait_until(lambda: list(tmp_path.glob("out/**/*.arrow")))
+        wait_until(lambda: any(name.endswith(".arrow") for *_, names in os.walk(tmp_path / "out") for name in names))
         job.send_signal(stop)
         assert job.wait(30) == 130
         assert b"Traceback" not in job.stderr.read()

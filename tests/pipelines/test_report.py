@@ -14,11 +14,13 @@ from bpe.errors import InputError
 from bpe.formats import huggingface
 from bpe.formats.loading import load_model
 from bpe.model.vocabulary import Merge, Vocabulary
-from bpe.splitting.rules import SplitRules
+from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
 from bpe.words.texts import Texts
 from pipelines.page.makeup import script_of
+from tests import shapes
+from tests.makers import hub_folder
 from tests.support import NAMED_PATTERNS, jsonl, real_documents, run_bpe, translations, write
 
 FLAGS = [
@@ -86,22 +88,20 @@ def show(tab, tmp_path):
 
 
 def saved(folder, vocabulary):
-    spelled = huggingface.spellings(vocabulary)
-    ids = {text: token for token, text in enumerate(spelled)}
-    merges = [[spelled[merge.left], spelled[merge.right]] for merge in vocabulary.merges]
-    return write(folder / "tokenizer.json", json.dumps(huggingface.tokenizer_json(vocabulary, ids, merges)))
+    content = huggingface.write(vocabulary, *huggingface.ids_and_pairs(vocabulary))
+    return write(folder / "tokenizer.json", json.dumps(content))
 
 
 def with_rules(folder, model, pattern, normalize="none"):
     """The merges of `model` under other rules, with special tokens of which one begins the other."""
     trained = load_model(Location.of(model)).vocabulary
-    vocabulary = Vocabulary.of_bytes(SplitRules(pattern, normalize)).extended(trained.merges)
-    return saved(folder, vocabulary.with_specials(["<|end|>", "<|end|>!"]))
+    vocabulary = Vocabulary.of_bytes(SplitRules.of(pattern, normalize)).extended(trained.merges)
+    return saved(folder, vocabulary.with_added(map(AddedToken, ["<|end|>", "<|end|>!"])))
 
 
 def spelling_out(words):
     """A vocabulary without a pattern, in which each of the words grows a byte at a time."""
-    vocabulary = Vocabulary.of_bytes(SplitRules("none"))
+    vocabulary = Vocabulary.of_bytes(SplitRules.of("none"))
     for word in map(str.encode, words):
         for end in range(2, len(word) + 1):
             if word[:end] not in (ids := vocabulary.ordinary_ids):
@@ -114,8 +114,8 @@ def shown_ids(page):
     return list(map(int, page.locator("#pieces small").all_text_contents()))
 
 
-def assert_same_ids(page, model, texts=TEXTS):
-    tokenizer = Tokenizer.load(model)
+def assert_same_ids(page, model, texts=TEXTS, **options):
+    tokenizer = Tokenizer.load(model, **options)
     for allow in (False, True):
         ids = json.loads(page.evaluate(ENCODE, [json.dumps(texts), allow]))["ids"]
         assert ids == tokenizer.encode_batch(texts, allow_special=allow)
@@ -125,7 +125,7 @@ def assert_same_ids(page, model, texts=TEXTS):
     ("pattern", "normalize"),
     [
         *((pattern, "none") for pattern in NAMED_PATTERNS),
-        *(("none", "nfc"), ("o200k", "nfkc"), (r"regex:\p{Lu}\p{Ll}+'s|\d\d| the", "none")),
+        *(("deepseek", "none"), ("none", "nfc"), ("o200k", "nfkc"), (r"regex:\p{Lu}\p{Ll}+'s|\d\d| the", "none")),
     ],
 )
 def test_words_and_ids_equal_pythons(show, model, tmp_path, pattern, normalize):
@@ -134,7 +134,7 @@ def test_words_and_ids_equal_pythons(show, model, tmp_path, pattern, normalize):
     expect(page.locator("#caveat")).to_be_hidden()
     assert_same_ids(page, file)
     # A small vocabulary has no merge across most wrong splits, so ids alone would hide them.
-    splitter = Splitter(SplitRules(pattern, normalize))
+    splitter = Splitter(SplitRules.of(pattern, normalize))
     words = [[word.decode() for word in splitter.split(Texts.of([text.encode()])).words] for text in TEXTS]
     assert json.loads(page.evaluate(ENCODE, [json.dumps(TEXTS), False]))["words"] == words
 
@@ -152,6 +152,31 @@ def test_a_foreign_model_gets_a_whole_page(show, request, name):
     assert shown_ids(page) == Tokenizer.load(file).encode(text)
     page.check("#allow-special")
     assert shown_ids(page) == Tokenizer.load(file).encode(text, allow_special=True)
+
+
+@pytest.mark.parametrize("name", ["modernbert", "deepseek", "prefix-space", "llama3"])
+def test_the_playground_runs_todays_models(show, name):
+    model, options = shapes.path(name), shapes.OPTIONS.get(name, {})
+    texts = [*TEXTS, "a   b [MASK] x  [unused3]|||IP_ADDRESS||| <think>12 <｜User｜>é e\u0301!", " việc"]
+    assert_same_ids(show(model, **options), model, texts, **options)
+
+
+def test_the_playground_names_a_byte_that_the_model_lacks(show):
+    page = show(shapes.path("smollm2"))
+    expect(page.locator("#lacking")).to_be_hidden()
+    page.fill("#text", "a\x04b 12²")
+    expect(page.locator("#lacking")).to_contain_text("no token for 0x04")
+    assert shown_ids(page) == shapes.makers_encoder("smollm2")("a\x04b 12²")
+
+
+def test_a_model_of_another_kind_gets_its_figures(show, tab, model, tmp_path):
+    other = hub_folder("google-bert/bert-base-uncased")
+    page = show([model, other])
+    expect(page.locator("#sources")).to_contain_text("bert-base-uncased loses text")
+    pipelines.report([other, model], tmp_path / "other.html", quiet=True)
+    tab.set_content((tmp_path / "other.html").read_text())
+    expect(tab.locator("#figures tbody tr")).to_have_count(10)
+    expect(tab.locator("#playground")).to_have_count(0)
 
 
 def test_ignore_merges_and_a_token_with_two_merges(show, tmp_path):
@@ -221,7 +246,7 @@ def test_search_and_merge_tree(show, tmp_path):
 
 def test_markup_in_tokens_and_names_stays_text(show, tmp_path):
     special = "</script><img src=y>"
-    page = show(saved(tmp_path / "<img src=z>", spelling_out(MARKUP).with_specials([special])))
+    page = show(saved(tmp_path / "<img src=z>", spelling_out(MARKUP).with_added([AddedToken(special)])))
     for token in MARKUP:
         page.fill("#text", token)
         page.fill("#search", token)
@@ -265,7 +290,7 @@ def test_a_model_without_merges(show, tmp_path):
 def test_200_000_tokens_make_a_small_document(show, tmp_path):
     pairs = (divmod(number, 256) for number in range(200_000 - 256))
     merges = [Merge(left, right, token) for token, (left, right) in enumerate(pairs, 256)]
-    vocabulary = Vocabulary.of_bytes(SplitRules()).extended(merges)
+    vocabulary = Vocabulary.of_bytes(SplitRules.of("o200k")).extended(merges)
     page = show(saved(tmp_path, vocabulary))
     expect(page.locator("#found")).to_contain_text("of 200,000 tokens")
     assert shown_ids(page) == Tokenizer(vocabulary).encode(page.input_value("#text"))

@@ -78,7 +78,7 @@ def test_every_file_is_as_designed(model):
     assert merges["count"].to_pylist() == sorted(merges["count"].to_pylist(), reverse=True)
     assert pq.read_schema(next(model.glob("counts/*"))).types == [pa.binary(), pa.int64(), pa.string()]
     assert word_counts(model) == collections.Counter(
-        w for d in real_documents() for w in reference.split(d, SplitRules())
+        w for d in real_documents() for w in reference.split(d, SplitRules.of("o200k"))
     )
     pairs = json.loads((model / "merges.json").read_text())
     assert (model / "merges.txt").read_text().splitlines() == ["#version: 0.2", *map(" ".join, pairs)]

@@ -60,18 +60,22 @@ class Model {
     return this.smallest + this.firstRanks.findLastIndex((first) => first <= rank) + 1;
   }
 
-  /** The ids of `Splitter.split`'s words; and the ranks of the last merge made and the next held back, or -1. */
+  /**
+   * The ids of `Splitter.split`'s words; the ranks of the last merge made and the next held back, or -1;
+   * and the bytes that were left out for want of a token.
+   */
   encode(words, size) {
     const limit = this.firstRanks[size - this.smallest] ?? this.made.length;
     const [utf8, known, ids] = [new TextEncoder(), new Map(), []];
-    const ranks = { last: -1, next: -1 };
+    const [ranks, lacking] = [{ last: -1, next: -1 }, new Set()];
+    const bytesOf = (word) => utf8.encode(word).filter((byte) => this.byteIds[byte] >= 0 || !lacking.add(byte));
     for (const word of words) {
       if (!known.has(word)) {
-        known.set(word, typeof word === "number" ? [word] : this.encodeWord(utf8.encode(word), limit, ranks));
+        known.set(word, typeof word === "number" ? [word] : this.encodeWord(bytesOf(word), limit, ranks));
       }
       for (const id of known.get(word)) ids.push(id);
     }
-    return { ids, ...ranks };
+    return { ids, ...ranks, lacking };
   }
 
   encodeWord(bytes, limit, ranks) {

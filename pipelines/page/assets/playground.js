@@ -31,23 +31,26 @@ function showLastMerge(model, rank) {
 function startPlayground(model, splitter) {
   if (!splitter.isExact) {
     byId("caveat").hidden = false;
-    byId("caveat").textContent = splitter.words
+    byId("caveat").textContent = splitter.canRun
       ? "These tokens are approximate: the model's pattern runs on this browser's regular expressions, " +
         "which may split text differently. The command bpe encode gives the exact ids."
       : "This browser cannot run the model's pattern, so the playground is off. Use the command bpe encode.";
-    document.querySelector(".playground").hidden = !splitter.words;
-    if (!splitter.words) return;
+    document.querySelector(".playground").hidden = !splitter.canRun;
+    if (!splitter.canRun) return;
   }
   const [text, allowSpecial, slider, exact] = ["text", "allow-special", "size-slider", "size-number"].map(byId);
   const span = Math.log(model.size / model.smallest); // a log scale, as the first merges do the most
   let [size, words] = [model.size, []];
 
   const encode = () => {
-    const { ids, last, next } = model.encode(words, size);
+    const { ids, last, next, lacking } = model.encode(words, size);
     const bytes = ids.reduce((sum, id) => sum + model.lengths[id], 0);
     const ratio = ids.length ? ` · ${(bytes / ids.length).toFixed(2)} bytes per token` : "";
     const tokens = element("b", "", counted(ids.length, "token"));
     byId("tally").replaceChildren(tokens, ` · ${counted(bytes, "byte")}${ratio}`);
+    const names = [...lacking].map((byte) => `0x${byte.toString(16).padStart(2, "0")}`).join(", ");
+    const notice = `The model has no token for ${names}. Hugging Face drops such bytes, and they are left out here.`;
+    Object.assign(byId("lacking"), { hidden: !lacking.size, textContent: lacking.size ? notice : "" });
     showPieces(model, ids, size < model.size ? model.made[last] : -1);
     showLastMerge(model, last);
     Object.assign(byId("undo"), { disabled: last < 0, onclick: () => resize(model.sizeWith(last) - 1) });

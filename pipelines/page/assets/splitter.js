@@ -59,18 +59,40 @@ function regexWords(expression) {
   };
 }
 
+/** A function from a piece of text to smaller pieces; null if this browser cannot run the step. */
+function stepOf({ prefixSpace, automaton, expression }) {
+  if (prefixSpace) return (text) => [text.startsWith(" ") ? text : ` ${text}`];
+  return automaton ? automatonWords(automaton) : regexWords(expression);
+}
+
+/** A function that cuts these tokens out of a text, and puts their ids in their places. */
+function tokenCutter(tokens) {
+  if (!tokens.length) return (text) => [text];
+  const byText = new Map(tokens.map((token) => [token.text, token]));
+  const longestFirst = [...byText.keys()].sort((a, b) => b.length - a.length);
+  const pattern = new RegExp(`(${longestFirst.map((text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|")})`);
+  return (text) =>
+    text.split(pattern).map((part, i, parts) => {
+      if (i % 2) return byText.get(part).id;
+      if (byText.get(parts[i - 1])?.stripsAfter) part = part.replace(/^\p{White_Space}+/u, "");
+      if (byText.get(parts[i + 1])?.stripsBefore) part = part.replace(/\p{White_Space}+$/u, "");
+      return part;
+    });
+}
+
 class Splitter {
-  constructor({ expression, automaton, form, notNormalized, specials }) {
-    this.isExact = Boolean(automaton) || expression === null;
-    if (automaton) this.words = automatonWords(automaton);
-    else if (expression === null) this.words = (text) => (text ? [text] : []);
-    else this.words = regexWords(expression);
+  constructor({ steps, form, notNormalized, added }) {
+    this.isExact = steps.every((step) => step.prefixSpace || step.automaton);
+    this.steps = steps.map(stepOf);
+    this.canRun = this.steps.every(Boolean);
     this.form = form;
     this.notNormalized = form && expandRuns(notNormalized);
-    this.specials = new Map(specials.map((special) => [special.text, special]));
-    const longestFirst = [...this.specials.keys()].sort((a, b) => b.length - a.length);
-    const escaped = longestFirst.map((text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
-    this.specialPattern = new RegExp(`(${escaped.join("|")})`);
+    const late = added.filter((token) => token.normalized).map((token) => ({ ...token, text: this.normalize(token.text) }));
+    const early = added.filter((token) => !token.normalized);
+    // Without special tokens, and with them.
+    this.cutters = [false, true].map((all) =>
+      [early, late].map((tokens) => tokenCutter(tokens.filter((token) => all || !token.special))),
+    );
   }
 
   /** Newer characters stay as they are. Unicode never changes how it normalizes the older ones. */
@@ -86,15 +108,13 @@ class Splitter {
     return done + waiting.normalize(this.form);
   }
 
-  /** Words as strings, and special tokens as their ids. */
+  /** Words as strings, and added tokens as their ids. */
   split(text, allowSpecial) {
-    const whole = text.replace(/\p{Surrogate}/gu, "\ufffd");
-    const parts = allowSpecial && this.specials.size ? whole.split(this.specialPattern) : [whole];
-    return parts.flatMap((part, i) => {
-      if (i % 2) return this.specials.get(part).id;
-      if (this.specials.get(parts[i - 1])?.stripsAfter) part = part.replace(/^\p{White_Space}+/u, "");
-      if (this.specials.get(parts[i + 1])?.stripsBefore) part = part.replace(/\p{White_Space}+$/u, "");
-      return this.words(this.normalize(part));
-    });
+    const [early, late] = this.cutters[Number(allowSpecial)];
+    const stages = [early, (part) => late(this.normalize(part)), ...this.steps];
+    return stages.reduce(
+      (parts, stage) => parts.flatMap((part) => (typeof part === "number" ? part : stage(part))).filter((part) => part !== ""),
+      [text.replace(/\p{Surrogate}/gu, "\ufffd")],
+    );
   }
 }

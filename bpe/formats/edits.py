@@ -1,0 +1,55 @@
+"""One of our folders in which Hugging Face's files were edited, or saved again by transformers."""
+
+import json
+from dataclasses import replace
+
+from bpe.errors import InputError
+from bpe.formats import huggingface, pre_tokenizer, transformers
+from bpe.formats.folder import Finished
+from bpe.formats.manifest import MANIFEST, sha256
+from bpe.model.vocabulary import ORDINARY, Vocabulary
+
+EDITABLE = (huggingface.NAME, transformers.CONFIG)
+
+
+def as_edited(output: Finished, trained: Vocabulary, notes: list[str]) -> Vocabulary:
+    """Roles, templates and added tokens may have changed. Any other change is damage."""
+    folder, sums = output.folder, output.manifest.files
+    files = transformers.find_files(folder)
+    files.pop(transformers.MODEL_CONFIG, None)
+    files |= {name: output.read_as_it_is(name) for name in EDITABLE}
+    if not (changed := [name for name in sorted(files) if sha256(files[name]) != sums.get(name)]):
+        return trained
+    try:
+        vocabulary = huggingface.read_bytes(files[huggingface.NAME], huggingface.NAME, notes)
+        vocabulary = transformers.configured(vocabulary, files, folder, notes, may_grow=True)
+    except InputError as error:
+        raise InputError(f"{folder} is damaged: {changed[0]} does not match {MANIFEST}, and {error}") from None
+    if difference := _difference(trained, vocabulary):
+        raise InputError(
+            f"{folder} is damaged: {huggingface.NAME} does not match its checksum in {MANIFEST}, and its {difference} "
+            f"not the trained model's. If that is meant, name {folder / huggingface.NAME} as the model"
+        )
+    last = tuple(text for text in trained.placed_last if text in vocabulary.added_ids)
+    notes.append(
+        f"{', '.join(changed)} in {folder} changed after training; "
+        "the model is loaded as it now is, with the roles, template and added tokens found there"
+    )
+    return replace(
+        vocabulary, rules=replace(trained.rules, added=vocabulary.rules.added), merges=trained.merges, placed_last=last
+    )
+
+
+def _difference(trained: Vocabulary, found: Vocabulary) -> str | None:
+    def ordinary(vocabulary: Vocabulary) -> list[tuple[int, bytes]]:
+        return [(i, token) for i, token in enumerate(vocabulary.tokens) if vocabulary.kinds[i] in ORDINARY]
+
+    def splitting(vocabulary: Vocabulary) -> str:
+        return json.dumps([pre_tokenizer.write(vocabulary.rules.steps), vocabulary.rules.normalize])
+
+    if ordinary(found) != ordinary(trained) or len(found) < len(trained):
+        return "tokens are"
+    if [m[:3] for m in found.merges] != [m[:3] for m in trained.merges] or found.ignore_merges != trained.ignore_merges:
+        return "merges are"
+    is_alike = found.rules.splitting == trained.rules.splitting and found.rules.normalize == trained.rules.normalize
+    return None if is_alike or splitting(found) == splitting(trained) else "way of splitting is"

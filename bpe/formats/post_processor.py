@@ -1,0 +1,77 @@
+"""The post-processor of a tokenizer.json: what `add_special_tokens` puts around a text."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from bpe.model.conventions import Conventions
+from bpe.types import Json
+
+Token = tuple[str, int]
+
+
+def _parts(processor: Json | None) -> Iterator[Json]:
+    if processor and processor["type"] == "Sequence":
+        yield from (part for inner in processor["processors"] for part in _parts(inner))
+    elif processor:
+        yield processor
+
+
+def _with_tokens(processor: Json, change: Callable[[str, int], Token]) -> Json:
+    """A copy, in which each token that it names is changed."""
+    processor = copy.deepcopy(processor)
+    for part in _parts(processor):
+        for role in part.keys() & {"cls", "sep"}:
+            part[role] = list(change(*part[role]))
+        for entry in part.get("special_tokens", {}).values():
+            tokens = list(map(change, entry["tokens"], entry["ids"]))
+            entry["tokens"], entry["ids"] = [text for text, _ in tokens], [number for _, number in tokens]
+    return processor
+
+
+def _around(part: Json) -> tuple[list[str], list[str]]:
+    if "cls" in part:
+        return [part["cls"][0]], [part["sep"][0]]
+    sides: list[list[str]] = [[]]
+    for piece in part.get("single", [{"Sequence": {}}]):
+        if "Sequence" in piece:
+            sides.append([])
+        else:
+            sides[-1] += part["special_tokens"][piece["SpecialToken"]["id"]]["tokens"]
+    return sides[0], sides[-1]
+
+
+def read(processor: Json | None, spellings: Mapping[int, str]) -> Conventions:
+    """The ids in a post-processor are what counts, whatever it calls them."""
+    if not processor:
+        return Conventions()
+    processor = _with_tokens(processor, lambda _, number: (spellings[number], number))
+    before, after = list[str](), list[str]()
+    for first, last in map(_around, _parts(processor)):
+        before, after = first + before, after + last
+    plain = Conventions(before=tuple(before), after=tuple(after))
+    ids = {text: number for number, text in spellings.items()}
+    return plain if processor == _template(plain, ids) else replace(plain, post_processor=processor)
+
+
+def write(conventions: Conventions, ids: Mapping[str, int]) -> Json | None:
+    if conventions.post_processor:
+        return _with_tokens(conventions.post_processor, lambda text, _: (text, ids[text]))
+    return _template(conventions, ids) if conventions.before or conventions.after else None
+
+
+def _template(conventions: Conventions, ids: Mapping[str, int]) -> Json:
+    def framed(sequence: str, type_id: int) -> list[Json]:
+        before, after = (
+            [{"SpecialToken": {"id": text, "type_id": type_id}} for text in side]
+            for side in (conventions.before, conventions.after)
+        )
+        return [*before, {"Sequence": {"id": sequence, "type_id": type_id}}, *after]
+
+    used = sorted({*conventions.before, *conventions.after})
+    return {
+        "type": "TemplateProcessing",
+        "single": framed("A", 0),
+        "pair": framed("A", 0) + framed("B", 1),
+        "special_tokens": {text: {"id": text, "ids": [ids[text]], "tokens": [text]} for text in used},
+    }

@@ -1,0 +1,88 @@
+"""The normalizer and the pre-tokenizer of a tokenizer.json, as our steps of splitting."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+import regex
+
+from bpe.errors import InputError
+from bpe.splitting import dialects
+from bpe.splitting.steps import Digits, Pattern, PrefixSpace, Step, patterns_of
+from bpe.types import Json
+
+_BUILT_IN = Pattern("gpt2")  # ByteLevel's own expression
+
+
+class NotReproducible(InputError):
+    """A sound tokenizer.json of a kind that only the tokenizers library can run."""
+
+
+def refuse(what: str) -> NoReturn:
+    raise NotReproducible(f"it has {what}, which beam-bpe cannot reproduce exactly")
+
+
+def byte_level(*, use_regex: bool, add_prefix_space: bool = False) -> Json:
+    return {"type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": False, "use_regex": use_regex}
+
+
+def write(steps: Sequence[Step]) -> Json:
+    waiting = list(steps)
+    use_regex = waiting[-1:] == [_BUILT_IN] and bool(waiting.pop())
+    add_prefix_space = waiting[-1:] == [PrefixSpace()] and bool(waiting.pop())
+    last = byte_level(use_regex=use_regex, add_prefix_space=add_prefix_space)
+    parts = [part for step in waiting for part in _written(step)]
+    return {"type": "Sequence", "pretokenizers": [*parts, last]} if parts else last
+
+
+def _written(step: Step) -> Iterator[Json]:
+    if isinstance(step, Digits):
+        yield {"type": "Digits", "individual_digits": step.individual}
+        return
+    assert isinstance(step, Pattern), "a prefix space comes only before ByteLevel's own expression"
+    for expression in step.expressions:
+        spelled = expression if step.is_named else dialects.write(expression, "huggingface").expression
+        yield {"type": "Split", "pattern": {"Regex": spelled}, "behavior": "Isolated", "invert": False}
+
+
+def _flattened(part: Json | None, key: str) -> list[Json]:
+    if part and part["type"] == "Sequence":
+        return [step for inner in part[key] for step in _flattened(inner, key)]
+    return [part] if part else []
+
+
+def read_normalizer(normalizer: Json | None) -> str:
+    forms = [step["type"] for step in _flattened(normalizer, "normalizers")]
+    if forms not in ([], ["NFC"], ["NFKC"]):
+        refuse(f"the normalizer {' + '.join(forms)}")
+    return forms[0].lower() if forms else "none"
+
+
+def read(pre_tokenizer: Json | None) -> tuple[Step, ...]:
+    parts = _flattened(pre_tokenizer, "pretokenizers")
+    kinds = [part["type"] for part in parts]
+    if kinds[-1:] != ["ByteLevel"] or not {"Split", "Digits"}.issuperset(kinds[:-1]):
+        refuse(f"the pre_tokenizer {' + '.join(kinds)}" if kinds else "no ByteLevel pre_tokenizer")
+    steps: list[Step] = []
+    for kind, group in itertools.groupby(parts[:-1], lambda part: part["type"]):
+        alike = list(group)
+        steps += _splits(alike) if kind == "Split" else [Digits(part["individual_digits"]) for part in alike]
+    if parts[-1].get("add_prefix_space", True):
+        steps.append(PrefixSpace())
+    if parts[-1].get("use_regex", True):
+        steps.append(_BUILT_IN)
+    return tuple(steps)
+
+
+def _splits(parts: list[Json]) -> Sequence[Step]:
+    expressions = [part["pattern"].get("Regex") or regex.escape(part["pattern"]["String"]) for part in parts]
+    try:
+        patterns = patterns_of(expressions, "huggingface")
+    except InputError as error:
+        raise NotReproducible(str(error)) from None
+    for number, part in enumerate(parts):
+        # A named pattern of one step leaves no gaps, so keeping only its matches is the same as isolating them.
+        is_gapless = len(patterns) == len(parts) and patterns[number].is_named
+        if part["behavior"] != "Isolated" and not (is_gapless and part["behavior"] == "Removed" and part["invert"]):
+            refuse(f"the Split behavior {part['behavior']}")
+    return patterns

@@ -1,0 +1,168 @@
+"""The files beside a tokenizer.json in which transformers keeps roles, chat templates and its own options."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from bpe.formats import huggingface
+from bpe.formats.huggingface import parsing
+from bpe.model.conventions import DEFAULT_TEMPLATE, ROLES, roles_by_spelling
+from bpe.model.vocabulary import Vocabulary
+from bpe.splitting.rules import AddedToken
+from bpe.splitting.steps import PrefixSpace
+from bpe.storage import Location
+from bpe.types import Json
+
+CONFIG, TEMPLATE, MODEL_CONFIG = "tokenizer_config.json", "chat_template.jinja", "config.json"
+_MAP, _ADDED, _MORE_TEMPLATES = "special_tokens_map.json", "added_tokens.json", "additional_chat_templates"
+OVERRIDING = (TEMPLATE, _MAP, _ADDED)  # we write none of these, and transformers prefers them to the config
+
+_GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
+_LISTS = ("additional_special_tokens", "extra_special_tokens")
+# What says again what tokenizer.json does, or names the files and the code of another folder.
+_NOT_CARRIED = {
+    *("added_tokens_decoder", "add_bos_token", "add_eos_token", "add_prefix_space", "chat_template", "vocab_size"),
+    *("auto_map", "backend", "is_local", "local_files_only", "name_or_path", "tokenizer_class"),
+}
+_UNLIMITED = 10**20  # transformers saves "no limit" as a model_max_length above this
+
+# The roles that transformers' own classes give when the config is silent, by class or model type.
+_GPT2 = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>")
+_ROBERTA = dict(zip(ROLES, ("<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"), strict=True))
+_CLASS_ROLES = {
+    **dict.fromkeys(("gpt2", "whisper", "codegen"), _GPT2),
+    **dict.fromkeys(("roberta", "bart", "longformer"), _ROBERTA),
+    "gptneox": _GPT2 | {"pad_token": "<|padding|>"},
+    "qwen2": dict.fromkeys(("eos_token", "unk_token", "pad_token"), "<|endoftext|>"),
+}
+
+
+def config(vocabulary: Vocabulary) -> Json:
+    """tokenizer_config.json. The generic class takes tokenizer.json as it is; most others build parts of their own."""
+    conventions = vocabulary.conventions
+    content: Json = _GENERIC | dict(conventions.roles) | conventions.transformers_options
+    if PrefixSpace() in vocabulary.rules.steps:
+        content["add_prefix_space"] = True
+    if not conventions.post_processor:  # llama.cpp and litgpt look here
+        for role, side in (("bos_token", conventions.before), ("eos_token", conventions.after)):
+            content |= {f"add_{role}": True} if side == (conventions.roles.get(role),) else {}
+    templates = conventions.chat_templates
+    if list(templates) == [DEFAULT_TEMPLATE]:
+        content["chat_template"] = templates[DEFAULT_TEMPLATE]
+    elif templates:
+        content["chat_template"] = [{"name": name, "template": text} for name, text in templates.items()]
+    return content
+
+
+def overriding_files(vocabulary: Vocabulary) -> dict[str, bytes]:
+    """What the files of `OVERRIDING` must hold, where they exist, to agree with the config."""
+    files = {_MAP: json.dumps(dict(vocabulary.conventions.roles)), _ADDED: "{}"}
+    template = vocabulary.conventions.chat_templates.get(DEFAULT_TEMPLATE)
+    return {name: text.encode() for name, text in (files | ({TEMPLATE: template} if template else {})).items()}
+
+
+def find_files(folder: Location) -> dict[str, bytes]:
+    """Those of transformers' files that a folder has."""
+    names = [CONFIG, TEMPLATE, _MAP, MODEL_CONFIG]
+    if not folder.is_http:  # else there is no listing
+        there = folder.children()
+        more = (folder / _MORE_TEMPLATES).children() if _MORE_TEMPLATES in there else []
+        names = [name for name in names if name in there]
+        names += [f"{_MORE_TEMPLATES}/{name}" for name in more if name.endswith(".jinja")]
+    return {name: data for name in names if (data := (folder / name).read_if_there()) is not None}
+
+
+def configured(
+    vocabulary: Vocabulary, files: Mapping[str, bytes], folder: Location, notes: list[str], *, may_grow: bool
+) -> Vocabulary:
+    """A tokenizer.json's vocabulary, with what the files beside it say.
+
+    transformers adds the tokens that only those files name. So does this, if `may_grow`.
+    """
+    settings = _read_json(files, CONFIG, folder)
+    if "added_tokens_decoder" not in settings:  # then transformers reads the older file too
+        settings |= _read_json(files, _MAP, folder)
+    kind = settings.get("tokenizer_class") or _read_json(files, MODEL_CONFIG, folder).get("model_type")
+    with parsing(folder / CONFIG, CONFIG):
+        named = {key: _text(value) for key, value in settings.items() if _is_role(key, value)}
+        if may_grow:
+            vocabulary = _with_named_tokens(vocabulary, settings, named)
+        roles = _silent_roles(vocabulary, kind, has_config=bool(named)) | named
+        conventions = replace(
+            vocabulary.conventions,
+            roles={role: text for role, text in roles.items() if text and vocabulary.id_of(text) is not None},
+            chat_templates=_templates(settings.get("chat_template")),
+            transformers_options=_options(settings, vocabulary),
+        )
+    for option, is_done in (("add_bos_token", conventions.before), ("add_eos_token", conventions.after)):
+        if settings.get(option) is True and not is_done:
+            notes.append(f"{option} in {folder / CONFIG} is ignored, as in transformers 5: the post-processor decides")
+    templates = {}
+    for name in filter(lambda name: name.endswith(".jinja"), files):
+        with parsing(folder / name, "template in UTF-8"):
+            stem = name.removeprefix(f"{_MORE_TEMPLATES}/").removesuffix(".jinja")
+            templates[DEFAULT_TEMPLATE if name == TEMPLATE else stem] = files[name].decode("utf-8-sig")
+    return replace(vocabulary, conventions=replace(conventions, chat_templates=templates or conventions.chat_templates))
+
+
+def _read_json(files: Mapping[str, bytes], name: str, folder: Location) -> Json:
+    with parsing(folder / name, name):
+        return dict(json.loads(files.get(name, b"{}")).items())
+
+
+def _is_role(key: str, value: Any) -> bool:
+    return key in ROLES or (key.endswith("_token") and isinstance(value, str | dict))
+
+
+def _text(token: str | Json | None) -> str:
+    text = token["content"] if isinstance(token, dict) else token or ""
+    if not isinstance(text, str):
+        raise TypeError(f"{text!r} is not a token's text")
+    return text
+
+
+def _listed(tokens: list[Any] | Json | None) -> list[str]:
+    return list(map(_text, tokens.values() if isinstance(tokens, dict) else tokens or ()))
+
+
+def _with_named_tokens(vocabulary: Vocabulary, settings: Json, roles: Mapping[str, str]) -> Vocabulary:
+    by_id = sorted((settings.get("added_tokens_decoder") or {}).items(), key=lambda item: int(item[0]))
+    vocabulary = vocabulary.with_added(huggingface.added(entry) for _, entry in by_id if entry["content"])
+    texts = [
+        *(roles.get(role) for role in (*ROLES, *roles)),
+        *(t for key in _LISTS for t in _listed(settings.get(key))),
+    ]
+    return vocabulary.with_added(AddedToken(text) for text in texts if text and text not in vocabulary.added_ids)
+
+
+def _silent_roles(vocabulary: Vocabulary, kind: str | None, has_config: bool) -> dict[str, str]:
+    if not kind and (vocabulary.conventions.post_processor or {}).get("type") == "RobertaProcessing":
+        kind = "roberta"
+    name = (kind or "").lower().removesuffix("fast").removesuffix("tokenizer").replace("_", "")
+    if name in _CLASS_ROLES:
+        return {role: text for role, text in _CLASS_ROLES[name].items() if text in vocabulary.added_ids}
+    return {} if has_config or kind else roles_by_spelling(vocabulary.rules.special_tokens)
+
+
+def _templates(stored: str | list[Json] | Json | None) -> dict[str, str]:
+    if isinstance(stored, list):
+        return {entry["name"]: entry["template"] for entry in stored}
+    return {DEFAULT_TEMPLATE: stored} if isinstance(stored, str) else dict(stored or {})
+
+
+def _options(settings: Json, vocabulary: Vocabulary) -> Json:
+    options = {
+        key: value
+        for key, value in settings.items()
+        if not (key in _NOT_CARRIED or key.endswith("_file") or key.startswith("_") or _is_role(key, value))
+        and (key, value) not in _GENERIC.items()
+    }
+    for key in _LISTS:
+        if isinstance(options.get(key), list):
+            options[key] = [text for text in _listed(options[key]) if text in vocabulary.added_ids]
+    if (options.get("model_max_length") or 0) > _UNLIMITED:
+        del options["model_max_length"]
+    if "processor_class" in settings and "tokenizer_class" in settings and "auto_map" not in settings:
+        options["tokenizer_class"] = settings["tokenizer_class"]  # a processor, such as Whisper's, insists on its own
+    return options

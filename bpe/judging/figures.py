@@ -1,0 +1,141 @@
+"""The figures that follow from how often each token is used."""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from bpe.formats.other import OtherModel
+from bpe.judging.usage import AnyModel, Measured, Usage
+from bpe.model.spelling import readable
+from bpe.model.vocabulary import Kind, Merge, Vocabulary
+from bpe.types import Json
+from bpe.words.texts import Array
+
+RENYI_ORDER = 2.5
+RENYI_DEFINITION = (
+    f"Rényi efficiency is the Rényi entropy of order {RENYI_ORDER} of the token frequencies p, "
+    f"log(sum of p^{RENYI_ORDER}) / (1 - {RENYI_ORDER}), divided by the log of the vocabulary size; "
+    "1 means that all tokens are used equally"
+)
+RARE_USES = 5
+
+
+def figures(model: AnyModel, usage: Usage) -> Json:
+    """Those that need a model's words or bytes are None for one of which only the ids are known."""
+    tokens, size = max(usage.tokens, 1), len(usage.uses)
+    collision = float(np.sum((usage.uses / tokens) ** RENYI_ORDER)) or 1.0
+    found: Json = {
+        "bytes": usage.bytes,
+        "words": None,
+        "tokens": usage.tokens,
+        "bytes_per_token": usage.bytes / tokens,
+        "tokens_per_word": None,
+        "vocabulary_used": int(np.count_nonzero(usage.uses)) / size,
+        "single_byte_share": None,
+        "renyi_efficiency": abs(math.log(collision) / (1 - RENYI_ORDER)) / math.log(max(size, 2)),
+        "dropped_bytes": usage.dropped,
+        "unknown_tokens": 0,
+    }
+    if isinstance(model, OtherModel):
+        return found | {"unknown_tokens": 0 if model.unknown_id is None else int(usage.uses[model.unknown_id])}
+    single_bytes = int(usage.uses[[token for token in model.vocabulary.byte_ids if token >= 0]].sum())
+    per_word = usage.tokens / max(usage.words, 1)
+    return found | {"words": usage.words, "tokens_per_word": per_word, "single_byte_share": single_bytes / tokens}
+
+
+def _first_merges(vocabulary: Vocabulary) -> list[Merge]:
+    """One merge for each merged token. A model converted from tiktoken's ranks has several."""
+    first: dict[int, Merge] = {}
+    for merge in vocabulary.merges:
+        first.setdefault(merge.token, merge)
+    return list(first.values())
+
+
+def unmerged_size(vocabulary: Vocabulary) -> int:
+    """The tokens that no merge makes: where the size curve starts."""
+    return len(vocabulary) - len(_first_merges(vocabulary))
+
+
+def times_made(vocabulary: Vocabulary, uses: Array) -> Array:
+    """How often each token was formed: as itself, or on the way to a longer one."""
+    made = uses.tolist()
+    longest_first = sorted(_first_merges(vocabulary), key=lambda merge: -len(vocabulary.tokens[merge.token]))
+    for merge in longest_first:  # in a model from ranks, a token's parts may come after it
+        made[merge.left] += made[merge.token]
+        made[merge.right] += made[merge.token]
+    return np.array(made, np.int64)
+
+
+def tokens_by_merges(vocabulary: Vocabulary, usage: Usage) -> Array:
+    """The tokens that the text takes after 0, 1, 2... merges. Undoing one adds a token each time it was made."""
+    made = times_made(vocabulary, usage.uses)[[merge.token for merge in _first_merges(vocabulary)]]
+    return usage.tokens + np.append(np.cumsum(made[::-1])[::-1], 0)
+
+
+def size_curve(vocabulary: Vocabulary, usages: dict[str, Usage]) -> Json:
+    """Each source's tokens at round sizes, and at the smallest and the largest."""
+    low, high = unmerged_size(vocabulary), len(vocabulary)
+    round_sizes = (int(step * 2**power) for power in range(-1, 16) for step in (1000, 1500))
+    sizes = sorted({low, high, *(size for size in round_sizes if low < size < high)})
+    merges = np.array(sizes) - low
+    return {
+        "sizes": sizes,
+        "tokens": {name: tokens_by_merges(vocabulary, u)[merges].tolist() for name, u in usages.items()},
+    }
+
+
+def training_replacements(vocabulary: Vocabulary) -> list[float]:
+    """About how many tokens each merge saved.
+
+    That is its count, unless it joins a token to itself: `aaa` holds (a, a) twice and merges once. The
+    pairs that did not merge come back in later counts, as (aa, aa) and as (...aa, a...).
+    """
+    tokens, merges = vocabulary.tokens, vocabulary.merges
+    halves = {merge.token: merge.left for merge in merges if merge.left == merge.right}
+    doubled, starts = set(halves.values()), {merge.token: merge.left for merge in merges}
+    overlaps: Counter[int] = Counter()
+    for left, right, _, count in merges:
+        if left == right and left in halves:
+            overlaps[halves[left]] += count or 0
+            continue
+        while right not in doubled and right in starts:
+            right = starts[right]
+        if tokens[left].endswith(2 * tokens[right]):
+            overlaps[right] += count or 0
+    counts = [merge.frequency or 0 for merge in merges]
+    return [
+        max(count - overlaps[merge.left], count / 2) if merge.left == merge.right else count
+        for merge, count in zip(merges, counts, strict=True)
+    ]
+
+
+def undertrained(vocabulary: Vocabulary, usage: Usage) -> dict[str, list[Json]]:
+    """The merged tokens that a model would seldom see, in three classes that do not overlap."""
+    made = times_made(vocabulary, usage.uses)
+    classes: dict[str, list[Json]] = {"stepping_stones": [], "rare": [], "unused": []}
+    for token, (kind, uses, formed) in enumerate(
+        zip(vocabulary.kinds, usage.uses.tolist(), made.tolist(), strict=True)
+    ):
+        if kind is Kind.MERGE and vocabulary.tokens[token] and uses < RARE_USES:
+            name = "stepping_stones" if formed > 100 * uses else "rare" if uses else "unused"
+            classes[name].append(
+                {"id": token, "text": readable(vocabulary.tokens[token]), "uses": uses, "formed": formed}
+            )
+    return classes
+
+
+def judge(measured: Measured) -> Json:
+    """Everything that `bpe evaluate` says of one model."""
+    (model, usages), total = measured, measured.total()
+    sources = {name: figures(model, usage) for name, usage in usages.items()}
+    ranked = sorted((source["bytes_per_token"], name) for name, source in sources.items())
+    vocabulary = None if isinstance(model, OtherModel) else model.vocabulary
+    return {
+        "vocab_size": len(total.uses),
+        "sources": sources,
+        "total": figures(model, total),
+        "gap": {"best": ranked[-1][1], "worst": ranked[0][1], "ratio": ranked[-1][0] / ranked[0][0]},
+        "size_curve": vocabulary and size_curve(vocabulary, usages),
+        "undertrained": vocabulary and undertrained(vocabulary, total),
+    }

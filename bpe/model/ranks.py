@@ -1,0 +1,48 @@
+"""From tiktoken's ranks to merges.
+
+tiktoken joins the two neighbours whose joined bytes have the lowest rank. No merge reaches into a token that is yet
+to be made, so in any text a token is made just as it is made alone. One merge for each token is therefore enough:
+the last that encoding the token itself takes. Its parts may have higher ranks than it has.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bpe.errors import InputError
+from bpe.kernels import encode
+from bpe.model.vocabulary import MAX_SIZE, Kind, Merge, Vocabulary
+from bpe.splitting.rules import SplitRules
+from bpe.words.table import WordCounter
+from bpe.words.texts import Texts
+
+MAX_TOKEN_BYTES = 2**16  # finding a token's merge takes time in proportion to the square of its length
+
+
+def merges_of(ids: Mapping[bytes, int]) -> list[Merge]:
+    """By id. A token that merging never leads to has none."""
+    ordered = sorted(ids, key=ids.__getitem__)
+    tokens, table = Texts.of(ordered), WordCounter(len(ids))
+    table.add(tokens, np.array([ids[token] + 1 for token in ordered], np.int64))
+    room, middles = int(tokens.lengths.max(initial=0)) + 1, np.empty(len(tokens), np.int64)
+    work = np.empty((2, room), np.int64)
+    encode.find_last_merges(tokens.data, tokens.offsets, table.slots, table.arena, table.salt, *work, middles)
+    halves = ((token[:middle], token[middle:]) for token, middle in zip(ordered, middles.tolist(), strict=True))
+    return [Merge(ids[left], ids[right], ids[left + right]) for left, right in halves if left in ids and right in ids]
+
+
+def vocabulary_of(ids: Mapping[bytes, int], rules: SplitRules, added_ids: Mapping[str, int]) -> Vocabulary:
+    """The vocabulary that encodes as tiktoken does with these ranks."""
+    all_ids = [*ids.values(), *added_ids.values()]
+    if len(set(all_ids)) < len(all_ids) or not 0 <= min(all_ids) <= max(all_ids) < MAX_SIZE:
+        raise InputError(f"two tokens have one id, or an id is not below {MAX_SIZE:,}")
+    if max(map(len, ids)) > MAX_TOKEN_BYTES:
+        raise InputError(f"a token is longer than {MAX_TOKEN_BYTES:,} bytes, the limit for ranks")
+    tokens, kinds = [b""] * (max(all_ids) + 1), [Kind.GAP] * (max(all_ids) + 1)
+    for token, number in ids.items():
+        tokens[number], kinds[number] = token, Kind.of_ordinary(token)
+    for added in rules.added:
+        tokens[added_ids[added.text]], kinds[added_ids[added.text]] = added.text.encode(), Kind.of_added(added)
+    merges = merges_of({token: number for token, number in ids.items() if token})
+    has_unreachable = len(merges) < sum(len(token) > 1 for token in ids)
+    return Vocabulary(rules, tuple(tokens), tuple(kinds), dict(added_ids), tuple(merges), has_unreachable)

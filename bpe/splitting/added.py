@@ -1,0 +1,80 @@
+"""Cut added tokens out of text."""
+
+import functools
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+
+from bpe.kernels import scan
+from bpe.splitting.rules import AddedToken
+from bpe.words.texts import Array, Texts
+
+WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+
+
+class TokenFinder:
+    """Finds tokens: the leftmost first, and of those the longest."""
+
+    def __init__(self, tokens: Mapping[int, AddedToken]) -> None:
+        """The tokens are given by the numbers that `cut` is to report."""
+        self._tokens = tokens
+        self.texts = [token.text.encode() for token in tokens.values()]
+        self._before = {number for number, token in tokens.items() if token.strip_before}
+        self._after = {number for number, token in tokens.items() if token.strip_after}
+        self._strips = [*self._before, *self._after]
+
+    @functools.cached_property
+    def _trie(self) -> Array:
+        nodes = {b"": 0}
+        for text in self.texts:
+            for end in range(1, len(text) + 1):
+                nodes.setdefault(text[:end], len(nodes))
+        trie = np.zeros((len(nodes), 257), np.int32)
+        for prefix, node in itertools.islice(nodes.items(), 1, None):
+            trie[nodes[prefix[:-1]], prefix[-1]] = node
+        for number, text in zip(self._tokens, self.texts, strict=True):
+            trie[nodes[text], 256] = number + 1
+        return trie
+
+    def cut(self, documents: Texts) -> tuple[Texts, Array]:
+        """The fragments between tokens, and the number of the token after each (-1 at a document's end)."""
+        if not self.texts:
+            return documents, np.full(len(documents), -1, np.int32)
+        most = len(documents) + documents.size // min(map(len, self.texts))
+        kept, offsets = np.empty(documents.size, np.uint8), np.empty(most + 1, np.int64)
+        followers = np.empty(most, np.int32)
+        found = scan.cut_specials(documents.data, documents.offsets, self._trie, kept, offsets, followers)
+        fragments, followers = Texts(kept, offsets[: found + 1]), followers[:found]
+        if self._strips and np.isin(followers, self._strips).any():
+            fragments = self._strip(fragments, followers.tolist())
+        return fragments, followers
+
+    def _strip(self, fragments: Texts, followers: list[int]) -> Texts:
+        stripped = []
+        for fragment, preceder, follower in zip(fragments, [-1, *followers], followers, strict=False):
+            text = fragment.decode("utf-8", "surrogateescape")
+            text = text.lstrip(WHITE_SPACE) if preceder in self._after else text
+            text = text.rstrip(WHITE_SPACE) if follower in self._before else text
+            stripped.append(text.encode("utf-8", "surrogateescape"))
+        return Texts.of(stripped)
+
+    @functools.cached_property
+    def _inner_pairs(self) -> set[str]:
+        return {a + b for token in self._tokens.values() for a, b in itertools.pairwise(token.text)}
+
+    def may_reach_across(self, left: str, right: str) -> bool:
+        """Whether a token, or the white space that one swallows, could lie on both sides between these characters."""
+        return left + right in self._inner_pairs or self._may_strip_across(left, right)
+
+    def reaches_across(self, left: str, right: str, data: bytes | bytearray, at: int) -> bool:
+        """Like `may_reach_across`, and less often true, for text in which the tokens stand as they are spelled."""
+        return self._may_strip_across(left, right) or (
+            left + right in self._inner_pairs
+            and any(text in data[max(at - len(text) + 1, 0) : at + len(text) - 1] for text in self.texts)
+        )
+
+    def _may_strip_across(self, left: str, right: str) -> bool:
+        if left in WHITE_SPACE:
+            return bool(self._strips)
+        return right in WHITE_SPACE and any(self._tokens[number].text.endswith(left) for number in self._after)

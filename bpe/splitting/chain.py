@@ -1,0 +1,88 @@
+"""Run a list of steps over text."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bpe.kernels import scan
+from bpe.kernels.jit import frozen
+from bpe.splitting import backtracking
+from bpe.splitting.automaton import Automaton, compile_automaton
+from bpe.splitting.steps import PrefixSpace
+from bpe.words.texts import Array, Texts
+
+Part = str | PrefixSpace  # as in `SplitRules.splitting`
+_SPACE = 0x20
+
+
+class Chain:
+    def __init__(self, parts: Sequence[Part], *, shared: bool = False) -> None:
+        """`shared` says that other threads of this process will be splitting at the same time."""
+        self.parts, self._shared = tuple(parts), shared
+        self._passes = list(_passes(self.parts))[::-1]
+
+    def words(self, fragments: Texts) -> tuple[Texts, Array]:
+        """The words, and where among their offsets each fragment starts. Last comes their end."""
+        bounds = fragments.offsets - fragments.offsets[0]
+        pieces = Texts(fragments.joined(), bounds)
+        for one in self._passes:
+            if isinstance(one, Automaton):
+                pieces = _scan(one, pieces)
+            elif isinstance(one, str):
+                pieces = Texts(pieces.data, backtracking.find_words(one, pieces, shared=self._shared))
+            else:
+                pieces, bounds = _with_spaces(pieces, bounds)
+        return pieces if any(isinstance(part, str) for part in self.parts) else _not_empty(pieces), bounds
+
+    @functools.cached_property
+    def can_break(self) -> bool:
+        """Whether `breaks` can be expected to find something in ordinary text."""
+        return bool(self.breaks(np.array([*b"e e\n"])).any())
+
+    def breaks(self, points: Array) -> Array:
+        """For each code point but the last: whether the words stay as they are if the text is cut after it."""
+        found = np.zeros(max(len(points) - 1, 0), bool)
+        unharmed = points[1:] == _SPACE if PrefixSpace() in self.parts else ~found
+        for part in self.parts:
+            if isinstance(part, str):
+                if not (automaton := compile_automaton(part)):
+                    break
+                classes = automaton.classes[points]
+                found |= unharmed & automaton.breaks[classes[:-1], classes[1:]]
+                unharmed &= automaton.ends[classes[:-1], classes[1:]]
+        return found
+
+
+def _passes(parts: Sequence[Part]) -> Iterator[Automaton | Part]:
+    """From the last to the first, with as many expressions in each automaton as it can take."""
+    waiting = list(parts)
+    while waiting:
+        part = waiting.pop()
+        if not (isinstance(part, str) and (automaton := compile_automaton(part))):
+            yield part
+            continue
+        taken = [part]
+        while waiting and isinstance(waiting[-1], str) and (fused := compile_automaton(waiting[-1], *taken)):
+            automaton, taken = fused, [str(waiting.pop()), *taken]
+        yield automaton
+
+
+def _scan(automaton: Automaton, pieces: Texts) -> Texts:
+    size = pieces.size
+    marks, offsets = np.zeros(size + 1, np.uint8), np.empty(size + 1, np.int64)
+    scan.mark_words(pieces.data, pieces.offsets, *automaton[:5], marks)
+    words = scan.find_bytes(frozen(marks[:size]), scan.EMIT, scan.EMIT, 0, offsets)
+    offsets[words] = size
+    return Texts(pieces.data, offsets[: words + 1])
+
+
+def _not_empty(pieces: Texts) -> Texts:
+    return Texts(pieces.data, np.unique(pieces.offsets))
+
+
+def _with_spaces(pieces: Texts, bounds: Array) -> tuple[Texts, Array]:
+    starts = pieces.offsets[:-1][pieces.lengths > 0]
+    places = starts[pieces.data[starts] != _SPACE]
+    moved = Texts(np.insert(pieces.data, places, _SPACE), pieces.offsets + places.searchsorted(pieces.offsets))
+    return moved, bounds + places.searchsorted(bounds)

@@ -1,0 +1,105 @@
+"""Split one document that arrives in blocks, and hold little of it at a time."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from bpe.splitting import backtracking, unicode
+from bpe.splitting.chain import Chain
+from bpe.splitting.splitter import Split, Splitter
+from bpe.splitting.steps import PrefixSpace
+from bpe.words.texts import Texts
+
+_REACH = 2**14  # a cut is looked for among this many bytes at the end of what is held
+
+# Finds a place, at or after an offset, where a word can be cut without changing its tokens.
+FindSeam = Callable[[bytearray, int], int | None]
+
+
+def split_stream(splitter: Splitter, blocks: Iterable[bytes], find_seam: FindSeam) -> Iterator[Split]:
+    """The document's words and added tokens. With no pattern its one word comes in parts, cut at seams."""
+    fragment = _Fragment(splitter.chain, find_seam)
+    for part in _calm_parts(splitter, blocks):
+        fragments, followers = splitter.fragments(Texts.of([part]))
+        last = len(fragments) - 1
+        if last:
+            yield _alone(fragment.push(fragments.slice(0, 1).joined().tobytes()))
+            yield _alone(fragment.finish(), followers[0])
+            yield Split(*splitter.chain.words(fragments.slice(1, last)), followers[1:last])
+            fragment = _Fragment(splitter.chain, find_seam)
+        yield _alone(fragment.push(fragments.slice(last, last + 1).joined().tobytes()))
+    yield _alone(fragment.finish())
+
+
+def _alone(words: Texts, follower: int = -1) -> Split:
+    return Split(words, words.offsets[[0, -1]], np.array([follower], np.int32))
+
+
+def _calm_parts(splitter: Splitter, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    held = bytearray()
+    for block in blocks:
+        held += block
+        known = len(held) - splitter.margin
+        if cut := splitter.find_calm(held, max(known - _REACH, 1), known):
+            yield bytes(held[:cut])
+            del held[:cut]
+    yield bytes(held)
+
+
+class _Fragment:
+    """Text between added tokens. Its first steps take it as it comes, and the others take their finished pieces."""
+
+    def __init__(self, chain: Chain, find_seam: FindSeam) -> None:
+        self._wants_space = chain.parts[:1] == (PrefixSpace(),)
+        parts = chain.parts[self._wants_space :]
+        expressions = list(itertools.takewhile(lambda part: isinstance(part, str), parts))
+        self._first: _Held | backtracking.Stream
+        if not expressions:
+            self._first = _Held(Chain([]), find_seam)
+        elif (first := Chain(expressions)).can_break:
+            self._first = _Held(first, lambda held, start: _find_break(first, held, start))
+        else:
+            expressions = expressions[:1]
+            self._first = backtracking.Stream(str(parts[0]))
+        self._rest = Chain(parts[len(expressions) :])
+
+    def push(self, data: bytes) -> Texts:
+        if data and self._wants_space:
+            data, self._wants_space = b" " + data.removeprefix(b" "), False
+        return self._finished(self._first.push(data))
+
+    def finish(self) -> Texts:
+        return self._finished(self._first.finish())
+
+    def _finished(self, pieces: Texts) -> Texts:
+        return self._rest.words(pieces)[0] if self._rest.parts else pieces
+
+
+class _Held:
+    """Holds text until there is a place to cut it."""
+
+    def __init__(self, chain: Chain, find_cut: FindSeam) -> None:
+        self._chain, self._find_cut, self._held = chain, find_cut, bytearray()
+
+    def push(self, data: bytes) -> Texts:
+        self._held += data
+        searched = len(self._held) - len(data)
+        late = max(len(self._held) - _REACH, searched)
+        return self._take(self._find_cut(self._held, late) or self._find_cut(self._held, searched) or 0)
+
+    def finish(self) -> Texts:
+        return self._take(len(self._held))
+
+    def _take(self, size: int) -> Texts:
+        taken = bytes(self._held[:size])
+        del self._held[:size]
+        return self._chain.words(Texts.of([taken]))[0]
+
+
+def _find_break(chain: Chain, held: bytearray, start: int) -> int | None:
+    text = held[start:].decode("utf-8", "surrogateescape")
+    points = unicode.code_points(text)
+    is_whole = points >> 11 != 0xD800 >> 11
+    found = np.flatnonzero(chain.breaks(points) & is_whole[:-1] & is_whole[1:])
+    return start + len(text[: found[-1] + 1].encode("utf-8", "surrogateescape")) if len(found) else None

@@ -1,0 +1,98 @@
+"""Give a vocabulary the added tokens, the roles and the chat template that the options ask for."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from bpe.errors import InputError, StorageError
+from bpe.model.conventions import DEFAULT_TEMPLATE, Conventions, roles_by_spelling
+from bpe.model.vocabulary import Vocabulary
+from bpe.splitting.rules import AddedToken
+from bpe.storage import Location
+from pipelines.options import Options
+
+_ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")  # new tokens get their ids in this order
+_MAX_TEMPLATE = 2**20
+
+
+def _roles(options: Options) -> dict[str, str]:
+    return {role: token for role in _ROLES if (token := getattr(options, role))}
+
+
+def wanted_tokens(options: Options) -> list[AddedToken]:
+    """In the order of their ids."""
+    reserved = dict.fromkeys(f"<|reserved_{number}|>" for number in range(options.reserved_tokens))
+    special = dict.fromkeys([*options.special_tokens, *_roles(options).values()])
+    if both := [text for text in options.added_tokens if text in special or text in reserved]:
+        raise InputError(f"{both[0]!r} cannot be both a special token and an --added-token")
+    return [
+        *(AddedToken(text) for text in special if text not in reserved),
+        *(AddedToken(text, special=False) for text in options.added_tokens),
+        *map(AddedToken, reserved),
+    ]
+
+
+def with_tokens(vocabulary: Vocabulary, wanted: Sequence[AddedToken]) -> Vocabulary:
+    """A token that the vocabulary has already keeps its id and its flags, though it may become special."""
+    known = {token.text: token for token in vocabulary.rules.added}
+    for token in wanted:
+        if token.text in known:
+            if known[token.text].special and not token.special:
+                raise InputError(f"{token.text!r} is a special token of the model, and cannot become an --added-token")
+            known[token.text] = replace(known[token.text], special=token.special)
+        elif token.special and len(token.text) > 1 and token.text.encode() in vocabulary.ordinary_ids:
+            raise InputError(f"{token.text!r} is an ordinary token in the base model, and cannot become a special one")
+        else:
+            known[token.text] = token
+    return vocabulary.with_added(known.values())
+
+
+def with_conventions(vocabulary: Vocabulary, inherited: Conventions, options: Options) -> Vocabulary:
+    """The vocabulary must have the `wanted_tokens`."""
+    conventions = inherited.with_roles(_roles(options))
+    roleless = [text for text in options.special_tokens if text not in conventions.roles.values()]
+    conventions = replace(conventions, roles=roles_by_spelling(roleless) | dict(conventions.roles))
+    adds = {end: getattr(options, f"add_{end}") for end in ("bos", "eos") if f"add_{end}" in options.model_fields_set}
+    for end, is_wanted in adds.items():
+        if is_wanted and f"{end}_token" not in conventions.roles:
+            raise InputError(f"--add-{end} needs a token to add: give --{end}-token")
+    conventions = conventions.adding(bos=adds.get("bos"), eos=adds.get("eos"))
+    if options.chat_template:
+        template = _read_template(Location.of(options.chat_template, options.storage_options))
+        conventions = replace(conventions, chat_templates={**conventions.chat_templates, DEFAULT_TEMPLATE: template})
+    named = [*conventions.roles.values(), *conventions.before, *conventions.after]
+    vocabulary = vocabulary.with_added(AddedToken(text) for text in named if vocabulary.id_of(text) is None)
+    return replace(vocabulary, conventions=conventions)
+
+
+def _read_template(file: Location) -> str:
+    import jinja2
+
+    try:
+        if (entry := file.entry()) and entry.size > _MAX_TEMPLATE:
+            raise InputError(f"the chat template {file} is larger than {_MAX_TEMPLATE >> 20} MiB, the limit")
+        template = file.read().decode("utf-8-sig")
+        # `generation` is transformers' own tag, and is built like `with`.
+        plain = re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", template)
+        jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(plain)
+    except StorageError as error:
+        raise InputError(f"--chat-template takes a file: {error}") from None
+    except UnicodeError:
+        raise InputError(f"the chat template {file} is not UTF-8; save it so") from None
+    except jinja2.TemplateSyntaxError as error:
+        raise InputError(f"the chat template {file} is not valid Jinja: line {error.lineno}: {error.message}") from None
+    if "\0" in template:
+        raise InputError(f"the chat template {file} has NUL bytes; save it as UTF-8")
+    if re.match(r'\s*\{\s*"', template) or not re.search(r"\{[{%]", template):
+        raise InputError(f"the chat template {file} is not a Jinja template; it must hold the template alone")
+    return template
+
+
+def template_warnings(vocabulary: Vocabulary) -> Iterator[str]:
+    template, roles = vocabulary.conventions.chat_templates.get(DEFAULT_TEMPLATE, ""), vocabulary.conventions.roles
+    for role in _ROLES:
+        if role not in roles and re.search(rf"\b{role}\b", template):
+            yield f"the chat template uses {role}, which is not set; give --{role.replace('_', '-')}"
+    markers = dict.fromkeys(re.findall(r"<[|｜][\w▁/-]+[|｜]>", template))
+    if plain := [marker for marker in markers if marker not in vocabulary.added_ids]:
+        yield f"the chat template has {', '.join(plain[:5])}, which will be plain text; is a --special-token missing?"

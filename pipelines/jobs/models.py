@@ -1,0 +1,82 @@
+"""Open the models that a job names, and pass on what there is to say of them."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from bpe.errors import InputError, StorageError
+from bpe.formats.folder import Finished
+from bpe.formats.loading import Model, OtherKind
+from bpe.formats.other import OtherModel
+from bpe.splitting.rules import SplitRules
+from bpe.storage import Location
+from bpe.types import Url
+from pipelines.config import load_options
+from pipelines.jobs.start import Origins
+from pipelines.options import Options
+from pipelines.output.folder import open_model
+from pipelines.runners.display import Display
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    """Before the work starts, storage that cannot be used is bad input and not a failed job."""
+    try:
+        yield
+    except StorageError as error:
+        raise InputError(str(error)) from None
+
+
+class Models:
+    def __init__(self, options: Options, display: Display) -> None:
+        self._options, self._display = options, display
+        self.warnings: list[str] = []  # for the job's summary
+
+    def warn(self, *warnings: str) -> None:
+        self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
+        for warning in warnings:
+            self._display.warn(warning)
+
+    def open(self, url: str) -> Model:
+        options, rules = self._options, None
+        if "pattern" in options.model_fields_set:  # for a file of ranks
+            rules = SplitRules.of(options.pattern, options.normalize).with_digits(options.digits)
+        with refusing():
+            model = open_model(Location.of(url, options.storage_options), rules)
+        self.warn(*model.notes)
+        return model
+
+    def origins(self, counts: Finished | None = None) -> Origins:
+        base, like = self._options.base, self._options.like
+        if base and like:
+            raise InputError("give --base, which keeps a model's merges, or --like, which learns fresh ones; not both")
+        return Origins(self.open(base) if base else None, self.open(like) if like else None, counts)
+
+    def open_all(self, urls: Sequence[str], given: Mapping[str, Any]) -> list[Model]:
+        """For a job that learns nothing. `given` are the options that do not come from a config."""
+        models = list(map(self.open, urls))
+        self._check_splitting(models, given)
+        return models
+
+    def open_any(self, urls: Sequence[str], given: Mapping[str, Any]) -> list[Model | OtherModel]:
+        """Like `open_all`, for a job that needs only ids."""
+        models: list[Model | OtherModel] = []
+        for url in urls:
+            try:
+                models.append(self.open(url))
+            except OtherKind as error:
+                models.append(OtherModel.of(Location.of(url, self._options.storage_options), error.content, str(error)))
+        self._check_splitting([model for model in models if isinstance(model, Model)], given)
+        return models
+
+    def _check_splitting(self, models: Sequence[Model], given: Mapping[str, Any]) -> None:
+        options, ranks = self._options, [model for model in models if model.is_ranks]
+        for model in () if ranks else models:
+            model.check_splitting(given.get("pattern") and options.pattern, given.get("normalize"))
+        if ranks and not given.get("pattern"):
+            self.warn(f"{ranks[0].location} is split by the config's pattern, {options.pattern}; is that its own?")
+
+
+def open_one(url: Url, **given: Any) -> Model:
+    """For a command that takes no config. `given` are `storage_options`, `pattern` and `normalize`."""
+    return Models(load_options("export", None, given), Display(quiet=True)).open_all([str(url)], given)[0]

@@ -1,0 +1,118 @@
+"""The vocabulary that training starts from: the options, reconciled with other models and a stored word table."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from bpe.errors import InputError
+from bpe.formats import readers
+from bpe.formats.folder import Finished
+from bpe.formats.loading import Model
+from bpe.model.conventions import Conventions, roles_by_spelling
+from bpe.model.vocabulary import Vocabulary
+from bpe.splitting.rules import AddedToken, SplitRules
+from pipelines.jobs import finishing
+from pipelines.options import Options
+
+
+class Origins(NamedTuple):
+    """What a job builds on, beside its options."""
+
+    base: Model | None = None
+    like: Model | None = None
+    counts: Finished | None = None
+
+
+def start_of(options: Options, origins: Origins) -> Vocabulary:
+    base, like, counts = origins
+    rules = _splitting(options, origins)
+    kept = base.vocabulary if base else Vocabulary.of_bytes(rules)
+    start = finishing.with_tokens(kept, like.vocabulary.added_by_id if like else [])
+    start = finishing.with_tokens(start, _tokens(options, origins, start))
+    start = finishing.with_conventions(start, _conventions(origins), options)
+    if special_ids(options, counts) == "last":
+        new = [token.text for token in start.added_by_id if start.added_ids[token.text] >= len(kept)]
+        return replace(start, placed_last=(*kept.placed_last, *new))
+    return start if base else start.with_added_first()
+
+
+def special_ids(options: Options, counts: Finished | None) -> str:
+    is_inherited = counts and "special_ids" not in options.model_fields_set
+    return counts.manifest.settings.special_ids if counts and is_inherited else options.special_ids
+
+
+def _splitting(options: Options, origins: Origins) -> SplitRules:
+    """A base and a word table fix the splitting, and it is an error to ask for another."""
+    base, like, counts = origins
+    fixed = {f"{counts.folder} was counted with": counts.manifest.settings.rules} if counts else {}
+    fixed |= {f"the base model {base.location} has": base.vocabulary.rules} if base else {}
+    asked = SplitRules.of(options.pattern, options.normalize)
+    rules = like.vocabulary.rules if like else next(iter(fixed.values()), asked)
+    if "pattern" in options.model_fields_set and options.pattern != rules.to_json()["pattern"]:
+        rules = replace(rules, steps=asked.steps)
+    if "normalize" in options.model_fields_set:
+        rules = replace(rules, normalize=options.normalize)
+    rules = rules.with_digits(options.digits)
+    for whose, theirs in fixed.items():
+        cure = "leave it out, or make it the same" if len(fixed) == 1 else "all must agree"
+        if rules.splitting != theirs.splitting:
+            raise InputError(f"pattern is {rules.description!r}, but {whose} {theirs.description!r}; {cure}")
+        if rules.normalize != theirs.normalize:
+            raise InputError(f"normalize is {rules.normalize!r}, but {whose} {theirs.normalize!r}; {cure}")
+    return replace(rules, added=())
+
+
+def _tokens(options: Options, origins: Origins, start: Vocabulary) -> list[AddedToken]:
+    """Those of the options, and those that a word table was counted with."""
+    wanted = finishing.wanted_tokens(options)
+    if not (counts := origins.counts):
+        return wanted
+    counted = {token.text: token for token in counts.manifest.settings.rules.added}
+    named = {*start.added_ids, *(token.text for token in wanted)}
+    only_counted = [token for text, token in counted.items() if text not in named]
+    specials = counts.manifest.settings.special_tokens
+    if base := origins.base:
+        if uncounted := [text for text in base.vocabulary.added_ids if text not in counted]:
+            raise InputError(
+                f"the base model {base.location} has the added token {uncounted[0]!r}, "
+                f"and {counts.folder} was counted without it; count with --base"
+            )
+    elif "special_tokens" in options.model_fields_set and (
+        set(options.special_tokens) - set(specials) or any(token.special for token in only_counted)
+    ):
+        raise InputError(
+            f"special_tokens is {list(options.special_tokens)!r}, but {counts.folder} was counted with {specials!r}; "
+            "leave it out, or make it the same"
+        )
+    wanted = [replace(counted.get(token.text, token), special=token.special) for token in wanted]
+    return [*counted.values(), *wanted] if only_counted else wanted
+
+
+def _conventions(origins: Origins) -> Conventions:
+    if model := origins.like or origins.base:
+        return model.vocabulary.conventions
+    if not (counts := origins.counts):
+        return Conventions()
+    if counts.manifest.tokenizer:
+        return Conventions.from_json(counts.manifest.tokenizer.conventions)
+    return Conventions(roles_by_spelling(counts.manifest.settings.special_tokens))
+
+
+def warnings(start: Vocabulary, options: Options, origins: Origins) -> Iterator[str]:
+    """What the user should know before the work."""
+    yield from readers.of_rules(start.rules)
+    if options.chat_template:
+        yield from finishing.template_warnings(start)
+    if (base := origins.base) and base.is_ranks and (not start.added_ids or start.placed_last):
+        yield (
+            f"{base.location} has no special tokens, so new tokens get the ids from {len(base.vocabulary):,} on. "
+            "If its model uses those (Llama 3 uses 256), keep them with --special-token or --reserved-tokens"
+        )
+    if counts := origins.counts:
+        counted = {token.text for token in counts.manifest.settings.rules.added}
+        if uncounted := [text for text in start.added_ids if text not in counted]:
+            more = f" and {len(uncounted) - 1:,} more" if len(uncounted) > 1 else ""
+            yield (
+                f"{counts.folder} was counted without the added token {uncounted[0]!r}{more}: "
+                "wherever the corpus has that text, it was counted as ordinary words"
+            )
