@@ -10,15 +10,19 @@ import subprocess
 import sys
 import threading
 import weakref
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+import regex
 
 from bpe.errors import BpeError
-from bpe.splitting import unicode
-from bpe.splitting.dialects import compile_regex
+from bpe.splitting.horizon import find_horizon
+from bpe.splitting.matcher import matcher
 from bpe.words.texts import Array, Texts
 
 _WORTH_A_PROCESS = 256_000
+_BATCH_BYTES = 2**20
+_SHORT = 4096  # so many held characters are searched again with every piece
 _threads = threading.local()
 
 
@@ -31,26 +35,115 @@ def find_words(expression: str, documents: Texts, *, shared: bool) -> Array:
     return _threads.helper.call(expression, documents)
 
 
+def spans(expression: str, text: str) -> Iterator[tuple[int, int]]:
+    """Where an expression matches in a text.
+
+    >>> list(spans(r"\\b\\d+", "1 a2 34"))
+    [(0, 1), (5, 7)]
+    """
+    return map(regex.Match.span, matcher(expression).finditer(text))
+
+
 def _find_words(expression: str, documents: Texts) -> Array:
-    matches = compile_regex(expression).finditer
-    texts = [document.decode("utf-8", "surrogateescape") for document in documents]
-    whole = "".join(texts)
-    known = unicode.as_in_table(whole)
-    is_bound = np.zeros(len(whole) + 1, bool)
-    starts = list(itertools.accumulate(map(len, texts), initial=0))
-    is_bound[starts] = True
-    is_bound[
-        [
-            start + edge
-            for start, stop in itertools.pairwise(starts)
-            for match in matches(known[start:stop])
-            for edge in match.span()
-        ]
-    ] = True
-    points = unicode.code_points(whole)
-    widths = 1 + (points >= 0x80) + (points >= 0x800).astype(np.int64) + (points >= 0x10000)
-    widths[(points >= 0xDC80) & (points <= 0xDCFF)] = 1  # a stray byte
-    return np.concatenate([[0], np.cumsum(widths)])[is_bound]
+    find = matcher(expression).finditer
+    starts = [np.zeros(1, np.int64)]
+    for first, last in _batches(documents):
+        texts = [_decode(document) for document in documents.slice(first, last)]
+        is_bound, at = np.zeros(sum(map(len, texts)) + 1, bool), 0
+        for text in texts:
+            _mark(is_bound[at:], find(text))
+            at += len(text)
+            is_bound[at] = True
+        starts.append(_byte_offsets("".join(texts), is_bound)[1:] + documents.offsets[first])
+    return np.concatenate(starts)
+
+
+def _batches(documents: Texts) -> Iterator[tuple[int, int]]:
+    """Ranges of documents that are decoded together."""
+    cuts = documents.offsets.searchsorted(np.arange(0, documents.size, _BATCH_BYTES))
+    return itertools.pairwise(np.unique([*cuts, len(documents)]).tolist())
+
+
+def _decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def _encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def _mark(is_bound: Array, matches: Iterable[regex.Match[str]]) -> None:
+    marks = is_bound.data.cast("B")  # much quicker to index than the array
+    for match in matches:
+        start, stop = match.span()
+        marks[start] = marks[stop] = 1
+
+
+def _byte_offsets(text: str, is_bound: Array) -> Array:
+    """0 and the marked places, from characters to bytes."""
+    is_bound[0] = True
+    if text.isascii():
+        return np.flatnonzero(is_bound)
+    data = np.frombuffer(text.encode("utf-8", "replace") + b" ", np.uint8)  # a stray byte becomes one `?`
+    marks = np.zeros(len(data), bool)
+    marks[data & 0xC0 != 0x80] = is_bound
+    return np.flatnonzero(marks)
+
+
+class Stream:
+    """Splits one text that comes in pieces, into the words that `find_words` finds in the whole.
+
+    >>> stream = Stream(r"\\b\\w+")
+    >>> list(stream.push(b"one tw")), list(stream.push(b"o three")), list(stream.finish())
+    ([b'one'], [b' ', b'two'], [b' ', b'three'])
+    """
+
+    def __init__(self, expression: str) -> None:
+        self._find = matcher(expression).finditer
+        self._horizon = find_horizon(expression)
+        self._gap = bytearray()  # unmatched text that no search will return to; it begins the next word
+        self._text = ""  # from `_at` on it is still to be searched; what is before is for looking behind
+        self._at = 0
+        self._new = bytearray()
+
+    def push(self, data: bytes) -> Texts:
+        """The words that no later text can change. `data` must end at a character boundary."""
+        self._new += data
+        # Searching a long word again for each short piece would take quadratic time.
+        if not self._horizon or len(self._text) > max(len(self._new), _SHORT):
+            return Texts.of([])
+        text = self._take_text()
+        undecided = self._horizon.first_undecided(text, self._at)
+        decided = itertools.takewhile(lambda match: match.start() < undecided, self._find(text, self._at))
+        words = self._words(text, decided, undecided, is_last=False)
+        needed = self._horizon.first_needed(text, undecided)
+        self._text, self._at = text[needed:], undecided - needed
+        return words
+
+    def finish(self) -> Texts:
+        """The remaining words."""
+        text = self._take_text()
+        words = self._words(text, self._find(text, self._at), len(text), is_last=True)
+        self._text, self._at = "", 0
+        return words
+
+    def _take_text(self) -> str:
+        text, self._new = self._text + _decode(bytes(self._new)), bytearray()
+        return text
+
+    def _words(self, text: str, matches: Iterable[regex.Match[str]], stop: int, *, is_last: bool) -> Texts:
+        """The words that end by `stop`. What follows the last of them joins the gap."""
+        is_bound = np.zeros(len(text) + 1, bool)
+        is_bound[stop] = is_last
+        _mark(is_bound, matches)
+        searched, is_bound = text[self._at : stop], is_bound[self._at : stop + 1]
+        ends_gap = bool(is_bound[0] and self._gap)
+        ends = _byte_offsets(searched, is_bound)[0 if ends_gap else 1 :] + len(self._gap)
+        self._gap += _encode(searched)
+        if not len(ends):
+            return Texts.of([])
+        data, self._gap = self._gap, self._gap[ends[-1] :]
+        return Texts(np.frombuffer(data, np.uint8, ends[-1]), np.concatenate([[0], ends]))
 
 
 class _Helper:

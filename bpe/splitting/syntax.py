@@ -1,25 +1,18 @@
-"""Parse a regular expression into a graph of steps, from which an automaton can be built.
+"""Turn a stored expression into a graph of steps, from which an automaton can be built.
 
-Only the structure is parsed here. What a single-character expression such as `[^\\s\\p{L}]` matches
-is left to the `regex` package: those are the graph's atoms.
+The graph's atoms are the expressions that match one character, such as `[^\\s\\p{L}]`.
 """
 
-import re
-from collections.abc import Callable
 from typing import Literal, NamedTuple
+
+from bpe.splitting.dialects import tree
+from bpe.splitting.dialects.characters import Unreadable
+from bpe.splitting.dialects.parser import parse
+from bpe.splitting.dialects.stored import Stored
+from bpe.splitting.dialects.tree import Node, Repeat
 
 MATCH = 0  # the step at which a match is complete
 _MAX_STEPS = 5000
-
-_ESCAPE = (
-    r"\\[pP]\{[^}]+\}|\\[pP][A-Z]|\\x[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4}|\\U[0-9A-Fa-f]{8}"
-    r"|\\[dDsSwWrntfv]|\\[^0-9A-Za-z]"
-)
-_ATOM = re.compile(rf"\[\^?\]?(?:{_ESCAPE}|[^\\\[\]])*\]|{_ESCAPE}|[^\\\[\](){{}}|*+?^$]", re.S)
-_GROUP = re.compile(r"\((?:\?(i?):|(?![?*]))")
-_LOOK = re.compile(rf"\(\?([=!])({_ATOM.pattern})\)", re.S)
-_REPEAT = re.compile(r"(?:([?*+])|\{(\d+)(,?)(\d*)\})([?+]?)")
-_BOUNDS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 
 
 class Unsupported(Exception):
@@ -32,25 +25,18 @@ class Step(NamedTuple):
     targets: tuple[int, ...] = ()  # a fork's are in order of preference
 
 
-# A parsed part. Given the step that follows it, it adds its own steps and returns the first.
-Part = Callable[[int], int]
-
-
 class Graph:
     def __init__(self, expression: str) -> None:
-        self.atoms: list[str] = []
+        try:
+            root, oddities = parse(expression, Stored)
+        except Unreadable as construct:
+            raise Unsupported(construct) from None
+        if oddities:
+            raise Unsupported(oddities[0])
+        self.atoms = list(dict.fromkeys(node.atom for node in tree.walk(root) if isinstance(node, tree.Chars)))
         self.steps = [Step("match")]
-        self._rest = expression
-        whole = self._alternatives(ignore_case=False)
-        if self._rest:
-            raise Unsupported(self._rest)
-        self.start = whole(MATCH)
-
-    def _read(self, token: re.Pattern[str] | str) -> re.Match[str] | None:
-        found = re.match(token, self._rest)
-        if found:
-            self._rest = self._rest[found.end() :]
-        return found
+        # The start is a step of its own, as the automaton begins a word wherever it is in that state.
+        self.start = self._add(Step("fork", targets=(self._build(root, MATCH),)))
 
     def _add(self, step: Step) -> int:
         if len(self.steps) > _MAX_STEPS:
@@ -58,75 +44,51 @@ class Graph:
         self.steps.append(step)
         return len(self.steps) - 1
 
-    def _test(self, kind: Literal["take", "if", "unless"], atom: str, ignore_case: bool) -> Part:
-        atom = f"(?i:{atom})" if ignore_case else atom
-        if atom not in self.atoms:
-            self.atoms.append(atom)
-        return lambda then: self._add(Step(kind, self.atoms.index(atom), (then,)))
+    def _build(self, node: Node, then: int) -> int:
+        """Add a node's steps, given the step that follows them, and return the first."""
+        match node:
+            case tree.Chars():
+                return self._test("take", node, then)
+            case tree.Look(behind=False):
+                return self._test("unless" if node.negated else "if", node.body, then)
+            case tree.Choice():
+                return self._add(Step("fork", targets=tuple(self._build(part, then) for part in node.parts)))
+            case tree.Sequence() | tree.Capture():
+                for part in reversed(node.parts):
+                    then = self._build(part, then)
+                return then
+            case Repeat():
+                return self._repeat(node, then, early=then)
+            case tree.Atomic(parts=(Repeat(lazy=False) as repeat,)):
+                # A possessive repeat may stop early only where it could not go on.
+                return self._repeat(repeat, then, early=self._test("unless", repeat.body, then))
+        raise Unsupported(node.text)
 
-    def _alternatives(self, ignore_case: bool) -> Part:
-        choices = [self._sequence(ignore_case)]
-        while self._read(r"\|"):
-            choices.append(self._sequence(ignore_case))
-        return lambda then: self._add(Step("fork", targets=tuple(choice(then) for choice in choices)))
+    def _test(self, kind: Literal["take", "if", "unless"], node: Node, then: int) -> int:
+        chars = tree.as_chars(node)
+        if not chars:
+            raise Unsupported("a look-ahead or a possessive repeat of more than a character")
+        if chars.atom not in self.atoms:
+            self.atoms.append(chars.atom)
+        return self._add(Step(kind, self.atoms.index(chars.atom), (then,)))
 
-    def _sequence(self, ignore_case: bool) -> Part:
-        parts = []
-        while self._rest and self._rest[0] not in "|)":
-            parts.append(self._repeated(ignore_case))
-
-        def build(then: int) -> int:
-            for part in reversed(parts):
-                then = part(then)
-            return then
-
-        return build
-
-    def _repeated(self, ignore_case: bool) -> Part:
-        if self._read(r"\$"):
-            return self._test("unless", r"[^\n]", False)
-        if look := self._read(_LOOK):
-            return self._test("if" if look[1] == "=" else "unless", look[2], ignore_case)
-        if atom := self._read(_ATOM):
-            part = self._test("take", atom[0], ignore_case)
-        elif group := self._read(_GROUP):
-            part = self._alternatives(ignore_case or bool(group[1]))
-            self._read(r"\)")
-        else:
-            raise Unsupported(self._rest)
-        repeat = self._read(_REPEAT)
-        if not repeat:
-            return part
-        sign, least, comma, most, manner = repeat.groups()
-        low, high = _BOUNDS[sign] if sign else (int(least), int(most) if most else None if comma else int(least))
-        if high != 1 and self._may_be_empty(part):
+    def _repeat(self, node: Repeat, then: int, early: int) -> int:
+        """`early` is the step that follows if the repeat stops before its highest count."""
+        if node.high != 1 and tree.may_be_empty(node.body):
             raise Unsupported("a repeat of something that may be empty")
-        if manner != "+":
-            return self._repeat(part, low, high, lambda then: then, lazy=manner == "?")
-        if not atom:
-            raise Unsupported("a possessive group")
-        # A possessive repeat may stop early only where it could not go on.
-        return self._repeat(part, low, high, self._test("unless", atom[0], ignore_case), lazy=False)
 
-    def _repeat(self, part: Part, low: int, high: int | None, leave: Part, lazy: bool) -> Part:
-        def choice(again: int, then: int) -> Step:
-            return Step("fork", targets=(then, again) if lazy else (again, leave(then)))
+        def choice(again: int) -> Step:
+            return Step("fork", targets=(early, again) if node.lazy else (again, early))
 
-        def build(then: int) -> int:
-            first = then
-            if high is None:
-                first = self._add(Step("fork"))
-                self.steps[first] = choice(part(first), then)
-            for _ in range((high or low) - low):
-                first = self._add(choice(part(first), then))
-            for _ in range(low):
-                first = part(first)
-            return first
-
-        return build
-
-    def _may_be_empty(self, part: Part) -> bool:
-        return self.reaches_match(part(MATCH))
+        first = then
+        if node.high is None:
+            first = self._add(Step("fork"))
+            self.steps[first] = choice(self._build(node.body, first))
+        for _ in range((node.high or node.low) - node.low):
+            first = self._add(choice(self._build(node.body, first)))
+        for _ in range(node.low):
+            first = self._build(node.body, first)
+        return first
 
     def reaches_match(self, start: int) -> bool:
         """Whether a match may be complete from this step on without taking a character."""

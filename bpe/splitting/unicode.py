@@ -17,23 +17,19 @@ Form = Literal["NFC", "NFKC"]
 
 _TABLE = json.loads((Path(__file__).parent / "unicode.json").read_bytes())
 VERSION: str = _TABLE["version"]
-_UNASSIGNED = 0xFFFF  # a noncharacter: no Unicode version will ever assign it
-
-# Beyond ASCII, the characters that named patterns tell from others of their category:
-# NEL is a control that is white space, and the long s matches `(?i:s)`.
-_SINGULAR = [*range(128), 0x85, 0x17F]
+NONCHARACTER = 0xFFFF  # a noncharacter: no Unicode version will ever assign it
 
 
 def code_points(text: str) -> Array:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
 
 
-def _text(points: Array) -> str:
+def text_of(points: Array) -> str:
     return points.astype(np.uint32).tobytes().decode("utf-32-le", "surrogatepass")
 
 
 @functools.cache
-def _categories() -> tuple[list[str], Array]:
+def categories() -> tuple[list[str], Array]:
     """The categories' names, and each code point's index among them."""
     runs = _TABLE["categories"].split()
     names = sorted(set(runs))
@@ -42,26 +38,16 @@ def _categories() -> tuple[list[str], Array]:
 
 @functools.cache
 def _unassigned() -> Array:
-    names, categories = _categories()
-    return categories == names.index("Cn")
-
-
-def by_category() -> tuple[str, Array]:
-    """A few sample characters, and for each code point the sample that a named pattern treats alike."""
-    names, categories = _categories()
-    samples = [0x180 + int(np.argmax(categories[0x180:] == index)) for index in range(len(names))]
-    samples[names.index("Cc")], samples[names.index("Cn")] = 0x80, _UNASSIGNED
-    sample_of = categories.copy()
-    sample_of[_SINGULAR] = np.arange(len(names), len(names) + len(_SINGULAR))
-    return _text(np.array(samples + _SINGULAR)), sample_of
+    names, category_of = categories()
+    return category_of == names.index("Cn")
 
 
 def by_character() -> tuple[str, Array]:
-    """Like `by_category`, for any pattern: each assigned character is its own sample."""
+    """Sample characters, and for each code point its sample: itself, or U+FFFF if it is unassigned."""
     assigned = np.flatnonzero(~_unassigned())
     sample_of = np.zeros(len(_unassigned()), np.int32)
     sample_of[assigned] = np.arange(1, len(assigned) + 1)
-    return chr(_UNASSIGNED) + _text(assigned), sample_of
+    return chr(NONCHARACTER) + text_of(assigned), sample_of
 
 
 def as_in_table(text: str) -> str:
@@ -70,7 +56,7 @@ def as_in_table(text: str) -> str:
         return text
     points = code_points(text)
     newer = _unassigned()[points]
-    return _text(np.where(newer, _UNASSIGNED, points)) if newer.any() else text
+    return text_of(np.where(newer, NONCHARACTER, points)) if newer.any() else text
 
 
 @functools.cache
