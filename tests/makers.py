@@ -15,7 +15,8 @@ from tests.support import unguarded_environment
 @functools.cache
 def hub_folder(name):
     """A model's tokenizer files, without its weights."""
-    code = f"import huggingface_hub as h; print(h.snapshot_download({name!r}, allow_patterns=['*token*.json', '*.jinja', 'config.json']))"
+    wanted = ["*token*.json", "*.jinja", "config.json"]
+    code = f"import huggingface_hub as h; print(h.snapshot_download({name!r}, allow_patterns={wanted}))"
     return Path(subprocess.check_output([sys.executable, "-c", code], env=unguarded_environment(), text=True).strip())
 
 

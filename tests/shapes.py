@@ -92,7 +92,7 @@ def _trained():
 
 
 def file_of(steps, added=(), normalizer=None, **model):
-    """A tokenizer.json. `added` holds each token's text and its flags; they come after the vocabulary, and not in it."""
+    """A tokenizer.json. `added` holds each token's text and flags; they follow the vocabulary, and are not in it."""
     content = json.loads(_trained()) | model
     flags = ("special", "normalized", "lstrip", "rstrip", "single_word")
     return {

@@ -27,8 +27,8 @@ def wanted_tokens(options: Options) -> list[AddedToken]:
         raise InputError(f"{both[0]!r} cannot be both a special token and an --added-token")
     return [
         *(AddedToken(text) for text in special if text not in reserved),
-        *(AddedToken(text, special=False) for text in options.added_tokens),
         *map(AddedToken, reserved),
+        *(AddedToken(text, special=False) for text in options.added_tokens),
     ]
 
 
