@@ -46,10 +46,11 @@ def row(name: str) -> str:
     field, declared = Options.model_fields[name], details(name)
     value = declared["value"] or "\\|".join(choices(field.annotation))
     flag = flag_name(name).replace("--", "--no-") if field.default is True else f"{flag_name(name)} {value}".strip()
+    meaning = (field.description or "").replace("|", "\\|")
     commands = ", ".join(declared["commands"]).replace(", ".join(READING), "all")
     default = "" if field.default in (None, (), {}) else f"`{json.dumps(field.default)}`"
     shown = "" if declared["flag"] is None else f"`{flag}`"
-    return f"| `{name}` | {shown} | {default} | {commands} | {field.description} |\n"
+    return f"| `{name}` | {shown} | {default} | {commands} | {meaning} |\n"
 
 
 def page() -> str:

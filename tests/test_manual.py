@@ -23,14 +23,22 @@ def checkout(tmp_path, monkeypatch):
     return tmp_path
 
 
-def examples(language):
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.S))
+def run_examples(page):
+    shell, python = (
+        "\n".join(re.findall(rf"```{name}\n(.*?)```", (ROOT / page).read_text(), re.S)) for name in ("sh", "python")
+    )
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["bash", "-euo", "pipefail", "-c", shell], check=True, env=os.environ | {"PATH": path})
+    exec(python, {})
+
+
+def test_the_recipe_for_shipping(checkout):
+    run_examples("docs/shipping.md")
+    assert Tokenizer.load("out/release").encode("", add_special_tokens=True) == [1]
 
 
 def test_the_readmes_examples(checkout):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(["bash", "-euo", "pipefail", "-c", examples("sh")], check=True, env=os.environ | {"PATH": path})
-    exec(examples("python"), {})
+    run_examples("README.md")
     assert [Tokenizer.load(f"out/{name}").vocab_size for name in ("code", "small", "docs")] == [4000, 1000, 1000]
 
 

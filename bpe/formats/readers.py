@@ -85,8 +85,10 @@ def of_folder(vocabulary: Vocabulary, folder: Location, written: Collection[str]
             )
 
 
-def llama_cpp_name(rules: SplitRules) -> str | None:
-    return next((name for steps, name in _LLAMA_CPP.items() if SplitRules(steps).splitting == rules.splitting), None)
+def llama_cpp_name(vocabulary: Vocabulary) -> str | None:
+    splitting = vocabulary.rules.splitting
+    name = next((name for steps, name in _LLAMA_CPP.items() if SplitRules(steps).splitting == splitting), None)
+    return "llama-bpe" if name == "dbrx" and vocabulary.ignore_merges else name  # which looks words up whole
 
 
 def of_shipping(vocabulary: Vocabulary) -> Iterator[str]:
@@ -97,5 +99,5 @@ def of_shipping(vocabulary: Vocabulary) -> Iterator[str]:
         yield f"torchtitan and litgpt want a {' and a '.join(lacking)} in the config; give {flags}"
     if "pad_token" not in roles:
         yield "there is no pad_token, so padding=True raises in transformers; give --pad-token"
-    if not llama_cpp_name(vocabulary.rules):
+    if not llama_cpp_name(vocabulary):
         yield f"llama.cpp has no name for this way of splitting ({vocabulary.rules.description})"

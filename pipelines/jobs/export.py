@@ -47,7 +47,7 @@ def export(model: Url, *, config: Url | None = None, **options: Any) -> Json:
         "vocab_size": len(vocabulary),
         "roles": dict(vocabulary.conventions.roles),
         "tiktoken": tiktoken.settings(vocabulary) if tiktoken.NAME in files else None,
-        "llama_cpp_pre": readers.llama_cpp_name(vocabulary.rules),
+        "llama_cpp_pre": readers.llama_cpp_name(vocabulary),
         "warnings": models.warnings,
     }
 

@@ -5,7 +5,7 @@ from scripts.bench.corpora import Corpora
 from scripts.bench.peers import PEERS
 from scripts.bench.suites import Suites
 
-NAMES = ("full", "small", "variants", "unusual", "quality", "retraining", "scale")
+NAMES = ("full", "small", "variants", "unusual", "chains", "extending", "quality", "retraining", "scale")
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """The benchmark's inputs. Each is made once, from the real corpus unless it is called generated."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -54,6 +55,21 @@ class Corpora:
                 pq.write_table(pa.table({"text": texts}), file, row_group_size=1000)
 
         return self._made("full-parquet", make)
+
+    def russian(self) -> Path:
+        """The small corpus's documents that are mostly Cyrillic: train.jsonl, and heldout.txt."""
+
+        def texts(file: Path) -> list[str]:
+            documents = (orjson.loads(line)["text"] for line in file.read_bytes().splitlines())
+            return [text for text in documents if 2 * len(re.findall("[а-яё]", text)) > len(text)]
+
+        def make(folder: Path) -> None:
+            small = self.jsonl("small")
+            lines = (orjson.dumps({"text": text}) + b"\n" for text in texts(small / "multilingual/part-000.jsonl"))
+            (folder / "train.jsonl").write_bytes(b"".join(lines))
+            (folder / "heldout.txt").write_bytes("".join(texts(small / "heldout/multilingual.jsonl")).encode())
+
+        return self._made("russian", make)
 
     def _link_copies(self, folder: Path, copies: int) -> None:
         for copy in range(copies):

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from scripts.bench.peers import PEERS
 HERE = Path(__file__).parent
 BPE = Path(sys.executable).with_name("bpe")
 OURS = "beam-bpe"
+SMOLLM2 = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 SAME_WORK = ("--pattern", "gpt2", "--documents", "line")
 TIMES = ["Seconds", "Range", "Peak GB"]
 REQUIREMENTS = (
@@ -150,6 +152,38 @@ class Suites:
         commands = {f"{n:,}": self._ours(self.corpora.dna(n), *SAME_WORK) for n in (100, 10_000, 1_000_000)}
         rows = [[name, *result.cells()] for name, result in in_turn(commands, lambda _: 1).items()]
         print_table("20 MB of generated DNA", ["Bytes a word", *TIMES], rows)
+
+    def chains(self) -> None:
+        """Counting with several steps of splitting, beside the default pattern."""
+        text = self.corpora.text("small")
+        ways = {name: ("--pattern", name) for name in ("o200k", "tekken", "qwen3.5", "deepseek")}
+        ways["SmolLM2's digits, then gpt2, with 17 special tokens"] = ("--like", SMOLLM2)
+        ways["Pythia's NFC and gpt2, with runs of spaces as added tokens"] = ("--like", "hf://EleutherAI/pythia-70m")
+        commands = {name: self._ours(text, *flags, "--workers", 1, job="count") for name, flags in ways.items()}
+        runs = [{name: run(command).summary for name, command in commands.items()} for _ in range(2 * self.rounds + 1)]
+        seconds = {name: statistics.median(one[name]["stage_seconds"]["count"] for one in runs) for name in ways}
+        rows = [[name, f"{taken:.2f}", f"{taken / seconds['o200k']:.2f}"] for name, taken in seconds.items()]
+        print_table("The counting stage on the small corpus, one worker", ["Splitting", "Seconds", "Times o200k"], rows)
+
+    def extending(self) -> None:
+        """Llama 3 and SmolLM2 with 4,000 Russian tokens, as transformers encodes held-out text."""
+        _install(sys.executable, "transformers", "llama-models")
+        from llama_models.llama3 import tokenizer as llama
+        from transformers import AutoTokenizer
+
+        russian, ranks = self.corpora.russian(), Path(llama.__file__).with_name("tokenizer.model")
+        specials = [f"--special-token={token}" for token in llama.Tokenizer(ranks).special_tokens]
+        english = (self.corpora.jsonl("small") / "heldout/english.jsonl").read_bytes().splitlines()
+        texts = [(russian / "heldout.txt").read_text(), "".join(json.loads(line)["text"] for line in english)]
+        rows = []
+        for name, (base, *flags) in {"Llama 3": (ranks, "--pattern=llama3", *specials), "SmolLM2": (SMOLLM2,)}.items():
+            old = run([BPE, "export", base, *flags, "--output", self.out / "base", "--overwrite", "--json"]).summary
+            size = ("--vocab-size", old["vocab_size"] + 4000)
+            run(self._ours(russian / "train.jsonl", "--base", base, *flags, *size))
+            models = [AutoTokenizer.from_pretrained(self.out / folder) for folder in ("base", OURS)]
+            rows.append([name, *(f"{len(model.encode(text)):,}" for text in texts for model in models)])
+        title = f"4,000 tokens from {(russian / 'train.jsonl').stat().st_size / 1e6:.1f} MB of Russian"
+        print_table(title, ["Base", "Russian tokens", "Extended", "English tokens", "Extended"], rows)
 
     def _sources(self, corpus: Path) -> Path:
         heldout = self.corpora.jsonl("full") / "heldout"

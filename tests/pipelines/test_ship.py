@@ -26,9 +26,13 @@ ADDED = ["<|turn|>", "<|bos|>", "<|eos|>", "<|pad|>", "<|reserved_0|>", "<|reser
 def options(tmp_path_factory):
     return {
         **{f"{role}_token": f"<|{role}|>" for role in ("bos", "eos", "pad")},
-        "special_tokens": ["<|turn|>"], "added_tokens": ["<think>"], "reserved_tokens": 2, "add_bos": True,
+        "special_tokens": ["<|turn|>"],
+        "added_tokens": ["<think>"],
+        "reserved_tokens": 2,
+        "add_bos": True,
         "chat_template": write(tmp_path_factory.mktemp("template") / "chat.jinja", TEMPLATE),
-        "digits": 1, "quiet": True,
+        "digits": 1,
+        "quiet": True,
     }
 
 
