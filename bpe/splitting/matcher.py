@@ -29,8 +29,15 @@ class _Group(NamedTuple):
 
 class Matcher:
     def __init__(self, expression: str) -> None:
-        self._expression = expression
-        self._plain = stored.compile_regex(expression)
+        reader = self._reader = stored.Stored(expression)
+        try:
+            self._avoids_shortcut = not reader.parse().oddities and "i" in reader.switched
+        except (Unreadable, RecursionError):
+            self._avoids_shortcut, reader.written = False, []
+        self._plain = self._compile(expression)
+
+    def _compile(self, expression: str) -> regex.Pattern[str]:
+        return stored.compile_regex(stored.without_shortcut(expression) if self._avoids_shortcut else expression)
 
     def finditer(self, text: str, start: int = 0) -> Iterator[regex.Match[str]]:
         if text.isascii() or not any(_is_doubtful()[points].any() for points in _slices(text)):
@@ -41,13 +48,9 @@ class Matcher:
     @functools.cached_property
     def _corrected(self) -> tuple[regex.Pattern[str], Array]:
         """The corrected pattern, and for each code point the one that it is shown."""
-        reader = stored.Stored(self._expression)
-        try:
-            reader.parse()
-        except (Unreadable, RecursionError):
-            reader.written = []
+        reader = self._reader
         groups = _groups([item.points for item in reader.written], reader.refers)
-        expression = self._expression
+        expression = reader.expression
         for item in reversed(reader.written):
             if atom := _correct(item, groups, reader.prefix):
                 expression = expression[: item.start] + atom + expression[item.stop :]
@@ -55,7 +58,7 @@ class Matcher:
         for members, stand_ins in groups:
             spread = np.arange(members.bit_count(), dtype=np.uint32) % len(stand_ins)
             shown[charsets.to_mask(members)] = stand_ins.start + spread
-        return stored.compile_regex(expression), shown
+        return self._compile(expression), shown
 
 
 @functools.lru_cache(maxsize=8)
@@ -65,7 +68,7 @@ def matcher(expression: str) -> Matcher:
 
 def _groups(sets: list[Points], refers: bool) -> list[_Group]:
     """The groups that the sets make of the unassigned code points. `refers`: there is a back-reference."""
-    groups = [charsets.category("Cn")]
+    groups = [charsets.categories("Cn")]
     for points in set(sets):
         groups = [part for group in groups for part in (group & points, group & ~points) if part]
     if len(groups) == 1 and not refers:
@@ -88,7 +91,7 @@ def _correct(item: stored.Written, groups: list[_Group], prefix: str) -> str | N
 
 @functools.cache
 def _is_doubtful() -> Array:
-    return charsets.to_mask(charsets.category("Cn") | stored.recategorized())
+    return charsets.to_mask(charsets.categories("Cn") | stored.recategorized())
 
 
 def _slices(text: str) -> Iterator[Array]:

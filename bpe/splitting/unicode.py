@@ -29,17 +29,17 @@ def text_of(points: Array) -> str:
 
 
 @functools.cache
-def categories() -> tuple[list[str], Array]:
-    """The categories' names, and each code point's index among them."""
+def category_runs() -> tuple[list[str], Array, Array]:
+    """The categories' names; and for each run of code points, its category's index and its length."""
     runs = _TABLE["categories"].split()
-    names = sorted(set(runs))
-    return names, np.repeat(np.array([names.index(run) for run in runs], np.uint8), _TABLE["run_lengths"])
+    numbers = {name: number for number, name in enumerate(sorted(set(runs)))}
+    return list(numbers), np.array([numbers[run] for run in runs]), np.array(_TABLE["run_lengths"])
 
 
 @functools.cache
 def _unassigned() -> Array:
-    names, category_of = categories()
-    return category_of == names.index("Cn")
+    names, numbers, lengths = category_runs()
+    return np.repeat(numbers == names.index("Cn"), lengths)
 
 
 def by_character() -> tuple[str, Array]:

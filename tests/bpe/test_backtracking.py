@@ -16,7 +16,8 @@ from bpe.words.texts import Texts
 from tests.patterns import cases, our_words, several, theirs
 from tests.support import real_documents
 
-ORDINARY = several(r"""\b\w+\b|\S (?<=\s)\S+ \w+(?=\s\w+) ^.+$ (\w+)\s\1|\w+ (?i)(\w)\1+ .{1,5} (?s).+?\b "[^"\n]*"|\w+ \X
+ORDINARY = several(r"""\b\w+\b|\S (?<=\s)\S+ \w+(?=\s\w+) ^.+$ (\w+)\s\1|\w+ (?i)(\w)\1+
+    .{1,5} (?s).+?\b "[^"\n]*"|\w+ \X
     (?<=^\s*)\w+ (?<!\w{3})\w (?<=\w(?=\w\w))\w \A.|\w\Z (?=[A-Z])""")
 UNBOUNDED = [r"\G\w", r"\w\K\w", r"(?r)\w\w", r"\((?:[^()]|(?R))*\)", r"(?<=(?=\w+!).)."]
 
@@ -110,3 +111,12 @@ def test_ranges_match_unassigned_code_points_and_properties_follow_unicode_16(ex
     expected = [word.encode() for word in expected]
     assert scanned(expression, text.encode()) == whole(expression, text.encode()) == expected
     assert streamed(expression, cut(text, 1)) == expected
+
+
+def test_a_fault_of_the_regex_package_stays_only_where_stored_ids_rest_on_it():
+    expression = r"(?i:'s)|[^a-z\s]"
+    assert whole(expression, b"aA") == scanned(expression, b"aA") == [b"a", b"A"]
+    for backtracked in (r"(?i:'s)\b|[^a-z\s]", r"[^a-z\s]|(?i)'s"):
+        assert not compile_automaton(backtracked)
+        found = dialects.compile_regex(backtracked).finditer("aAa")
+        assert list(backtracking.spans(backtracked, "aAa")) == [match.span() for match in found]

@@ -65,10 +65,12 @@ def test_an_expression_that_means_the_same_is_left_as_it_is(expression, engine):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     "expression",
-    several(r"""[\p{L}&&[^\p{Han}]]+ \pL+ \U00004e00 \h+ a{2}?b (?m).+ a(?i)b|c (?s).{1,3} (?s:..) (?P<w>\w+) \p{Script=Han}+
+    several(r"""[\p{L}&&[^\p{Han}]]+ \pL+ \U00004e00
+    \h+ a{2}?b (?m).+ a(?i)b|c (?s).{1,3} (?s:..) (?P<w>\w+) \p{Script=Han}+
     [\xc0-\xff]+ (?a)\w+ (?a)\b.+?\b (?V1)[\w--\d]+ (?V1)[[a-z]~~[aeiou1]]+ \w+|\W \b.+?\b ^\S+|\s+$ \n^ .\Z (?-m).$
     (?i)[a-z]+ (?i)ss|ß (?i)\p{Lu}+ [[:alnum:]]+ [[:punct:]]+ [^\s[]+ [a-c--b~~]+ \<|\> (?x)a\x20#b (?P<c>.)(?P=c)
-    (?<!\bMr)\. (?<=^|\s)\w+ (?<=\w\b). (?<=[\w&&[^a]]). (?:^|a)?b \p{L}{1,300} \R \m. \p{scx=Han} x{,}y|a{"""),
+    (?<!\bMr)\. (?<=^|\s)\w+ (?<=\w\b). (?<=[\w&&[^a]]). (?:^|a)?b \p{L}{1,300} \R \m. \p{scx=Han} x{,}y|a{
+    a(?i)+b (?V1)(?i:'s|'ll)|[\w&&\D]+ (?<=a*?b{,2})\w"""),
 )
 def test_what_the_engines_would_misread_is_written_anew(expression, engine):
     assert_written_equal(dialects.read(expression), engine)
@@ -91,6 +93,9 @@ def test_what_is_stored_is_written_with_the_meaning_it_was_stored_with(stored, e
         (r"(a)?(?(1)b|c)", ENGINES, "condition"),
         (r"(?:cat){e<=1}", ENGINES, "fuzzy"),
         (r"a(*SKIP)(*FAIL)|.", ENGINES, "(*SKIP)"),
+        (r"(?V1)(?i)ss", ENGINES, "ß"),
+        (r"(?i:'s)\b|[^a-z\s]", ENGINES, "negated class"),
+        (r"(?<=ab*+)c", ENGINES, "possessive"),
         (r"(?r)..", ENGINES, "(?r)"),
         (r"(?:|a)+b", ENGINES, "may be empty"),
         (r"(?=b)|b+", ENGINES, "empty text"),
@@ -121,7 +126,8 @@ def test_users_write_nested_classes_as_the_engines_read_them(expression):
 
 @pytest.mark.parametrize(
     "expression",
-    several(r"""\d{1,3}+ a{2}?b \h+ (?m).+ a(?i)b|c \x{4e16} \w+ [\w]+ \b.+?\b [[:punct:][:digit:]]+ \n^ .$ .\Z \pL \U00004e00
+    several(r"""\d{1,3}+ a{2}?b \h+ (?m).+ a(?i)b|c \x{4e16}
+    \w+ [\w]+ \b.+?\b [[:punct:][:digit:]]+ \n^ .$ .\Z \pL \U00004e00
     \xc3\xa9 (?i)[a-z]+ (?i)\p{Lu} (?<c>.)\k<c> a{,}|b+*a \N+ \p{Lowercase}"""),
 )
 def test_hugging_faces_dialect_is_read(expression):
@@ -215,3 +221,8 @@ def test_generated_patterns_are_read_as_the_engines_read_them(engine):
         assert ours(stored, texts, engine) == theirs(expression, texts, engine)
 
     check()
+
+
+def test_kimis_pattern_is_stored_alike_from_wherever_it_comes():
+    assert dialects.read(KIMI) == dialects.read(KIMI, "huggingface") == dialects.read(KIMI, "tiktoken")
+    assert our_words(dialects.read(KIMI), "in the世界") == ["in", " the", "世界"]

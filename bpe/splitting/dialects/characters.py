@@ -26,6 +26,7 @@ class CharacterReader(ABC):
         self.at = 0
         self.flags: frozenset[str] = frozenset()  # in the letters of the `regex` package
         self.properties: list[str] = []  # named by the item being read
+        self.letters = ""  # the literal text just read under `(?i)`, folded
         self.nests = True  # whether a class may hold classes
         self.operators: tuple[str, ...] = ("&&",)
 
@@ -47,6 +48,14 @@ class CharacterReader(ABC):
     def fold_class(self, points: Points, negated: bool) -> Points:
         """What the members of an outermost class match, if the dialect applies `(?i)` to all together."""
         return points
+
+    def long_folding(self, item: str | Points) -> str | None:
+        """What full case folding, in which ß equals ss, would add to a literal or a class that was just read."""
+        self.letters = self.letters[-2:] + item.casefold() if isinstance(item, str) and "i" in self.flags else ""
+        for single, several in _long_foldings().items() if "i" in self.flags else ():
+            if self.letters.endswith(several) if isinstance(item, str) else item >> ord(single) & 1:
+                return f"(?i), under which {single} equals {several}"
+        return None
 
     def peek(self, token: str) -> re.Match[str] | None:
         return _compiled(token).match(self.expression, self.at)
@@ -138,6 +147,12 @@ class CharacterReader(ABC):
 
 def combine(left: Points, operator: str, right: Points) -> Points:
     return {"&&": left & right, "--": left & ~right, "~~": left ^ right, "||": left | right}[operator]
+
+
+@functools.cache
+def _long_foldings() -> dict[str, str]:
+    """The characters that fold to several, such as ß to ss."""
+    return {letter: letter.casefold() for letter in map(chr, range(0xFB18)) if len(letter.casefold()) > 1}
 
 
 @functools.cache

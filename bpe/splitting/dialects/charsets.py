@@ -26,14 +26,18 @@ SCALARS = ALL ^ SURROGATES
 
 
 def of(characters: str) -> Points:
-    points = unicode.code_points(characters)
-    mask = np.zeros(points.max(initial=0) + 1, bool)
-    mask[points] = True
-    return from_mask(mask)
+    return _from_list(unicode.code_points(characters))
 
 
-def from_mask(mask: Array) -> Points:
-    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
+def from_runs(starts: Array, stops: Array) -> Points:
+    """From runs that do not overlap: the sum of `2**stop - 2**start`."""
+    return _from_list(stops) - _from_list(starts)
+
+
+def _from_list(members: Array) -> Points:
+    packed = np.zeros(members.max(initial=0) // 8 + 1, np.uint8)
+    np.bitwise_or.at(packed, members >> 3, (1 << (members & 7)).astype(np.uint8))
+    return int.from_bytes(packed.tobytes(), "little")
 
 
 def to_mask(points: Points) -> Array:
@@ -76,14 +80,10 @@ def runs(points: Points) -> list[tuple[int, int]]:
     return [(start, stop - 1) for start, stop in listed(edges(points)).reshape(-1, 2).tolist()]
 
 
-@functools.cache
-def category(name: str) -> Points:
-    """A general category in Unicode 16, such as `Lu`, or all those with one initial, such as `L`."""
-    names, category_of = unicode.categories()
-    numbers = [number for number, known in enumerate(names) if known.startswith(name)]
-    return from_mask((category_of >= numbers[0]) & (category_of <= numbers[-1])) if numbers else 0
-
-
+@functools.lru_cache(maxsize=64)
 def categories(names: str) -> Points:
-    """The union of categories, as in `categories("Lu Lt")`."""
-    return functools.reduce(int.__or__, map(category, names.split()))
+    """The union of general categories in Unicode 16. An initial stands for all that have it, as in `"Lu Lt M"`."""
+    known, numbers, lengths = unicode.category_runs()
+    is_wanted = np.array([name.startswith(tuple(names.split())) for name in known])[numbers]
+    stops = lengths.cumsum()
+    return from_runs((stops - lengths)[is_wanted], stops[is_wanted])

@@ -36,8 +36,8 @@ def _property(engine: str, name: str) -> Points | None:
     number = _table()[engine].get(re.sub("[ _-]", "", name).lower())
     if number is None:
         return None
-    lengths = np.array(_table()["run_lengths"][number].split(), np.int64)
-    return charsets.from_mask(np.repeat(np.arange(len(lengths)) % 2 == 1, lengths))
+    edges = np.array(_table()["run_lengths"][number].split(), np.int64).cumsum()
+    return charsets.from_runs(edges[::2], edges[1::2])
 
 
 @functools.cache
@@ -51,12 +51,6 @@ def _in_any_case(points: Points) -> Points:
     cased = unicode.code_points("".join(_case_groups()))
     letters = unicode.text_of(cased[charsets.holds(points, cased)])
     return points | charsets.of("".join(_case_groups()[letter] for letter in letters))
-
-
-@functools.cache
-def _long_foldings() -> dict[str, str]:
-    """The characters that fold to several, such as ß to ss."""
-    return {letter: letter.casefold() for letter in map(chr, range(0xFB18)) if len(letter.casefold()) > 1}
 
 
 class _Engine(parser.Parser):
@@ -109,10 +103,6 @@ class HuggingFace(_Engine):
     SPACE = r"[ \t\n\r\f]"
     FLAGS: ClassVar = {"i": "i", "m": "s", "x": "x"}
 
-    def __init__(self, expression: str) -> None:
-        super().__init__(expression)
-        self._letters = ""  # the literal text just read under `(?i)`, folded
-
     def parse(self) -> parser.Parsed:
         parsed = super().parse()
         if not all(map(str.isdigit, self.closed)) and re.search(r"\\(?:k[<'])?[1-9]", self.expression):
@@ -131,14 +121,8 @@ class HuggingFace(_Engine):
             r"\O": r"[\s\S]",
         }
 
-    def sequence(self) -> Node:
-        node = super().sequence()
-        if self.peek(r"\|"):
-            self._letters = ""
-        return node
-
-    def after_flags(self) -> list[Node]:
-        return [self.alternatives()]  # `a(?i)b|c` is `a(?i:b|c)`
+    def after_flags(self, parts: list[Node]) -> None:
+        parts.append(self.alternatives())  # `a(?i)b|c` is `a(?i:b|c)`
 
     def repeated(self, node: Node) -> Node:
         while self.skip():
@@ -149,20 +133,17 @@ class HuggingFace(_Engine):
             manners = r"[?+]?" if len(sign) == 1 else r"\??" if "," in sign else ""  # any other is a new repeat
             node = parser.repeat(node, *bounds, self.expect(manners)[0])
             if bounds != (1, 1):
-                self._letters = ""
+                self.letters = ""
         return node
 
     def literal(self, character: str) -> Points:
-        self._letters = self._letters[-2:] + character.casefold() if "i" in self.flags else ""
-        for single, several in _long_foldings().items() if self._letters else ():
-            if self._letters.endswith(several):
-                raise Unreadable(f"{several} under (?i), where it equals {single}")
+        if construct := self.long_folding(character):
+            raise Unreadable(construct)
         return super().literal(character)
 
     def fold_class(self, points: Points, negated: bool) -> Points:
-        self._letters = ""
-        if "i" in self.flags and not negated and points & charsets.of("".join(_long_foldings())):
-            raise Unreadable("a class under (?i) with a letter such as ß, where it also matches ss")
+        if construct := self.long_folding(0 if negated else points):
+            raise Unreadable(construct)
         return self.fold(points)
 
     def named_set(self, in_class: bool) -> Points | None:
@@ -171,7 +152,10 @@ class HuggingFace(_Engine):
             self.properties.append(found[0])
             return self.property_set(found[3], found[0]) ^ alone ^ (ALL if (found[1] == "P") != bool(found[2]) else 0)
         points = self.shorthand()
-        return None if points is None else points ^ alone
+        if points is None:
+            return None
+        self.letters = ""
+        return points ^ alone
 
     def property_set(self, name: str, text: str) -> Points:
         points = super().property_set(name, text)
@@ -237,10 +221,9 @@ class Tiktoken(_Engine):
             raise self.stuck()
         return None
 
-    def after_flags(self) -> list[Node]:
+    def after_flags(self, parts: list[Node]) -> None:
         if self.openings and self.openings[-1] != "(?:":
             raise Unreadable("a switch such as (?i) in a group that it outlasts")
-        return []
 
     def repeated(self, node: Node) -> Node:
         repeated = super().repeated(node)

@@ -18,11 +18,17 @@ def differences(root: Node, engine: str) -> Iterator[str]:
         match node:
             case tree.Verbatim():
                 yield node.escape
+            case Look(behind=True) if any(map(_is_atomic_and_varies, tree.walk(node))):
+                yield "a possessive repeat or an atomic group in a look-behind"  # only we match it backwards
             case Backreference(ignore_case=True):
                 yield "a back-reference under (?i)"
             case Repeat() if node.high not in (0, 1) and tree.may_be_empty(node.body) and tree.width(node.body)[1]:
                 if node.low > 1 or not tree.empty_comes_last(node.body):
                     yield "a repeat of something that may be empty"
+
+
+def _is_atomic_and_varies(node: Node) -> bool:
+    return isinstance(node, Atomic) and len(set(tree.width(node))) > 1
 
 
 def loads(root: Node, engine: str) -> bool:
@@ -36,13 +42,14 @@ def loads(root: Node, engine: str) -> bool:
 
 
 def _can_repeat(node: Repeat, engine: str) -> bool:
-    if any(map(_is_assertion, tree.alternatives(node.body))) or node.body == tree.EMPTY:
-        return False
-    return _size(node) <= _MAX_SIZE if engine == "tiktoken" else max(node.low, node.high or 0) <= MAX_COUNT
+    if engine == "tiktoken":
+        is_bare = not isinstance(node.body, Choice) and (_is_assertion(node.body) or node.body == tree.EMPTY)
+        return not is_bare and not is_too_large(node)
+    return not _is_assertion(node.body) and max(node.low, node.high or 0) <= MAX_COUNT
 
 
 def _is_assertion(node: Node) -> bool:
-    """Whether a node is an anchor or a look-around, or a choice with one. The engines repeat none."""
+    """Whether a node is an anchor or a look-around, or a choice with one. Hugging Face repeats none."""
     if isinstance(node, Choice):
         return any(map(_is_assertion, node.parts))
     return not tree.width(node)[1] and not isinstance(node, Atomic | Capture) and node != tree.EMPTY
@@ -51,6 +58,8 @@ def _is_assertion(node: Node) -> bool:
 def _can_look_behind(look: Look, engine: str) -> bool:
     if engine == "tiktoken":
         return all(map(_is_plain_or_fixed, tree.alternatives(look.body)))
+    if is_optional(look.body) and tree.width(look.body)[1]:
+        return False  # it fails with "undefined error code" on some of these
     for node in _without_anchors(look.body):
         if isinstance(node, Look) and (not node.behind or (node.negated and not look.negated)):
             return False
@@ -59,10 +68,19 @@ def _can_look_behind(look: Look, engine: str) -> bool:
     return True
 
 
+def is_optional(node: Node) -> bool:
+    """Whether a node matches everywhere, by taking nothing."""
+    if isinstance(node, Repeat) and not node.low:
+        return True
+    if isinstance(node, Choice):
+        return any(map(is_optional, node.parts))
+    return isinstance(node, tree.Sequence | Repeat | Capture) and all(map(is_optional, node.parts))
+
+
 def _is_plain_or_fixed(node: Node) -> bool:
     """Whether tiktoken can look behind for a node: by stepping back a known way, or with an automaton."""
     least, most = tree.width(node)
-    return least == most or not (_backtracks(node) or any(isinstance(part, Capture) for part in tree.walk(node)))
+    return least == most or not (_backtracks(node) or tree.captures(node))
 
 
 def _backtracks(node: Node) -> bool:

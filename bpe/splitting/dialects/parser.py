@@ -48,6 +48,10 @@ class Parser(CharacterReader):
     def chars(self) -> Chars:
         """Read an item that matches one character."""
 
+    @abstractmethod
+    def after_flags(self, parts: list[Node]) -> None:
+        """Go on after a switch such as `(?i)`, in a sequence that has these parts so far."""
+
     def special(self) -> Node | None:
         """Read a construct that is the dialect's own, if one is next."""
         return None
@@ -61,24 +65,21 @@ class Parser(CharacterReader):
     def alternatives(self) -> Node:
         choices = [self.sequence()]
         while self.take(r"\|"):
+            self.letters = ""
             choices.append(self.sequence())
         return choices[0] if len(choices) == 1 else Choice(tuple(choices))
 
     def sequence(self) -> Node:
-        parts = []
+        parts: list[Node] = []
         while self.skip() and not self.peek(r"[|)]"):
             if flags := self.take(r"\(\?(?![R0-9])([A-Za-z01]*)(?:-([A-Za-z]+))?\)"):
                 self.set_flags(flags[1], flags[2] or "")
-                parts += self.after_flags()
+                self.after_flags(parts)
                 continue
             start = self.at
             item = self.item()
             parts.append(self.repeated(replace(item, text=self.expression[start : self.at])))
         return tree.sequence(parts)
-
-    def after_flags(self) -> list[Node]:
-        """What a switch such as `(?i)` takes with it."""
-        return []
 
     def set_flags(self, on: str, off: str) -> None:
         if not set(on + off) <= self.FLAGS.keys():

@@ -21,6 +21,7 @@ def compile_regex(expression: str) -> regex.Pattern[str]:
     return regex.compile(expression, regex.MULTILINE)  # in Hugging Face, `^` and `$` are line anchors
 
 
+@functools.lru_cache(maxsize=64)
 def matched(atom: str, candidates: Points, prefix: str = "") -> Points:
     """The candidates that the `regex` package matches with an atom. `prefix` has flags for a whole pattern."""
     return charsets.of("".join(compile_regex(f"{prefix}(?:{atom})++").findall(_as_text(candidates))))
@@ -34,8 +35,8 @@ def _as_text(points: Points) -> str:
 @functools.cache
 def recategorized() -> Points:
     """The characters of Unicode 16 that the installed `regex` package puts in another category, as U+0295."""
-    names = [name for name in unicode.categories()[0] if name not in ("Cn", "Co", "Cs")]
-    return sum(matched(rf"\P{{{name}}}", charsets.category(name)) for name in names)
+    names = [name for name in unicode.category_runs()[0] if name not in ("Cn", "Co", "Cs")]
+    return sum(matched(rf"\P{{{name}}}", charsets.categories(name)) for name in names)
 
 
 @functools.lru_cache(maxsize=64)
@@ -44,9 +45,9 @@ def _named_set(atom: str) -> Points:
     if atom in (r"\s", r"\S"):
         return charsets.of(_WHITE_SPACE) ^ (ALL if atom == r"\S" else 0)
     name = re.fullmatch(r"\\([pP])\{?([CLMNPSZ][a-z]?)\}?", atom.replace(r"\d", r"\p{Nd}").replace(r"\D", r"\P{Nd}"))
-    if name and (points := charsets.category(name[2])):
+    if name and (points := charsets.categories(name[2])):
         return points ^ (ALL if name[1] == "P" else 0)
-    unassigned = charsets.category("Cn")
+    unassigned = charsets.categories("Cn")
     points = matched(atom, ALL ^ unassigned | 1 << unicode.NONCHARACTER)
     points |= unassigned if points >> unicode.NONCHARACTER & 1 else 0
     return _as_categories(points)
@@ -55,8 +56,8 @@ def _named_set(atom: str) -> Points:
 def _as_categories(points: Points) -> Points:
     """Put recategorized characters back, in a set that is made of whole categories: `\\p{Lowercase_Letter}`."""
     moved, whole = recategorized(), 0
-    for name in unicode.categories()[0]:
-        members = charsets.category(name)
+    for name in unicode.category_runs()[0]:
+        members = charsets.categories(name)
         shared = points & members & ~moved
         if shared and shared != members & ~moved:
             return points
@@ -67,6 +68,20 @@ def _as_categories(points: Points) -> Points:
 @functools.cache
 def _may_have_case() -> Points:
     return charsets.categories("Lu Ll Lt Lm Mn Nl So") & ~charsets.of("\u0295") | charsets.of("ªº")
+
+
+def without_shortcut(expression: str) -> str:
+    """The same expression, for which the package does not first test a set of possible first characters.
+
+    It ignores case in all of that set if any part does, so `(?i:'s)|[^a-z ]` would not match `A`.
+    """
+    return f"(*FAIL)|{expression}"
+
+
+def _shortcut_misleads(expression: str) -> bool:
+    quick, careful = compile_regex(expression), compile_regex(without_shortcut(expression))
+    refused = (letter for letter in _as_text(_may_have_case()) if not quick.match(letter, partial=True))
+    return any(careful.match(letter, partial=True) for letter in refused)
 
 
 class Written(NamedTuple):
@@ -96,15 +111,37 @@ class Stored(parser.Parser):
         self.operators = _BY_STRENGTH if self.nests else ()
         self.flags = frozenset("mf" if self.nests else "m")
         self.prefix = ("(?V1)" if self.nests else "") + ("(?a)" if whole & regex.ASCII else "")
+        self.switched: set[str] = set()  # the flags that were turned on anywhere so far
         self.written: list[Written] = []
+
+    def parse(self) -> parser.Parsed:
+        root = super().parse().root
+        if "i" in self.switched and self._was_backtracked(root) and _shortcut_misleads(self.expression):
+            self.oddities.append("(?i) beside a negated class at the start of a match")
+        return parser.Parsed(root, tuple(self.oddities))
+
+    def _was_backtracked(self, root: Node) -> bool:
+        """Whether release 1.0 left the expression to the package, so that stored ids rest on its faults."""
+        return bool(re.search(r"\(\?(?![:=!]|i:)|\[:|\\[AZzhR]", self.expression)) or any(
+            isinstance(node, tree.Boundary | tree.Backreference)
+            or (isinstance(node, tree.Look) and (node.behind or not isinstance(node.body, Chars)))
+            for node in tree.walk(root)
+        )
 
     def set_flags(self, on: str, off: str) -> None:
         self.oddities += [f"(?{flag})" for flag in on if flag in "Lbeprw"]
         if ("u" in on and "a" in self.flags) or ("a" in on and "(?a)" in self.prefix and self.written):
             self.oddities.append("a change between (?a) and (?u)")
+        self.switched |= set(on)
+        if {"a", "i"} <= self.switched and "(?a)" not in self.prefix:
+            self.oddities.append("(?a:...) beside (?i)")  # the package lets each change the other
         if self.expression[self.at - 1] == ":":
             self.flags -= {"a"}  # the package forgets a scoped `a` in each `(?:` within
         super().set_flags(on, off)
+
+    def after_flags(self, parts: list[Node]) -> None:
+        if parts:
+            parts[-1] = self.repeated(parts[-1])  # a switch is no item, so `a(?i)+` repeats the `a`
 
     def _is_ascii(self) -> bool:
         return "a" in self.flags or "(?a)" in self.prefix
@@ -156,22 +193,25 @@ class Stored(parser.Parser):
             points, flags = self.dot(), self.flags & {"i", "s"}
         else:
             item = self.bracketed() if self.peek(r"\[") else self.character_or_set(in_class=False)
-            points, flags = 1 << ord(item) if isinstance(item, str) else item, self.flags & {"i", "a"}
+            points, flags = 1 << ord(item) if isinstance(item, str) else item, self.flags & {"i", "a", "f"}
+            is_negated = self.expression.startswith("[^", start)
+            if "f" in flags and (construct := self.long_folding(0 if is_negated else item)):
+                self.oddities.append(construct)
         text = self.expression[start : self.at]
         atom = f"(?{''.join(sorted(flags))}:{text})" if flags else text
         if "i" in flags or "a" in flags:
             points = self._under_flags(atom, points)
         self.written.append(Written(start, self.at, atom, points))
-        if self.prefix or "a" in flags:  # then the text alone would mean something else
+        if self.prefix or flags & {"a", "f"}:  # then the text alone would mean something else
             atom = ranges(points)
         return Chars(points=points, atom=atom, properties=tuple(self.properties))
 
     def _under_flags(self, atom: str, points: Points) -> Points:
         """The package has its own ways with `(?i)` and `(?a)`, as with the Turkish i, so it is asked."""
-        if {"f", "i"} <= self.flags:
-            self.oddities.append("(?i) with full case folding")
-        asked = ALL ^ charsets.category("Cn") ^ recategorized() if "a" in self.flags else _may_have_case()
-        return points & ~asked | matched(atom, asked, self.prefix.replace("(?V1)", "(?V1)(?-f)"))
+        if "i" in self.flags and "(?a)" in self.prefix and any(name[1] in "pP" for name in self.properties):
+            self.oddities.append("a property under (?a) and (?i)")
+        asked = ALL ^ charsets.categories("Cn") ^ recategorized() if "a" in self.flags else _may_have_case()
+        return points ^ points & asked | matched(atom, asked, self.prefix)
 
     def named_set(self, in_class: bool) -> Points | None:
         found = self.take(r"\\[dDsSwWh]|\\[pP](?:[CLMNPSZ]|\{\^?[\w &.-]*(?:[:=][\w &./-]*)?\})")

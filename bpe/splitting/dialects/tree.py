@@ -114,6 +114,10 @@ def walk(node: Node) -> Iterator[Node]:
         yield from walk(part)
 
 
+def captures(node: Node) -> bool:
+    return any(isinstance(part, Capture) for part in walk(node))
+
+
 def width(node: Node) -> tuple[int, float]:
     """The fewest and the most characters that a node takes."""
     match node:

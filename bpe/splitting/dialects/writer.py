@@ -58,7 +58,7 @@ class Writer:
         """Whether a node's own text means the same to all, without the flags around it."""
         if not node.text or node.text == "{" or (self.behind and not isinstance(node, Chars) and node != _TEXT_START):
             return False
-        if (self.behind and "(?" in node.text) or any(isinstance(part, Capture) for part in tree.walk(node)):
+        if (self.behind and "(?" in node.text) or tree.captures(node):
             return False
         try:
             readings = [parser.parse(node.text, dialect) for dialect in sets.DIALECTS]
@@ -69,6 +69,8 @@ class Writer:
         return obstacles.loads(readings[1].root, "huggingface") and obstacles.loads(readings[2].root, "tiktoken")
 
     def repeat(self, node: Repeat) -> str:
+        if not tree.width(node.body)[1] and not (self._refers and tree.captures(node)):
+            return self.write(node.body) if node.low else ""  # an assertion holds as often as it holds once
         count = f"{{{node.low}}}" if node.low == node.high else f"{{{node.low},{node.high or ''}}}"
         return self.repeatable(node) + _SIGNS.get((node.low, node.high), count) + ("?" if node.lazy else "")
 
@@ -79,7 +81,7 @@ class Writer:
             body = body.body
         if obstacles.is_too_large(node):  # tiktoken counts, in place of copying, if a body needs backtracking
             return f"(?:{self.write(body)}(?!{sets.spell(tree.NOTHING)}))"
-        if isinstance(body, Capture) or tree.as_chars(body):
+        if isinstance(body, Capture) or tree.as_chars(body) or (not tree.may_be_empty(body) and self._can_stay(body)):
             return self.write(body)
         return f"(?:{self._shielded(body)})"
 
@@ -96,7 +98,7 @@ class Writer:
 
     def atomic(self, node: Atomic) -> str:
         body = node.body
-        if isinstance(body, Repeat) and not body.lazy and (body.low, body.high) in _SIGNS:
+        if isinstance(body, Repeat) and not body.lazy and (body.low, body.high) in _SIGNS and tree.width(body)[1]:
             return self.repeat(body) + "+"
         return f"(?>{self.choices(body)})"
 
@@ -104,9 +106,12 @@ class Writer:
         opening = "(?" + ("<" if node.behind else "") + ("!" if node.negated else "=")
         outer = self.behind
         self.behind = [*outer, node] if node.behind else outer
-        body = self.choices(node.body)
+        body = self.looked_for(node)
         self.behind = outer
         return f"{opening}{body})"
+
+    def looked_for(self, node: Look) -> str:
+        return self.choices(node.body)
 
     def boundary(self, node: Boundary) -> str:
         return self.write(node.as_looks())
@@ -164,6 +169,11 @@ class HuggingFaceWriter(Writer):
         self.unequal.append(f"{node.text or 'a look-around'} in a look-behind")
         return ""
 
+    def looked_for(self, node: Look) -> str:
+        if node.behind and obstacles.is_optional(node.body) and not (self._refers and tree.captures(node)):
+            return ""
+        return super().looked_for(node)
+
     def boundary(self, node: Boundary) -> str:
         if not self.behind:
             return super().boundary(node)
@@ -194,10 +204,21 @@ class HuggingFaceWriter(Writer):
 class TiktokenWriter(Writer):
     """A look-behind of no fixed length may hold nothing here that needs backtracking."""
 
+    _varies = False  # whether the node being written is in such a look-behind
+
     def look(self, node: Look) -> str:
         if self.behind and node in (_LINE_START, _LINE_END, _TEXT_START):
             return r"\A" if node == _TEXT_START else "(?m:^)" if node.behind else "(?m:$)"
         return "" if self._must_leave_out(node) else super().look(node)
+
+    def looked_for(self, node: Look) -> str:
+        choices = []
+        for choice in tree.alternatives(node.body):
+            least, most = tree.width(choice)
+            self._varies = node.behind and least != most
+            choices.append(self.write(choice))
+        self._varies = False
+        return "|".join(choices)
 
     def boundary(self, node: Boundary) -> str:
         return "" if self._must_leave_out(node) else super().boundary(node)
@@ -209,7 +230,13 @@ class TiktokenWriter(Writer):
         return self.without_capture(node) if self._must_leave_out(node) else super().capture(node)
 
     def shield(self, text: str) -> str:
-        return f"{text}{sets.spell(tree.NOTHING)}?" if self.behind else super().shield(text)
+        return text if self.behind else super().shield(text)
+
+    def repeat(self, node: Repeat) -> str:
+        if self.behind and obstacles.is_too_large(node):
+            self.unequal.append("a high count in a look-behind")
+            node = replace(node, low=min(node.low, 1), high=None)
+        return super().repeat(node)
 
     def verbatim(self, escape: str) -> str:
         if escape == r"\X":
@@ -217,10 +244,8 @@ class TiktokenWriter(Writer):
         return "" if self.behind else escape
 
     def _must_leave_out(self, node: Node) -> bool:
-        for look in self.behind:
-            for choice in tree.alternatives(look.body):
-                least, most = tree.width(choice)
-                if least != most and any(part is node or part == node for part in tree.walk(choice)):
-                    self.unequal.append(f"{node.text or 'a possessive repeat'} in a look-behind of no fixed length")
-                    return True
-        return False
+        if self._varies:
+            self.unequal.append(
+                f"{node.text or 'an assertion or a possessive repeat'} in a look-behind of no fixed length"
+            )
+        return self._varies
