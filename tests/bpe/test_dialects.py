@@ -70,7 +70,7 @@ def test_an_expression_that_means_the_same_is_left_as_it_is(expression, engine):
     [\xc0-\xff]+ (?a)\w+ (?a)\b.+?\b (?V1)[\w--\d]+ (?V1)[[a-z]~~[aeiou1]]+ \w+|\W \b.+?\b ^\S+|\s+$ \n^ .\Z (?-m).$
     (?i)[a-z]+ (?i)ss|ß (?i)\p{Lu}+ [[:alnum:]]+ [[:punct:]]+ [^\s[]+ [a-c--b~~]+ \<|\> (?x)a\x20#b (?P<c>.)(?P=c)
     (?<!\bMr)\. (?<=^|\s)\w+ (?<=\w\b). (?<=[\w&&[^a]]). (?:^|a)?b \p{L}{1,300} \R \m. \p{scx=Han} x{,}y|a{
-    a(?i)+b (?V1)(?i:'s|'ll)|[\w&&\D]+ (?<=a*?b{,2})\w"""),
+    a(?i)+b $.*\n (?V1)(?i:'s|'ll)|[\w&&\D]+ (?<=a*?b{,2})\w"""),
 )
 def test_what_the_engines_would_misread_is_written_anew(expression, engine):
     assert_written_equal(dialects.read(expression), engine)
@@ -96,6 +96,7 @@ def test_what_is_stored_is_written_with_the_meaning_it_was_stored_with(stored, e
         (r"(?V1)(?i)ss", ENGINES, "ß"),
         (r"(?i:'s)\b|[^a-z\s]", ENGINES, "negated class"),
         (r"(?<=ab*+)c", ENGINES, "possessive"),
+        (r"(?i)a|\pL", ENGINES, "whole alternative"),
         (r"(?r)..", ENGINES, "(?r)"),
         (r"(?:|a)+b", ENGINES, "may be empty"),
         (r"(?=b)|b+", ENGINES, "empty text"),
@@ -144,6 +145,8 @@ def test_hugging_faces_dialect_is_read(expression):
         (r"(?~ab)", "huggingface", "(?~ab)"),
         (r"[\xc0-\xff]", "huggingface", r"\xc0"),
         (r"\p{Klingon}", "huggingface", r"\p{Klingon}"),
+        (r"\b\O+", "huggingface", ".*"),
+        (r"[^[^\P{ASCII}]]", "huggingface", r"[^\P{ASCII}]"),
         (r"(?U)a+", "tiktoken", "(?U)"),
         (r"(a(?i)b)c", "tiktoken", "(?i)"),
         (r"\b{start}a", "tiktoken", r"\b{start}"),

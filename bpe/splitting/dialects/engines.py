@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bpe.splitting import unicode
-from bpe.splitting.dialects import charsets, parser
+from bpe.splitting.dialects import charsets, obstacles, parser
 from bpe.splitting.dialects.characters import Unreadable
 from bpe.splitting.dialects.charsets import ALL, Points
 from bpe.splitting.dialects.tree import Chars, Node
@@ -107,7 +107,16 @@ class HuggingFace(_Engine):
         parsed = super().parse()
         if not all(map(str.isdigit, self.closed)) and re.search(r"\\(?:k[<'])?[1-9]", self.expression):
             raise Unreadable("a reference by number beside a named group")
+        if obstacles.misses_starts(parsed.root):
+            raise Unreadable("an assertion and .* at the start")
         return parsed
+
+    def bracketed(self, outermost: bool = True) -> Points:
+        start, points = self.at, super().bracketed(outermost)
+        # Negated once more, such a class fails to match beyond ASCII.
+        if not outermost and self.expression[start + 1] == "^" and not points & charsets.SCALARS & ~charsets.ASCII:
+            raise Unreadable(f"{self.expression[start : self.at]} in a class")
+        return points
 
     def definitions(self) -> dict[str, str]:
         return {

@@ -31,6 +31,20 @@ def _is_atomic_and_varies(node: Node) -> bool:
     return isinstance(node, Atomic) and len(set(tree.width(node))) > 1
 
 
+def misses_starts(node: Node, asserted: bool = False) -> bool:
+    """Whether a pattern starts like `\\b.*`. Hugging Face may then try it only at the start of a line."""
+    if isinstance(node, Choice):
+        return all(misses_starts(part, asserted) for part in node.parts)
+    if isinstance(node, Repeat) and isinstance(body := node.body, Chars):
+        is_dot = "[" not in body.text and body.scalars | charsets.of("\n") == charsets.SCALARS
+        return asserted and is_dot and node.high is None and not node.lazy
+    for part in node.parts:
+        if tree.width(part)[1]:
+            return misses_starts(part, asserted)
+        asserted = asserted or part.text not in ("^", r"\A")
+    return False
+
+
 def loads(root: Node, engine: str) -> bool:
     """Whether the engine takes a tree that was parsed in its dialect, as it was written."""
     for node in tree.walk(root):

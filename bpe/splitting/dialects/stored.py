@@ -84,6 +84,15 @@ def _shortcut_misleads(expression: str) -> bool:
     return any(careful.match(letter, partial=True) for letter in refused)
 
 
+def _merging_misleads(node: Node) -> bool:
+    """The package merges `a|\\p{Lu}` into one class, and `(?i)` does not treat a property there as it does alone."""
+    singles = [part for part in tree.alternatives(node) if isinstance(part, Chars)]
+    if len(singles) < 2 or not any(part.properties for part in singles):
+        return False
+    apart = functools.reduce(int.__or__, (part.points for part in singles))
+    return matched("|".join(part.atom for part in singles), _may_have_case()) != apart & _may_have_case()
+
+
 class Written(NamedTuple):
     """An item that matches one character, and its place in the expression."""
 
@@ -116,8 +125,11 @@ class Stored(parser.Parser):
 
     def parse(self) -> parser.Parsed:
         root = super().parse().root
-        if "i" in self.switched and self._was_backtracked(root) and _shortcut_misleads(self.expression):
-            self.oddities.append("(?i) beside a negated class at the start of a match")
+        if "i" in self.switched and self._was_backtracked(root):
+            if _shortcut_misleads(self.expression):
+                self.oddities.append("(?i) beside a negated class at the start of a match")
+            if any(map(_merging_misleads, tree.walk(root))):
+                self.oddities.append("(?i) on a property that is a whole alternative")
         return parser.Parsed(root, tuple(self.oddities))
 
     def _was_backtracked(self, root: Node) -> bool:

@@ -21,6 +21,7 @@ class Writer:
         self.behind: list[Look] = []  # the look-behinds around the node being written
         self._refers = any(isinstance(node, tree.Backreference) for node in tree.walk(root))
         self._renumbered = False
+        self._spells_dots = obstacles.misses_starts(root)
         self.expression = self.choices(root)
 
     def choices(self, node: Node) -> str:
@@ -57,6 +58,8 @@ class Writer:
     def _can_stay(self, node: Node) -> bool:
         """Whether a node's own text means the same to all, without the flags around it."""
         if not node.text or node.text == "{" or (self.behind and not isinstance(node, Chars) and node != _TEXT_START):
+            return False
+        if self._spells_dots and any(dot in node.text for dot in (".", r"\N", r"\O")):
             return False
         if (self.behind and "(?" in node.text) or tree.captures(node):
             return False
