@@ -12,9 +12,8 @@ from collections.abc import Iterator, Sequence
 import regex
 
 from bpe.model.spelling import BYTE_ORDER
-from bpe.splitting import unicode
+from bpe.splitting import backtracking, unicode
 from bpe.splitting.added import WHITE_SPACE
-from bpe.splitting.dialects import compile_regex
 from bpe.splitting.rules import AddedToken, SplitRules
 
 Pair = tuple[bytes, bytes]
@@ -55,8 +54,7 @@ def _without(texts: list[str], tokens: list[AddedToken]) -> list[str]:
 
 
 def _isolate(expression: str, text: str) -> list[str]:
-    matches = compile_regex(expression).finditer(unicode.as_in_table(text))
-    bounds = sorted({0, len(text), *(edge for match in matches for edge in match.span())})
+    bounds = sorted({0, len(text), *(edge for span in backtracking.spans(expression, text) for edge in span)})
     return [text[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 

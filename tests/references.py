@@ -7,6 +7,7 @@ import tiktoken
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from bpe.model.spelling import unspell
+from bpe.splitting import dialects
 from bpe.splitting.rules import SplitRules
 
 
@@ -14,7 +15,10 @@ def pre_tokenizer(pattern):
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=pattern == "gpt2")
     if pattern in ("gpt2", "none"):
         return byte_level
-    splits = [pre_tokenizers.Split(Regex(expression), "isolated") for expression in SplitRules.of(pattern).expressions]
+    expressions = SplitRules.of(pattern).expressions
+    if pattern.startswith("regex:"):
+        expressions = [dialects.write(expressions[0], "huggingface").expression]
+    splits = [pre_tokenizers.Split(Regex(expression), "isolated") for expression in expressions]
     return pre_tokenizers.Sequence([*splits, byte_level])
 
 

@@ -119,3 +119,37 @@ def test_a_later_setting_changes_no_key_while_it_is_at_its_default():
     keyed = [Later(**stored["settings"], flavour=flavour) for flavour in ("plain", "sweet")]
     plain, sweet = (keys.job_key("memory://v1/model", one, stored["inputs"]["sha256"]) for one in keyed)
     assert plain == stored["job"] != sweet
+
+
+@pytest.fixture
+def bases():
+    """stored/v1-bases: a history grown from another tool's file, and a model whose pattern has `&&`."""
+    memory = fsspec.filesystem("memory")
+    memory.put(str(STORED.with_name("v1-bases")), "/v1-bases", recursive=True)
+    memory.store["/v1-bases/corpus.txt"].created = datetime(2026, 12, 25, tzinfo=UTC)
+    yield Location.of("memory://v1-bases")
+    memory.rm("/v1-bases", recursive=True)
+
+
+def test_a_quiet_night_with_another_tools_base_stays_quiet(bases):
+    history, base = (bases / "history").url, (bases / "base/tokenizer.json").url
+    tokenizer = bpe.Tokenizer.load(history)
+    assert tokenizer.encode("the lowest <|end|><|new|>", allow_special=True) == [257, 69, 268, 288, 0, 280]
+    assert tokenizer.encode("", add_special_tokens=True) == [0, 0]
+    options = {"base": base, "output": history, "special_tokens": ["<|new|>"], "quiet": True}
+    assert pipelines.retrain((bases / "corpus.txt").url, vocab_size=290, **options)["status"] == "unchanged"
+    night = pipelines.retrain((bases / "corpus.txt").url, vocab_size=291, **options)
+    assert (night["status"], night["bytes_read"]) == ("published", 0)
+    assert night["diff"]["settings"]["pad_token"] == {"old": None, "new": "<|end|>"}
+
+
+def test_a_stored_pattern_keeps_the_meaning_that_1_0_gave_it(bases, tmp_path):
+    import tokenizers
+
+    model, ids = bases / "ampersands", [267, 220, 257, 220, 267]
+    assert bpe.Tokenizer.load(model.url).encode("a&b the a&b") == ids
+    (model / "tokenizer_config.json").write(b'{"model_max_length": 7}')
+    with pytest.warns(UserWarning, match="changed after training"):
+        assert bpe.Tokenizer.load(model.url).encode("a&b the a&b") == ids
+    pipelines.export(model.url, output=tmp_path, quiet=True)
+    assert tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode("a&b the a&b").ids == ids

@@ -1,10 +1,9 @@
 """One of our folders in which Hugging Face's files were edited, or saved again by transformers."""
 
-import json
 from dataclasses import replace
 
 from bpe.errors import InputError
-from bpe.formats import huggingface, pre_tokenizer, transformers
+from bpe.formats import huggingface, transformers
 from bpe.formats.folder import Finished
 from bpe.formats.manifest import MANIFEST, sha256
 from bpe.model.vocabulary import ORDINARY, Vocabulary
@@ -21,7 +20,7 @@ def as_edited(output: Finished, trained: Vocabulary, notes: list[str]) -> Vocabu
     if not (changed := [name for name in sorted(files) if sha256(files[name]) != sums.get(name)]):
         return trained
     try:
-        vocabulary = huggingface.read_bytes(files[huggingface.NAME], huggingface.NAME, notes)
+        vocabulary = huggingface.read_own(files[huggingface.NAME], huggingface.NAME, notes, trained.rules)
         vocabulary = transformers.configured(vocabulary, files, folder, notes, may_grow=True)
     except InputError as error:
         raise InputError(f"{folder} is damaged: {changed[0]} does not match {MANIFEST}, and {error}") from None
@@ -44,12 +43,9 @@ def _difference(trained: Vocabulary, found: Vocabulary) -> str | None:
     def ordinary(vocabulary: Vocabulary) -> list[tuple[int, bytes]]:
         return [(i, token) for i, token in enumerate(vocabulary.tokens) if vocabulary.kinds[i] in ORDINARY]
 
-    def splitting(vocabulary: Vocabulary) -> str:
-        return json.dumps([pre_tokenizer.write(vocabulary.rules.steps), vocabulary.rules.normalize])
-
     if ordinary(found) != ordinary(trained) or len(found) < len(trained):
         return "tokens are"
     if [m[:3] for m in found.merges] != [m[:3] for m in trained.merges] or found.ignore_merges != trained.ignore_merges:
         return "merges are"
     is_alike = found.rules.splitting == trained.rules.splitting and found.rules.normalize == trained.rules.normalize
-    return None if is_alike or splitting(found) == splitting(trained) else "way of splitting is"
+    return None if is_alike else "way of splitting is"

@@ -11,6 +11,7 @@ from bpe.formats.pre_tokenizer import refuse
 from bpe.model.spelling import unspell
 from bpe.model.vocabulary import MAX_SIZE, Kind, Merge, Vocabulary
 from bpe.splitting.rules import AddedToken, SplitRules
+from bpe.splitting.steps import Step
 from bpe.types import Json
 
 NAME = "tokenizer.json"
@@ -76,12 +77,13 @@ def parsing(name: object, what: str) -> Iterator[None]:
         raise InputError(f"{name} is not a {what}, or is damaged: {cause}") from None
 
 
-def read_bytes(data: bytes, name: object, notes: list[str]) -> Vocabulary:
+def read_own(data: bytes, name: object, notes: list[str], rules: SplitRules) -> Vocabulary:
+    """A file that was written for a model with these rules."""
     with parsing(name, NAME):
-        return read(json.loads(data), name, notes)
+        return read(json.loads(data), name, notes, rules.steps)
 
 
-def read(file: Json, name: object, notes: list[str]) -> Vocabulary:
+def read(file: Json, name: object, notes: list[str], expected: tuple[Step, ...] | None = None) -> Vocabulary:
     """Appends to `notes` what the user should know of the file."""
     model = file["model"]
     kind = model.get("type") or ("BPE" if "merges" in model else "WordPiece or Unigram")
@@ -92,7 +94,8 @@ def read(file: Json, name: object, notes: list[str]) -> Vocabulary:
             refuse(f"{setting} = {model[setting]!r}")
     listed = {entry["content"]: entry for entry in file.get("added_tokens") or [] if entry["content"]}
     normalize = pre_tokenizer.read_normalizer(file.get("normalizer"))
-    rules = SplitRules(pre_tokenizer.read(file.get("pre_tokenizer")), normalize, tuple(map(added, listed.values())))
+    steps = pre_tokenizer.read(file.get("pre_tokenizer"), expected)
+    rules = SplitRules(steps, normalize, tuple(map(added, listed.values())))
 
     declared = {text: entry["id"] for text, entry in listed.items()}
     added_ids = _added_ids(model["vocab"], declared, name, notes)

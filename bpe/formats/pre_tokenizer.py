@@ -58,8 +58,19 @@ def read_normalizer(normalizer: Json | None) -> str:
     return forms[0].lower() if forms else "none"
 
 
-def read(pre_tokenizer: Json | None) -> tuple[Step, ...]:
+def _is_written_from(parts: list[Json], steps: Sequence[Step]) -> bool:
+    """By this release, or by 1.0, which did not respell a pattern for Hugging Face."""
+    written = _flattened(write(steps), "pretokenizers")
+    stored = iter(expression for step in steps if isinstance(step, Pattern) for expression in step.expressions)
+    as_stored = [part | {"pattern": {"Regex": next(stored)}} if "pattern" in part else part for part in written]
+    return parts in (written, as_stored)
+
+
+def read(pre_tokenizer: Json | None, expected: tuple[Step, ...] | None = None) -> tuple[Step, ...]:
+    """A file that we wrote from the `expected` steps means those, even where Hugging Face has no equal of them."""
     parts = _flattened(pre_tokenizer, "pretokenizers")
+    if expected is not None and _is_written_from(parts, expected):
+        return expected
     kinds = [part["type"] for part in parts]
     if kinds[-1:] != ["ByteLevel"] or not {"Split", "Digits"}.issuperset(kinds[:-1]):
         refuse(f"the pre_tokenizer {' + '.join(kinds)}" if kinds else "no ByteLevel pre_tokenizer")

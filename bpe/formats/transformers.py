@@ -161,7 +161,9 @@ def _options(settings: Json, vocabulary: Vocabulary) -> Json:
     for key in _LISTS:
         if isinstance(options.get(key), list):
             options[key] = [text for text in _listed(options[key]) if text in vocabulary.added_ids]
-    if (options.get("model_max_length") or 0) > _UNLIMITED:
+    if not isinstance(length := options.get("model_max_length") or 0, int | float):
+        raise TypeError(f"model_max_length is {length!r}, and not a number")
+    if length > _UNLIMITED:
         del options["model_max_length"]
     if "processor_class" in settings and "tokenizer_class" in settings and "auto_map" not in settings:
         options["tokenizer_class"] = settings["tokenizer_class"]  # a processor, such as Whisper's, insists on its own

@@ -48,7 +48,9 @@ class Checks:
     def round_trip(self, files: Mapping[str, bytes], manifest: Manifest) -> Iterator[str]:
         """Encode with tokenizer.json and decode with vocab.parquet, both as they will be published."""
         try:
-            shipped = huggingface.read_bytes(files[huggingface.NAME], f"its {huggingface.NAME}", [])
+            shipped = huggingface.read_own(
+                files[huggingface.NAME], f"its {huggingface.NAME}", [], manifest.settings.rules
+            )
         except InputError as error:
             yield f"round trip: {error}"
             return

@@ -71,7 +71,7 @@ def test_every_code_point_is_in_the_class_that_both_engines_give_it(pattern):
     for character in EVERY_CHARACTER:
         by_class.setdefault(classes[ord(character)], []).append(character)
     for atom in Graph(PATTERNS[pattern][0]).atoms:
-        expected = {c for c, members in by_class.items() if reference.compile_regex(atom).match(members[0])}
+        expected = {c for c, members in by_class.items() if list(backtracking.spans(atom, members[0]))}
         ours = "".join(character for c in sorted(expected) for character in by_class[c])
         others = "".join(character for c in sorted(by_class.keys() - expected) for character in by_class[c])
         assert_atom_matches_exactly(atom, ours, others)
@@ -104,7 +104,7 @@ def test_real_text_splits_as_tiktoken_does(pattern):
 
 @pytest.mark.parametrize("expression", CUSTOM)
 @settings(max_examples=150)
-@given(texts=st.lists(awkward_text().filter(lambda text: "²" not in text), max_size=3))
+@given(texts=st.lists(awkward_text(), max_size=3))
 def test_custom_patterns_keep_their_gaps_as_hugging_face_does(expression, texts):
     pattern = f"regex:{expression}"
     assert words(pattern, *texts) == [word for text in texts for word in hugging_face_words(pattern, text)]

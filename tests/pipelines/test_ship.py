@@ -281,3 +281,20 @@ def test_retraining_from_another_tools_model_passes_its_checks(corpus, tmp_path,
     sources = [{"name": "all", "paths": [corpus], "heldout": [heldout]}]
     options = {"sources": sources, "base": shapes.path(name), "output": tmp_path / "root", "vocab_size": size + 20}
     assert [pipelines.retrain(quiet=True, **options)["status"] for _ in range(2)] == ["published", "unchanged"]
+
+
+def test_a_custom_pattern_gives_the_same_ids_everywhere(corpus, tmp_path):
+    pattern = r"regex:\p{Script=Han}+| ?[\pL&&[^\p{Han}]]+|(?P<d>\d{2}?)|\w|(?s:.)"
+    pipelines.train(corpus, output=tmp_path, vocab_size=1000, pattern=pattern, quiet=True)
+    ours, text = Tokenizer.load(tmp_path), "".join(real_documents()[::10]) + "x² 12345"
+    assert len(ours.encode(" the")) == 1
+    assert (
+        ours.encode(text) == AutoTokenizer.from_pretrained(tmp_path).encode(text) == tiktoken_of(tmp_path).encode(text)
+    )
+    assert ours.encode(text) == Tokenizer.load(tmp_path / "tokenizer.json").encode(text)
+
+
+def test_a_pattern_with_no_equal_is_warned_of_before_the_work_and_still_trains(tmp_path):
+    flags = [write(tmp_path / "in.txt", "a b c " * 9), "--output", tmp_path / "root", "--pattern", r"regex:\X\X"]
+    assert r"no equal of \X in the pattern, so tokenizer.json" in run_bpe("train", *flags, "--dry-run").err
+    assert json.loads(run_bpe("retrain", *flags, "--json").out)["status"] == "published"
