@@ -158,6 +158,7 @@ class Suites:
         text = self.corpora.text("small")
         ways = {name: ("--pattern", name) for name in ("o200k", "tekken", "qwen3.5", "deepseek")}
         ways["SmolLM2's digits, then gpt2, with 17 special tokens"] = ("--like", SMOLLM2)
+        ways["o200k with NFC"] = ("--normalize", "nfc")
         ways["Pythia's NFC and gpt2, with runs of spaces as added tokens"] = ("--like", "hf://EleutherAI/pythia-70m")
         commands = {name: self._ours(text, *flags, "--workers", 1, job="count") for name, flags in ways.items()}
         runs = [{name: run(command).summary for name, command in commands.items()} for _ in range(2 * self.rounds + 1)]
