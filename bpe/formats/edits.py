@@ -14,7 +14,7 @@ EDITABLE = (huggingface.NAME, transformers.CONFIG)
 def as_edited(output: Finished, trained: Vocabulary, notes: list[str]) -> Vocabulary:
     """Roles, templates and added tokens may have changed. Any other change is damage."""
     folder, sums = output.folder, output.manifest.files
-    files = transformers.find_files(folder)
+    files = transformers.find_files(folder, notes)
     files.pop(transformers.MODEL_CONFIG, None)
     files |= {name: output.read_as_it_is(name) for name in EDITABLE}
     if not (changed := [name for name in sorted(files) if sha256(files[name]) != sums.get(name)]):

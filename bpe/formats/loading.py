@@ -110,6 +110,8 @@ def _from_file(file: Location, given: Location, rules: SplitRules | None) -> Mod
             vocabulary = huggingface.read(content, file, notes)
     except NotReproducible as error:
         raise OtherKind(str(error), data) from None
-    beside = transformers.find_files(file.parent) if file.name == huggingface.NAME and "?" not in file.url else {}
+    beside = (
+        transformers.find_files(file.parent, notes) if file.name == huggingface.NAME and "?" not in file.url else {}
+    )
     vocabulary = transformers.configured(vocabulary, beside, file.parent, notes, may_grow=given is not file)
     return Model(vocabulary, given, notes=tuple(notes))

@@ -1,10 +1,12 @@
 """The files beside a tokenizer.json in which transformers keeps roles, chat templates and its own options."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from bpe.errors import InputError, NotFound, StorageError
 from bpe.formats import huggingface
 from bpe.formats.huggingface import parsing
 from bpe.model.conventions import DEFAULT_TEMPLATE, ROLES, roles_by_spelling
@@ -62,15 +64,34 @@ def overriding_files(vocabulary: Vocabulary) -> dict[str, bytes]:
     return {name: text.encode() for name, text in (files | ({TEMPLATE: template} if template else {})).items()}
 
 
-def find_files(folder: Location) -> dict[str, bytes]:
+def find_files(folder: Location, notes: list[str]) -> dict[str, bytes]:
     """Those of transformers' files that a folder has."""
     names = [CONFIG, TEMPLATE, _MAP, MODEL_CONFIG]
-    if not folder.is_http:  # else there is no listing
-        there = folder.children()
-        more = (folder / _MORE_TEMPLATES).children() if _MORE_TEMPLATES in there else []
-        names = [name for name in names if name in there]
-        names += [f"{_MORE_TEMPLATES}/{name}" for name in more if name.endswith(".jinja")]
+    if (there := _listing(folder)) is None:
+        return _try_each(folder, names, notes)
+    more = (folder / _MORE_TEMPLATES).children() if _MORE_TEMPLATES in there else []
+    names = [name for name in names if name in there]
+    names += [f"{_MORE_TEMPLATES}/{name}" for name in more if name.endswith(".jinja")]
     return {name: data for name in names if (data := (folder / name).read_if_there()) is not None}
+
+
+def _listing(folder: Location) -> list[str] | None:
+    with contextlib.suppress(StorageError):
+        return None if folder.is_http else folder.children()
+    return None
+
+
+def _try_each(folder: Location, names: list[str], notes: list[str]) -> dict[str, bytes]:
+    """A store that does not list may also answer for a missing file as for a forbidden one."""
+    files = {}
+    for name in names:
+        try:
+            files[name] = (folder / name).read()
+        except NotFound:
+            pass
+        except StorageError as error:
+            notes += [f"{error}; any roles or template in it are not known"] if name == CONFIG else []
+    return files
 
 
 def configured(
@@ -83,7 +104,7 @@ def configured(
     settings = _read_json(files, CONFIG, folder)
     if "added_tokens_decoder" not in settings:  # then transformers reads the older file too
         settings |= _read_json(files, _MAP, folder)
-    kind = settings.get("tokenizer_class") or _read_json(files, MODEL_CONFIG, folder).get("model_type")
+    kind = settings.get("tokenizer_class") or _model_type(files, folder)
     with parsing(folder / CONFIG, CONFIG):
         named = {key: _text(value) for key, value in settings.items() if _is_role(key, value)}
         if may_grow:
@@ -109,6 +130,12 @@ def configured(
 def _read_json(files: Mapping[str, bytes], name: str, folder: Location) -> Json:
     with parsing(folder / name, name):
         return dict(json.loads(files.get(name, b"{}")).items())
+
+
+def _model_type(files: Mapping[str, bytes], folder: Location) -> str | None:
+    with contextlib.suppress(InputError):  # a file of so common a name may be anyone's
+        return _read_json(files, MODEL_CONFIG, folder).get("model_type")
+    return None
 
 
 def _is_role(key: str, value: Any) -> bool:

@@ -2,11 +2,13 @@
 
 import codecs
 import functools
+import http.server
 import itertools
 import json
 import shutil
 import subprocess
 import sys
+import threading
 
 import pytest
 import tiktoken
@@ -247,3 +249,18 @@ def test_a_stream_holds_little_real_text(name):
 
     gave = [0, *(len(read) for part in encoder.stream(blocks()) if len(part))]
     assert len(read) > 100 and max(after - before for before, after in itertools.pairwise(gave)) <= 10
+
+
+def test_a_server_that_forbids_what_it_does_not_have_still_serves_a_model(model):
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_error(self, code, message=None, explain=None):
+            super().send_error(403)
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=model)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for name in ("", "/tokenizer.json"):
+            assert Tokenizer.load(f"http://127.0.0.1:{server.server_port}{name}").vocab_size == 2000
+        server.shutdown()
