@@ -80,7 +80,9 @@ class Tokenizer:
         A special token in the text is ordinary text, unless `allow_special` is True or names it.
         `add_special_tokens` puts the model's BOS and EOS around the text, if it is one that adds them.
         """
-        return self.encode_batch([text], allow_special=allow_special, add_special_tokens=add_special_tokens)[0]
+        encoder = self._encoder.allowing(allow_special)
+        ids = encoder.encode(Texts.of([_utf8(text)]))[0].tolist()
+        return encoder.before + ids + encoder.after if add_special_tokens else ids
 
     def encode_batch(
         self,

@@ -205,12 +205,6 @@ class Options(_Model):
     quiet: bool = option(False, "Print only warnings and errors", LOADING)
     # fmt: on
 
-    @property
-    def finishes(self) -> bool:
-        """Whether a role or a template is asked for."""
-        names = ("bos_token", "eos_token", "pad_token", "unk_token", "add_bos", "add_eos", "chat_template")
-        return not self.model_fields_set.isdisjoint(names)
-
 
 def details(name: str) -> dict[str, Any]:
     """What `option` was told."""

@@ -6,24 +6,45 @@ from bpe.errors import InputError
 from bpe.formats import huggingface, transformers
 from bpe.formats.folder import Finished
 from bpe.formats.manifest import MANIFEST, sha256
+from bpe.formats.pre_tokenizer import NotReproducible
 from bpe.model.vocabulary import ORDINARY, Vocabulary
 
 EDITABLE = (huggingface.NAME, transformers.CONFIG)
 
 
+def _files(output: Finished, notes: list[str]) -> dict[str, bytes]:
+    files = transformers.find_files(output.folder, notes)
+    files.pop(transformers.MODEL_CONFIG, None)
+    return files
+
+
+def _changed(output: Finished, files: dict[str, bytes]) -> list[str]:
+    return [name for name in sorted(files) if sha256(files[name]) != output.manifest.files.get(name)]
+
+
+def changed_files(output: Finished) -> list[str]:
+    """Those that hold roles or templates."""
+    return _changed(output, _files(output, [])) if transformers.CONFIG in output.manifest.files else []
+
+
 def as_edited(output: Finished, trained: Vocabulary, notes: list[str]) -> Vocabulary:
     """Roles, templates and added tokens may have changed. Any other change is damage."""
-    folder, sums = output.folder, output.manifest.files
-    files = transformers.find_files(folder, notes)
-    files.pop(transformers.MODEL_CONFIG, None)
-    files |= {name: output.read_as_it_is(name) for name in EDITABLE}
-    if not (changed := [name for name in sorted(files) if sha256(files[name]) != sums.get(name)]):
+    folder, files = output.folder, _files(output, notes) | {name: output.read_as_it_is(name) for name in EDITABLE}
+    if not (changed := _changed(output, files)):
         return trained
+    culprit = huggingface.NAME
     try:
-        vocabulary = huggingface.read_own(files[huggingface.NAME], huggingface.NAME, notes, trained.rules)
+        vocabulary = huggingface.read_own(files[culprit], culprit, notes, trained.rules)
+        culprit = transformers.CONFIG if transformers.CONFIG in changed else changed[0]
         vocabulary = transformers.configured(vocabulary, files, folder, notes, may_grow=True)
+    except NotReproducible as error:
+        raise InputError(f"{folder} was edited after training, and now beam-bpe {error}") from None
     except InputError as error:
-        raise InputError(f"{folder} is damaged: {changed[0]} does not match {MANIFEST}, and {error}") from None
+        raise InputError(f"{folder} is damaged: {culprit} does not match its checksum in {MANIFEST}; {error}") from None
+    if twin := _half_renamed(trained, vocabulary):
+        raise InputError(
+            f"{folder / huggingface.NAME} has {twin!r} in model.vocab but not in added_tokens; rename it in both"
+        )
     if difference := _difference(trained, vocabulary):
         raise InputError(
             f"{folder} is damaged: {huggingface.NAME} does not match its checksum in {MANIFEST}, and its {difference} "
@@ -36,6 +57,18 @@ def as_edited(output: Finished, trained: Vocabulary, notes: list[str]) -> Vocabu
     )
     return replace(
         vocabulary, rules=replace(trained.rules, added=vocabulary.rules.added), merges=trained.merges, placed_last=last
+    )
+
+
+def _half_renamed(trained: Vocabulary, found: Vocabulary) -> str | None:
+    gone = (text for text in trained.added_ids if text not in found.added_ids)
+    return next(
+        (
+            text
+            for text in gone
+            if trained.kinds[trained.added_ids[text]] not in ORDINARY and found.id_of(text) is not None
+        ),
+        None,
     )
 
 

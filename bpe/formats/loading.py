@@ -31,16 +31,14 @@ class Model(NamedTuple):
         rules = self.vocabulary.rules
         return self.manifest.settings.with_rules(rules) if self.manifest else Settings(**rules.to_json())
 
-    def check_splitting(self, pattern: str | None, normalize: str | None) -> None:
+    def check_splitting(self, pattern: str | None, normalize: str | None, digits: int | None = None) -> None:
         """Refuse options that were meant for a file of ranks, if this model has other rules of its own."""
         rules = self.vocabulary.rules
-        if (pattern and SplitRules.of(pattern).splitting != rules.splitting) or normalize not in (
-            None,
-            rules.normalize,
-        ):
+        asked = (SplitRules.of(pattern) if pattern else rules).with_digits(digits)
+        if asked.splitting != rules.splitting or normalize not in (None, rules.normalize):
             raise InputError(
                 f"{self.location} has the pattern {rules.description} and the normalization {rules.normalize}; "
-                "--pattern and --normalize are only for a file of ranks"
+                "--pattern, --digits and --normalize are only for a file of ranks"
             )
 
 

@@ -90,7 +90,8 @@ class Settings(Record):
     @property
     def fit_first_format(self) -> bool:
         is_new_name = self.pattern in PATTERNS and self.pattern not in FIRST_PATTERNS
-        return not (is_new_name or self.digits or self.steps or self.added_tokens or self.normalized)
+        has_new_rules = is_new_name or self.digits or self.steps or self.added_tokens or self.normalized
+        return not has_new_rules and self.special_ids == "first"
 
 
 class TokenizerFacts(Record):

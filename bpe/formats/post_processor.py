@@ -60,6 +60,16 @@ def write(conventions: Conventions, ids: Mapping[str, int]) -> Json | None:
     return _template(conventions, ids) if conventions.before or conventions.after else None
 
 
+def with_token(conventions: Conventions, old: str, new: str) -> Conventions:
+    """Put `new` around a text wherever `old` was. Its id is filled in by `write`."""
+    before, after = (
+        tuple(new if text == old else text for text in side) for side in (conventions.before, conventions.after)
+    )
+    processor = conventions.post_processor
+    processor = processor and _with_tokens(processor, lambda text, number: (new if text == old else text, number))
+    return replace(conventions.generic(), before=before, after=after, post_processor=processor)
+
+
 def _template(conventions: Conventions, ids: Mapping[str, int]) -> Json:
     def framed(sequence: str, type_id: int) -> list[Json]:
         before, after = (

@@ -8,6 +8,7 @@ import regex
 
 from bpe.errors import InputError
 from bpe.splitting import dialects
+from bpe.splitting.rules import SplitRules
 from bpe.splitting.steps import Digits, Pattern, PrefixSpace, Step, patterns_of
 from bpe.types import Json
 
@@ -43,6 +44,11 @@ def _written(step: Step) -> Iterator[Json]:
     for expression in step.expressions:
         spelled = expression if step.is_named else dialects.write(expression, "huggingface").expression
         yield {"type": "Split", "pattern": {"Regex": spelled}, "behavior": "Isolated", "invert": False}
+
+
+def split_alike(first: SplitRules, second: SplitRules) -> bool:
+    """Also true of a pattern and of what it became by way of a tokenizer.json."""
+    return first.splitting == second.splitting or write(first.steps) == write(second.steps)
 
 
 def _flattened(part: Json | None, key: str) -> list[Json]:

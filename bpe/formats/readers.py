@@ -60,6 +60,8 @@ def of_files(vocabulary: Vocabulary, names: Collection[str]) -> Iterator[str]:
         yield f"with {tiktoken.NAME}, tiktoken drops any text that the pattern does not match"
     if rules.normalize != "none":
         yield f"tiktoken does not normalize: apply {rules.normalize.upper()} to the text first"
+    if nested := tiktoken.nested_tokens(rules):
+        yield f"tiktoken may find {nested[0].text!r} where the text has a longer special token that begins so"
     if stripping := next((token.text for token in rules.added if token.strip_before or token.strip_after), None):
         yield f"tiktoken keeps the white space that {stripping!r} swallows"
 
@@ -67,7 +69,7 @@ def of_files(vocabulary: Vocabulary, names: Collection[str]) -> Iterator[str]:
 def of_folder(vocabulary: Vocabulary, folder: Location, written: Collection[str] = ()) -> Iterator[str]:
     """What the files that are already in an output folder will do to the model."""
     there = set(folder.children()).difference(written)
-    if overriding := [name for name in transformers.OVERRIDING if name in there]:
+    if overriding := [name for name in (*transformers.OVERRIDING, transformers.MORE_TEMPLATES) if name in there]:
         yield (
             f"{', '.join(overriding)} in {folder} will win over the new {transformers.CONFIG}; "
             "remove what belongs to an earlier tokenizer"

@@ -9,7 +9,7 @@ from bpe.errors import InputError
 from bpe.model import ranks
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import dialects
-from bpe.splitting.rules import SplitRules
+from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.splitting.steps import Pattern
 from bpe.types import Json
 
@@ -53,9 +53,17 @@ def why_not(vocabulary: Vocabulary) -> str | None:
     """Why tiktoken could not give this model's ids; None if it can."""
     if not _is_one_step(vocabulary.rules):
         return f"tiktoken splits by one pattern, and this model by several steps ({vocabulary.rules.description})"
+    if nested := next((token for token in nested_tokens(vocabulary.rules) if not token.special), None):
+        return f"tiktoken does not look for the longest added token, and {nested.text!r} is the start of another"
     if vocabulary.lacking_bytes.translate(None, NEVER_IN_TEXT) or not _ranks_suffice(vocabulary):
-        return "the base model's ids cannot serve as tiktoken's ranks"
+        return "with the tokens that come from its base, this model's ids cannot serve as tiktoken's ranks"
     return None
+
+
+def nested_tokens(rules: SplitRules) -> list[AddedToken]:
+    """The added tokens that begin another."""
+    in_order = sorted(rules.added, key=lambda token: token.text)
+    return [token for token, later in itertools.pairwise(in_order) if later.text.startswith(token.text)]
 
 
 def _is_one_step(rules: SplitRules) -> bool:

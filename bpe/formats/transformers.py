@@ -12,12 +12,12 @@ from bpe.formats.huggingface import parsing
 from bpe.model.conventions import DEFAULT_TEMPLATE, ROLES, roles_by_spelling
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import AddedToken
-from bpe.splitting.steps import PrefixSpace
+from bpe.splitting.steps import Pattern, PrefixSpace
 from bpe.storage import Location
 from bpe.types import Json
 
 CONFIG, TEMPLATE, MODEL_CONFIG = "tokenizer_config.json", "chat_template.jinja", "config.json"
-_MAP, _ADDED, _MORE_TEMPLATES = "special_tokens_map.json", "added_tokens.json", "additional_chat_templates"
+_MAP, _ADDED, MORE_TEMPLATES = "special_tokens_map.json", "added_tokens.json", "additional_chat_templates"
 OVERRIDING = (TEMPLATE, _MAP, _ADDED)  # we write none of these, and transformers prefers them to the config
 
 _GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
@@ -66,12 +66,12 @@ def overriding_files(vocabulary: Vocabulary) -> dict[str, bytes]:
 
 def find_files(folder: Location, notes: list[str]) -> dict[str, bytes]:
     """Those of transformers' files that a folder has."""
-    names = [CONFIG, TEMPLATE, _MAP, MODEL_CONFIG]
+    names = [CONFIG, *OVERRIDING, MODEL_CONFIG]
     if (there := _listing(folder)) is None:
         return _try_each(folder, names, notes)
-    more = (folder / _MORE_TEMPLATES).children() if _MORE_TEMPLATES in there else []
+    more = (folder / MORE_TEMPLATES).children() if MORE_TEMPLATES in there else []
     names = [name for name in names if name in there]
-    names += [f"{_MORE_TEMPLATES}/{name}" for name in more if name.endswith(".jinja")]
+    names += [f"{MORE_TEMPLATES}/{name}" for name in more if name.endswith(".jinja")]
     return {name: data for name in names if (data := (folder / name).read_if_there()) is not None}
 
 
@@ -102,13 +102,15 @@ def configured(
     transformers adds the tokens that only those files name. So does this, if `may_grow`.
     """
     settings = _read_json(files, CONFIG, folder)
-    if "added_tokens_decoder" not in settings:  # then transformers reads the older file too
+    if "added_tokens_decoder" not in settings:  # then transformers reads the older files too
         settings |= _read_json(files, _MAP, folder)
+        settings["added_tokens_decoder"] = _older_added(_read_json(files, _ADDED, folder), settings, vocabulary)
     kind = settings.get("tokenizer_class") or _model_type(files, folder)
     with parsing(folder / CONFIG, CONFIG):
         named = {key: _text(value) for key, value in settings.items() if _is_role(key, value)}
         if may_grow:
             vocabulary = _with_named_tokens(vocabulary, settings, named)
+            vocabulary = _with_prefix_space(vocabulary, settings, kind)
         roles = _silent_roles(vocabulary, kind, has_config=bool(named)) | named
         conventions = replace(
             vocabulary.conventions,
@@ -119,10 +121,12 @@ def configured(
     for option, is_done in (("add_bos_token", conventions.before), ("add_eos_token", conventions.after)):
         if settings.get(option) is True and not is_done:
             notes.append(f"{option} in {folder / CONFIG} is ignored, as in transformers 5: the post-processor decides")
+    if settings.get("add_prefix_space") is True and PrefixSpace() not in vocabulary.rules.steps:
+        notes.append(f"add_prefix_space in {folder / CONFIG} is ignored: {huggingface.NAME} adds no space")
     templates = {}
     for name in filter(lambda name: name.endswith(".jinja"), files):
         with parsing(folder / name, "template in UTF-8"):
-            stem = name.removeprefix(f"{_MORE_TEMPLATES}/").removesuffix(".jinja")
+            stem = name.removeprefix(f"{MORE_TEMPLATES}/").removesuffix(".jinja")
             templates[DEFAULT_TEMPLATE if name == TEMPLATE else stem] = files[name].decode("utf-8-sig")
     return replace(vocabulary, conventions=replace(conventions, chat_templates=templates or conventions.chat_templates))
 
@@ -163,11 +167,37 @@ def _with_named_tokens(vocabulary: Vocabulary, settings: Json, roles: Mapping[st
     return vocabulary.with_added(AddedToken(text) for text in texts if text and text not in vocabulary.added_ids)
 
 
+def _older_added(ids: Json, settings: Json, vocabulary: Vocabulary) -> Json:
+    """added_tokens.json, in the form of the config's own list. It has no flags: a token is special if it has a role."""
+    named = json.dumps([value for key, value in settings.items() if key in _LISTS or _is_role(key, value)])
+    entries = (
+        (number, text, json.dumps(text) in named) for text, number in ids.items() if text not in vocabulary.added_ids
+    )
+    return {
+        number: {"content": text, "special": special, "normalized": not special} for number, text, special in entries
+    }
+
+
+def _with_prefix_space(vocabulary: Vocabulary, settings: Json, kind: str | None) -> Vocabulary:
+    """GPT-2's class and its kin take this from the config."""
+    plain, wanted = (Pattern("gpt2"),), settings.get("add_prefix_space")
+    if (
+        _class_name(kind) not in _CLASS_ROLES
+        or wanted is None
+        or vocabulary.rules.steps not in (plain, (PrefixSpace(), *plain))
+    ):
+        return vocabulary
+    return replace(vocabulary, rules=replace(vocabulary.rules, steps=(PrefixSpace(), *plain) if wanted else plain))
+
+
+def _class_name(kind: str | None) -> str:
+    return (kind or "").lower().removesuffix("fast").removesuffix("tokenizer").replace("_", "")
+
+
 def _silent_roles(vocabulary: Vocabulary, kind: str | None, has_config: bool) -> dict[str, str]:
     if not kind and (vocabulary.conventions.post_processor or {}).get("type") == "RobertaProcessing":
         kind = "roberta"
-    name = (kind or "").lower().removesuffix("fast").removesuffix("tokenizer").replace("_", "")
-    if name in _CLASS_ROLES:
+    if (name := _class_name(kind)) in _CLASS_ROLES:
         return {role: text for role, text in _CLASS_ROLES[name].items() if text in vocabulary.added_ids}
     return {} if has_config or kind else roles_by_spelling(vocabulary.rules.special_tokens)
 

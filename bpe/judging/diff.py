@@ -4,6 +4,7 @@ import numpy as np
 
 from bpe.formats.loading import Model
 from bpe.formats.manifest import sha256
+from bpe.formats.pre_tokenizer import split_alike
 from bpe.judging.figures import training_replacements
 from bpe.model.conventions import ROLES
 from bpe.model.spelling import readable
@@ -68,7 +69,7 @@ def diff_models(old: Model, new: Model, uses: tuple[Array, Array] | None = None)
     }
     keeps_ids = len(shared) == len(before) and not moved
     old_rules, new_rules = old.vocabulary.rules, new.vocabulary.rules
-    same_words = (old_rules.splitting, old_rules.normalize) == (new_rules.splitting, new_rules.normalize)
+    same_words = split_alike(old_rules, new_rules) and old_rules.normalize == new_rules.normalize
     return {
         "old_vocab_size": len(old.vocabulary),
         "new_vocab_size": len(new.vocabulary),

@@ -30,14 +30,10 @@ class Conventions:
     post_processor: Json | None = None
     transformers_options: Json = field(default_factory=dict)  # such as model_max_length
 
-    def with_roles(self, roles: Mapping[str, str]) -> Conventions:
-        """A BOS or EOS that is added to texts follows its role."""
-        changed = replace(self, roles={**self.roles, **roles})
-        moved = {role for role, token in roles.items() if token != self.roles.get(role)}
-        return changed.adding(
-            bos=True if "bos_token" in moved and self.before == (self.roles.get("bos_token"),) else None,
-            eos=True if "eos_token" in moved and self.after == (self.roles.get("eos_token"),) else None,
-        )
+    def generic(self) -> Conventions:
+        """Without a tokenizer class of transformers' own, which fits only the ids and steps that it was made for."""
+        options = {key: value for key, value in self.transformers_options.items() if not key.endswith("_class")}
+        return replace(self, transformers_options=options)
 
     def adding(self, *, bos: bool | None, eos: bool | None) -> Conventions:
         """Add each to every text, or do not; None leaves it as it is."""
@@ -45,7 +41,7 @@ class Conventions:
         after = self.after if eos is None else (self.roles["eos_token"],) if eos else ()
         if (before, after) == (self.before, self.after):
             return self
-        return replace(self, before=before, after=after, post_processor=None)
+        return replace(self.generic(), before=before, after=after, post_processor=None)
 
     def to_json(self) -> Json:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}

@@ -7,6 +7,8 @@ from bpe.model.vocabulary import Vocabulary
 from bpe.words.table import WordCounter
 from bpe.words.texts import Array, Texts
 
+_NOWHERE = np.empty(0, np.int64)
+
 
 class Encoder:
     """Safe to share between threads."""
@@ -14,6 +16,7 @@ class Encoder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._byte_ids = np.array(vocabulary.byte_ids, np.int32)
         self._is_lacking = self._byte_ids < 0
+        self._lacks_any = bool(self._is_lacking.any())
         merges = np.array([merge[:3] for merge in vocabulary.merges], np.int64).reshape(-1, 3)
         self._ranks = np.full((4 << len(merges).bit_length(), 3), -1, np.int64)
         encode.index_merges(merges, self._ranks)
@@ -30,8 +33,8 @@ class Encoder:
 
     def lacking(self, words: Texts) -> Array:
         """The places in `words.data` of the bytes that have no token."""
-        if not self._is_lacking.any():
-            return np.empty(0, np.int64)
+        if not self._lacks_any:
+            return _NOWHERE
         return np.flatnonzero(self._is_lacking[words.joined()]) + words.offsets[0]
 
     def encode(self, words: Texts) -> Texts:

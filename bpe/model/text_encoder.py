@@ -59,8 +59,8 @@ class TextEncoder:
     def _ids(self, split: Split) -> tuple[Array, Array]:
         self._check_bytes(split.words)
         encoded, followers = self._words.encode(split.words), split.followers
-        offsets, is_added = encoded.offsets[split.fragment_starts()], followers >= 0
-        if not is_added.any():
+        offsets = encoded.offsets[split.fragment_starts()]
+        if not len(self._added_ids) or not (is_added := followers >= 0).any():
             return encoded.data, offsets
         ids = np.insert(encoded.data, offsets[1:][is_added], self._added_ids[followers[is_added]])
         return ids, np.append(0, (offsets[1:] + np.cumsum(is_added))[~is_added])

@@ -21,6 +21,7 @@ class Chain:
         """`shared` says that other threads of this process will be splitting at the same time."""
         self.parts, self._shared = tuple(parts), shared
         self._passes = list(_passes(self.parts))[::-1]
+        self._splits = any(isinstance(part, str) for part in self.parts)
 
     def words(self, fragments: Texts) -> tuple[Texts, Array]:
         """The words, and where among their offsets each fragment starts. Last comes their end."""
@@ -33,7 +34,7 @@ class Chain:
                 pieces = Texts(pieces.data, backtracking.find_words(one, pieces, shared=self._shared))
             else:
                 pieces, bounds = _with_spaces(pieces, bounds)
-        return pieces if any(isinstance(part, str) for part in self.parts) else _not_empty(pieces), bounds
+        return pieces if self._splits else _not_empty(pieces), bounds
 
     @functools.cached_property
     def can_break(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from bpe.errors import InputError
-from bpe.splitting.steps import Pattern, PrefixSpace, Step, step_from_json, step_to_json
+from bpe.splitting.steps import Digits, Pattern, PrefixSpace, Step, step_from_json, step_to_json
 from bpe.types import Json
 
 FIRST_PATTERNS = ("gpt2", "cl100k", "o200k", "llama3", "qwen2")  # the names that release 1.0 knows
@@ -43,7 +43,8 @@ class SplitRules:
         last = self.steps[-1] if self.steps else None
         if not (isinstance(last, Pattern) and last.is_named):
             raise InputError(f"--digits needs a named pattern, and not {self.description}")
-        return replace(self, steps=(*self.steps[:-1], last.with_digits(digits)))
+        before = (step for step in self.steps[:-1] if not isinstance(step, Digits))
+        return replace(self, steps=(*before, last.with_digits(digits)))
 
     @property
     def description(self) -> str:

@@ -71,7 +71,10 @@ class Splitter:
     def fragments(self, documents: Texts) -> tuple[Texts, Array]:
         """Cut out the added tokens, normalize what is left, and cut out those that are found after normalizing."""
         fragments, followers = self._early.cut(documents)
-        fragments, all_followers = self._late.cut(self._normalize(fragments))
+        fragments = self._normalize(fragments)
+        if not self._late.texts:
+            return fragments, followers
+        fragments, all_followers = self._late.cut(fragments)
         all_followers[all_followers < 0] = followers
         return fragments, all_followers
 

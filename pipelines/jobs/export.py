@@ -4,6 +4,7 @@ from typing import Any
 
 from bpe.errors import InputError
 from bpe.formats import huggingface, ours, readers, tiktoken, transformers
+from bpe.formats.loading import Model
 from bpe.formats.manifest import LATEST, MANIFEST
 from bpe.model.vocabulary import Vocabulary
 from bpe.storage import Location
@@ -36,7 +37,7 @@ def export(model: Url, *, config: Url | None = None, **options: Any) -> Json:
     # An earlier tokenizer's files would win over ours in transformers, so they are replaced too.
     files = {name: data for name, data in transformers.overriding_files(vocabulary).items() if name in there}
     files |= ours.shipped_files(vocabulary, *huggingface.ids_and_pairs(vocabulary))
-    models.warn(*_warnings(source.vocabulary, vocabulary, folder, files, there))
+    models.warn(*_warnings(source, vocabulary, folder, files, there))
     with interrupts.guarded():
         interrupts.hold()
         _write(folder, files, there)
@@ -82,9 +83,7 @@ def _write(folder: Location, files: dict[str, bytes], there: set[str]) -> None:
         raise
 
 
-def _warnings(
-    old: Vocabulary, new: Vocabulary, folder: Location, files: dict[str, bytes], there: set[str]
-) -> list[str]:
+def _warnings(source: Model, new: Vocabulary, folder: Location, files: dict[str, bytes], there: set[str]) -> list[str]:
     warnings = [
         *readers.of_rules(new.rules),
         *readers.of_files(new, files),
@@ -92,7 +91,10 @@ def _warnings(
         *readers.of_shipping(new),
         *finishing.template_warnings(new),
     ]
-    if len(new) > len(old):
+    old = source.vocabulary
+    if len(new) > len(old) and source.is_ranks:
+        warnings.append(finishing.ranks_warning(source, new))
+    elif len(new) > len(old):
         warnings.append(f"the vocabulary grew from {len(old):,} to {len(new):,} tokens; its embeddings must grow too")
     if stale := sorted(there.intersection(_STALE) - files.keys()):
         warnings.append(f"left in place, though no part of this export: {', '.join(stale)}")

@@ -5,11 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from bpe.errors import InputError, StorageError
+from bpe.formats import post_processor
+from bpe.formats.loading import Model
 from bpe.model.conventions import DEFAULT_TEMPLATE, Conventions, roles_by_spelling
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import AddedToken
 from bpe.storage import Location
 from pipelines.options import Options
+from pipelines.work import keys
 
 _ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")  # new tokens get their ids in this order
 _MAX_TEMPLATE = 2**20
@@ -17,6 +20,20 @@ _MAX_TEMPLATE = 2**20
 
 def _roles(options: Options) -> dict[str, str]:
     return {role: token for role in _ROLES if (token := getattr(options, role))}
+
+
+def _adds(options: Options) -> dict[str, bool]:
+    return {end: getattr(options, f"add_{end}") for end in ("bos", "eos") if f"add_{end}" in options.model_fields_set}
+
+
+def _template(options: Options) -> str | None:
+    return options.chat_template and _read_template(Location.of(options.chat_template, options.storage_options))
+
+
+def asked_for(options: Options) -> str | None:
+    """Stands for the roles and the template that the options themselves give; None if they give none."""
+    asked = _roles(options), _adds(options), _template(options)
+    return keys.digest_of(*asked) if any(asked) else None
 
 
 def wanted_tokens(options: Options) -> list[AddedToken]:
@@ -49,20 +66,32 @@ def with_tokens(vocabulary: Vocabulary, wanted: Sequence[AddedToken]) -> Vocabul
 
 def with_conventions(vocabulary: Vocabulary, inherited: Conventions, options: Options) -> Vocabulary:
     """The vocabulary must have the `wanted_tokens`."""
-    conventions = inherited.with_roles(_roles(options))
+    conventions = _with_roles(inherited, _roles(options))
     roleless = [text for text in options.special_tokens if text not in conventions.roles.values()]
     conventions = replace(conventions, roles=roles_by_spelling(roleless) | dict(conventions.roles))
-    adds = {end: getattr(options, f"add_{end}") for end in ("bos", "eos") if f"add_{end}" in options.model_fields_set}
+    adds = _adds(options)
     for end, is_wanted in adds.items():
         if is_wanted and f"{end}_token" not in conventions.roles:
             raise InputError(f"--add-{end} needs a token to add: give --{end}-token")
     conventions = conventions.adding(bos=adds.get("bos"), eos=adds.get("eos"))
-    if options.chat_template:
-        template = _read_template(Location.of(options.chat_template, options.storage_options))
+    if template := _template(options):
         conventions = replace(conventions, chat_templates={**conventions.chat_templates, DEFAULT_TEMPLATE: template})
     named = [*conventions.roles.values(), *conventions.before, *conventions.after]
     vocabulary = vocabulary.with_added(AddedToken(text) for text in named if vocabulary.id_of(text) is None)
     return replace(vocabulary, conventions=conventions)
+
+
+def _with_roles(old: Conventions, roles: dict[str, str]) -> Conventions:
+    """A BOS or an EOS that is added to texts follows its role, unless it is there as the CLS or the SEP."""
+    new = replace(old, roles={**old.roles, **roles})
+    for end, side, other in (("bos", old.before, "cls_token"), ("eos", old.after, "sep_token")):
+        was, now = old.roles.get(f"{end}_token"), new.roles.get(f"{end}_token")
+        if was and now and was != now and side == (was,) and was != old.roles.get(other):
+            if old.post_processor:
+                new = post_processor.with_token(new, was, now)
+            else:
+                new = new.adding(bos=end == "bos" or None, eos=end == "eos" or None)
+    return new
 
 
 def _read_template(file: Location) -> str:
@@ -96,3 +125,13 @@ def template_warnings(vocabulary: Vocabulary) -> Iterator[str]:
     markers = dict.fromkeys(re.findall(r"<[|｜][\w▁/-]+[|｜]>", template))
     if plain := [marker for marker in markers if marker not in vocabulary.added_ids]:
         yield f"the chat template has {', '.join(plain[:5])}, which will be plain text; is a --special-token missing?"
+
+
+def ranks_warning(ranks: Model, vocabulary: Vocabulary) -> str:
+    """Only the user knows what the ids after a file of ranks stand for in its model."""
+    first = [token.text for token in vocabulary.added_by_id if token.text not in vocabulary.placed_last]
+    taken = f", first the {len(first):,} added, from {first[0]!r} to {first[-1]!r}" if first else ""
+    return (
+        f"{ranks.location} has no special tokens, so new tokens get the ids from {len(ranks.vocabulary):,} on{taken}. "
+        "If its model uses those ids (Llama 3 uses 256), name all its special tokens, in order, with --special-token"
+    )

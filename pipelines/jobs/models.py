@@ -72,7 +72,9 @@ class Models:
     def _check_splitting(self, models: Sequence[Model], given: Mapping[str, Any]) -> None:
         options, ranks = self._options, [model for model in models if model.is_ranks]
         for model in () if ranks else models:
-            model.check_splitting(given.get("pattern") and options.pattern, given.get("normalize"))
+            model.check_splitting(
+                given.get("pattern") and options.pattern, given.get("normalize"), given.get("digits") and options.digits
+            )
         if ranks and not given.get("pattern"):
             self.warn(f"{ranks[0].location} is split by the config's pattern, {options.pattern}; is that its own?")
 

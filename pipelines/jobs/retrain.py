@@ -12,7 +12,7 @@ from bpe.formats.ours import read_columns
 from bpe.types import Json, Url
 from pipelines.config import load_options
 from pipelines.corpus.source import Listing
-from pipelines.jobs import corpus, settings
+from pipelines.jobs import corpus, finishing, settings
 from pipelines.jobs.invocation import Invocation, invoked, work_root
 from pipelines.jobs.models import refusing
 from pipelines.options import Options
@@ -108,18 +108,31 @@ def _latest(history: History) -> tuple[Pointer, Model | None]:
 
 
 def _fingerprint(asked: Settings, options: Options, inputs: str, standing: str | None, parent: Model | None) -> str:
-    """1.0 did not read a base model's roles and template. That this release does is no reason for a new version."""
-    if parent and parent.manifest and parent.manifest.beam_bpe_version.startswith("1.0") and not options.finishes:
-        as_before = keys.fingerprint(asked.but(conventions_sha256=None), options.grow_by, inputs)
-        if as_before in (standing, parent.manifest.version and parent.manifest.version.fingerprint):
-            return as_before
+    """A base's roles and template count only where they would reach the next version.
+
+    They do not once the model grows from its parent. And 1.0 did not read them: that this release does is no news.
+    """
+    own = finishing.asked_for(options)
+    without = keys.fingerprint(asked.but(conventions_sha256=own), options.grow_by, inputs)
+    if options.base and options.grow_by:
+        return without
+    made = parent.manifest if parent else None
+    if (
+        made
+        and made.beam_bpe_version.startswith("1.0")
+        and without in (standing, made.version and made.version.fingerprint)
+    ):
+        return without
     return keys.fingerprint(asked, options.grow_by, inputs)
 
 
 def _warn_of_edits(invocation: Invocation, parent: Model | None) -> None:
     if parent and parent.notes:
-        fate = "the next version grows from it" if invocation.options.grow_by else "the next version will not have that"
-        invocation.models.warn(f"{'; '.join(parent.notes)}; {fate}. Roles and the template belong in the job's config")
+        fate = "the next version will not have that"
+        if invocation.options.grow_by:
+            winner = "the model of --like" if invocation.options.like else "the job's options"
+            fate = f"the next version grows from it, but with the roles and any template of {winner}"
+        invocation.models.warn(f"{'; '.join(parent.notes)}; {fate}")
 
 
 def _warn_of_blind_files(invocation: Invocation, listings: Sequence[Listing]) -> None:

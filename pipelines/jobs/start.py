@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bpe.errors import InputError
-from bpe.formats import readers
+from bpe.formats import edits, pre_tokenizer, readers
 from bpe.formats.folder import Finished
 from bpe.formats.loading import Model
 from bpe.model.conventions import Conventions, roles_by_spelling
@@ -55,7 +55,7 @@ def _splitting(options: Options, origins: Origins) -> SplitRules:
     rules = rules.with_digits(options.digits)
     for whose, theirs in fixed.items():
         cure = "leave it out, or make it the same" if len(fixed) == 1 else "all must agree"
-        if rules.splitting != theirs.splitting:
+        if not pre_tokenizer.split_alike(rules, theirs):
             raise InputError(f"pattern is {rules.description!r}, but {whose} {theirs.description!r}; {cure}")
         if rules.normalize != theirs.normalize:
             raise InputError(f"normalize is {rules.normalize!r}, but {whose} {theirs.normalize!r}; {cure}")
@@ -72,7 +72,8 @@ def _tokens(options: Options, origins: Origins, start: Vocabulary) -> list[Added
     only_counted = [token for text, token in counted.items() if text not in named]
     specials = counts.manifest.settings.special_tokens
     if base := origins.base:
-        if uncounted := [text for text in base.vocabulary.added_ids if text not in counted]:
+        uncounted = [text for text in base.vocabulary.added_ids if text not in counted]
+        if uncounted and base.location != counts.folder:  # else they were added to the folder by hand
             raise InputError(
                 f"the base model {base.location} has the added token {uncounted[0]!r}, "
                 f"and {counts.folder} was counted without it; count with --base"
@@ -89,12 +90,14 @@ def _tokens(options: Options, origins: Origins, start: Vocabulary) -> list[Added
 
 
 def _conventions(origins: Origins) -> Conventions:
-    if model := origins.like or origins.base:
-        return model.vocabulary.conventions
+    if origins.like:
+        return origins.like.vocabulary.conventions.generic()
+    if origins.base:
+        return origins.base.vocabulary.conventions
     if not (counts := origins.counts):
         return Conventions()
     if counts.manifest.tokenizer:
-        return Conventions.from_json(counts.manifest.tokenizer.conventions)
+        return Conventions.from_json(counts.manifest.tokenizer.conventions).generic()
     return Conventions(roles_by_spelling(counts.manifest.settings.special_tokens))
 
 
@@ -103,12 +106,14 @@ def warnings(start: Vocabulary, options: Options, origins: Origins) -> Iterator[
     yield from readers.of_rules(start.rules)
     if options.chat_template:
         yield from finishing.template_warnings(start)
-    if (base := origins.base) and base.is_ranks and (not start.added_ids or start.placed_last):
-        yield (
-            f"{base.location} has no special tokens, so new tokens get the ids from {len(base.vocabulary):,} on. "
-            "If its model uses those (Llama 3 uses 256), keep them with --special-token or --reserved-tokens"
-        )
+    if (base := origins.base) and base.is_ranks:
+        yield finishing.ranks_warning(base, start)
     if counts := origins.counts:
+        if not (origins.base or origins.like) and (changed := edits.changed_files(counts)):
+            yield (
+                f"{', '.join(changed)} in {counts.folder} changed after training, and its word table has the roles "
+                f"and template from before; for those that it has now, add --like {counts.folder}"
+            )
         counted = {token.text for token in counts.manifest.settings.rules.added}
         if uncounted := [text for text in start.added_ids if text not in counted]:
             more = f" and {len(uncounted) - 1:,} more" if len(uncounted) > 1 else ""

@@ -11,7 +11,7 @@ from bpe.splitting.automaton import compile_automaton
 from bpe.splitting.dialects import charsets
 from bpe.splitting.dialects.parser import parse
 from bpe.splitting.dialects.stored import Stored
-from bpe.splitting.rules import PATTERNS
+from bpe.splitting.steps import PATTERNS
 from tests.patterns import ALPHABET, ENGINES, cases, load_in_tiktoken, our_words, ours, several, theirs
 from tests.support import real_documents
 
@@ -51,7 +51,7 @@ def assert_written_equal(stored, engine, texts=TEXTS):
 @pytest.mark.parametrize(
     "expression",
     [
-        *PATTERNS.values(),
+        *(expression for steps in PATTERNS.values() for expression in steps),
         DEEPSEEK,
         r"[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
         r"\p{Han}|\p{Lu}\p{Ll}*|\d{1,2}?|(?<=\s)\S+|(.)\1",

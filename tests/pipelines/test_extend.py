@@ -1,6 +1,7 @@
 """`--base` and `--like` on other people's tokenizers, and `evaluate` and `diff` with them."""
 
 import json
+import shutil
 import sys
 
 import pyarrow.parquet as pq
@@ -187,3 +188,63 @@ def test_encode_and_decode_take_ranks_and_say_what_a_model_lacks():
     assert run_bpe("decode", shapes.path("llama3"), "--pattern", "llama3", stdin=ids).stdout == text
     assert run_bpe("encode", shapes.path("roberta"), "--add-special-tokens", stdin=b"a").out == "0 102 2\n"
     assert "no token for the byte 0x04" in run_bpe("encode", shapes.path("smollm2"), stdin=b"a\x04", status=2).err
+
+
+def test_a_class_of_transformers_own_is_kept_only_for_the_ids_and_steps_that_it_knows(corpus, tmp_path):
+    whisper, text = shapes.path("whisper"), "".join(real_documents()[::30])
+    pipelines.train(corpus, like=whisper, pattern="o200k", vocab_size=2500, output=tmp_path / "like", quiet=True)
+    theirs = AutoTokenizer.from_pretrained(tmp_path / "like")
+    assert theirs.encode(text) == Tokenizer.load(tmp_path / "like").encode(text, add_special_tokens=True)
+    pipelines.export(whisper, output=tmp_path / "bare", add_bos=False, add_eos=False, quiet=True)
+    assert AutoTokenizer.from_pretrained(tmp_path / "bare").encode("a") == [64]
+
+
+def test_older_files_and_keys_are_read_as_transformers_reads_them(tmp_path):
+    folder = shutil.copytree(shapes.path("roberta"), tmp_path / "roberta")
+    write(folder / "added_tokens.json", json.dumps({"<new>": 50265}))
+    write(folder / "tokenizer_config.json", json.dumps({"add_prefix_space": True}))
+    ids = AutoTokenizer.from_pretrained(folder).encode("Hello<new>you")
+    assert ids[1:3] == [20920, 50265]
+    assert Tokenizer.load(folder).encode("Hello<new>you", add_special_tokens=True) == ids
+    with pytest.warns(UserWarning, match="add_prefix_space"):
+        assert Tokenizer.load(folder / "tokenizer.json").encode("Hello") == [31414]
+    write(folder / "additional_chat_templates/tools.jinja", "{{ tools }}")
+    result = pipelines.export(folder, output=folder, overwrite=True, pad_token="<PAD>", quiet=True)
+    assert AutoTokenizer.from_pretrained(folder).encode("Hello<new>you") == ids
+    assert any("additional_chat_templates in" in warning for warning in result["warnings"])
+
+
+def test_a_new_role_keeps_the_rest_of_a_post_processor(tmp_path):
+    old = AutoTokenizer.from_pretrained(shapes.path("roberta"))
+    pipelines.export(shapes.path("roberta"), output=tmp_path / "roberta", eos_token="<E>", quiet=True)
+    assert AutoTokenizer.from_pretrained(tmp_path / "roberta").encode("a", " b") == old.encode("a", " b")
+
+    base = tokenizers.Tokenizer.from_file(str(shapes.path("deepseek")))
+    template = tokenizers.processors.TemplateProcessing("<s> $A", "<s> $A <s> <s> $B", [("<s>", 3004)])
+    base.post_processor = tokenizers.processors.Sequence([tokenizers.processors.ByteLevel(), template])
+    file = write(tmp_path / "base/tokenizer.json", base.to_str())
+    pipelines.export(file, output=tmp_path / "new", bos_token="<B>", quiet=True)
+    assert AutoTokenizer.from_pretrained(tmp_path / "new").tokenize("a", "b", True) == ["<B>", "a", "<B>", "<B>", "b"]
+
+
+def test_the_ids_after_ranks_are_always_spelled_out(tmp_path):
+    ranks = write(tmp_path / "ranks", b"".join(shapes.path("llama3").read_bytes().splitlines(keepends=True)[:1000]))
+    options = {"pattern": "llama3", "eos_token": "<|eot_id|>", "quiet": True}
+    trained = pipelines.train(write(tmp_path / "in.txt", "abc"), base=ranks, output=tmp_path / "a", **options)
+    for result in (trained, pipelines.export(ranks, output=tmp_path / "b", **options)):
+        assert any("from 1,000 on, first the 1 added, from '<|eot_id|>'" in warning for warning in result["warnings"])
+
+
+def test_a_models_own_export_serves_as_its_base(corpus, tmp_path):
+    pipelines.train(corpus, output=tmp_path / "a", pattern=r"regex:\w+|\W", vocab_size=400, quiet=True)
+    pipelines.export(tmp_path / "a", output=tmp_path / "b", quiet=True)
+    pipelines.train(counts=tmp_path / "a", base=tmp_path / "b", output=tmp_path / "c", vocab_size=420, quiet=True)
+    assert pipelines.diff(tmp_path / "a", tmp_path / "c")["embeddings_compatible"]
+
+
+def test_digits_are_never_silently_ignored(model, tmp_path):
+    with pytest.raises(InputError, match="only for a file of ranks"):
+        pipelines.export(model, output=tmp_path / "no", digits=1)
+    text = write(tmp_path / "in.txt", "x123456 " * 9)
+    pipelines.train(text, like=shapes.path("smollm2"), digits=3, output=tmp_path / "out", quiet=True)
+    assert len(Tokenizer.load(tmp_path / "out").encode("123456")) == 2

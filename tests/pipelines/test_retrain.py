@@ -143,12 +143,12 @@ def test_a_shrunk_or_empty_source_fails(schedule, days, message):
 
 
 def test_a_tokenizer_json_with_wrong_ids_fails_the_round_trip(schedule, monkeypatch):
-    sound = huggingface.tokenizer_json
+    sound = huggingface.write
 
     def broken(vocabulary, ids, merges):
         return sound(vocabulary, ids | {"D": ids["x"], "x": ids["D"]}, merges)
 
-    monkeypatch.setattr(huggingface, "tokenizer_json", broken)
+    monkeypatch.setattr(huggingface, "write", broken)
     assert "round trip" in schedule.night()["failed_checks"][0]
     assert schedule.history.latest().version == ""
 

@@ -298,3 +298,37 @@ def test_a_pattern_with_no_equal_is_warned_of_before_the_work_and_still_trains(t
     flags = [write(tmp_path / "in.txt", "a b c " * 9), "--output", tmp_path / "root", "--pattern", r"regex:\X\X"]
     assert r"no equal of \X in the pattern, so tokenizer.json" in run_bpe("train", *flags, "--dry-run").err
     assert json.loads(run_bpe("retrain", *flags, "--json").out)["status"] == "published"
+
+
+def test_counts_from_an_edited_folder_say_what_they_leave_behind(copy, tmp_path):
+    edit_config(copy, pad_token="<PAD>")
+    summary = pipelines.train(counts=copy, vocab_size=500, output=tmp_path / "a", quiet=True)
+    assert any(f"add --like {copy}" in warning for warning in summary["warnings"])
+    for origin, size in (("like", 500), ("base", 1020)):
+        pipelines.train(counts=copy, vocab_size=size, output=tmp_path / origin, quiet=True, **{origin: copy})
+        assert AutoTokenizer.from_pretrained(tmp_path / origin).pad_token == "<PAD>"
+
+
+def test_a_reserved_token_is_renamed_in_both_places(copy):
+    file = copy / "tokenizer.json"
+    text = file.read_text()
+    file.write_text(text.replace("<|reserved_0|>", "<|tool|>", 1))
+    with pytest.raises(InputError, match="rename it in both"):
+        Tokenizer.load(copy)
+    file.write_text(text.replace("<|reserved_0|>", "<|tool|>"))
+    with pytest.warns(UserWarning, match="changed after training"):
+        assert Tokenizer.load(copy).special_tokens["<|tool|>"] == 997
+
+
+@pytest.mark.parametrize(("grow_by", "status"), [(None, "published"), (10, "unchanged")])
+def test_a_change_in_the_base_is_news_only_if_it_reaches_the_next_version(copy, corpus, tmp_path, grow_by, status):
+    options = {"base": copy, "output": tmp_path / "root", "vocab_size": 1010, "grow_by": grow_by, "quiet": True}
+    pipelines.retrain(corpus, **options)
+    edit_config(copy, chat_template="{{ messages }}")
+    assert pipelines.retrain(corpus, **options)["status"] == status
+    assert pipelines.retrain(corpus, eos_token="<|turn|>", **options)["status"] == "published"
+
+
+def test_a_word_table_with_last_ids_is_in_format_2(corpus, tmp_path):
+    pipelines.count(corpus, output=tmp_path, special_tokens=["<|x|>"], special_ids="last", quiet=True)
+    assert format_of(tmp_path) == 2
