@@ -1,4 +1,4 @@
-"""The interface of release 1.0, and what it stored. Add to these; never change them, or the files in stored/."""
+"""The released interface, and what releases have stored. Add to these; never change them, or the files in stored/."""
 
 import json
 import shutil
@@ -153,3 +153,13 @@ def test_a_stored_pattern_keeps_the_meaning_that_1_0_gave_it(bases, tmp_path):
         assert bpe.Tokenizer.load(model.url).encode("a&b the a&b") == ids
     pipelines.export(model.url, output=tmp_path, quiet=True)
     assert tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode("a&b the a&b").ids == ids
+
+
+def test_the_stored_history_in_format_2_encodes_as_it_did_and_stays_quiet():
+    memory = fsspec.filesystem("memory")
+    memory.put(str(STORED.with_name("v2")), "/v2", recursive=True)
+    memory.store["/v2/corpus.txt"].created = datetime(2026, 12, 25, tzinfo=UTC)
+    tokenizer = bpe.Tokenizer.load("memory://v2/history")
+    ids = tokenizer.encode("the lowest<think>12<|eos|>", allow_special=True, add_special_tokens=True)
+    assert ids == [281, 256, 68, 267, 274, 83, 284, 16, 17, 282]
+    assert pipelines.retrain(config="memory://v2/job.toml")["status"] == "unchanged"

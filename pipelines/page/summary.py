@@ -26,7 +26,7 @@ def run_facts(model: Model) -> Iterator[tuple[str, str]]:
     yield "Normalization", "none" if rules.normalize == "none" else rules.normalize.upper()
     yield "Special tokens", _some(rules.special_tokens)
     if added := [token.text for token in rules.added if not token.special]:
-        yield "Added tokens", _some([text if text.strip() else repr(text) for text in added])
+        yield "Added tokens", _some([text.replace(" ", "·") for text in sorted(added, key=str.isspace)])
     if roles := [f"{role.removesuffix('_token')} {printable(text)}" for role, text in conventions.roles.items()]:
         yield "Roles", ", ".join(roles)
     if conventions.chat_templates:
