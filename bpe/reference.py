@@ -13,7 +13,6 @@ import regex
 
 from bpe.model.spelling import BYTE_ORDER
 from bpe.splitting import backtracking, unicode
-from bpe.splitting.added import WHITE_SPACE
 from bpe.splitting.rules import AddedToken, SplitRules
 
 Pair = tuple[bytes, bytes]
@@ -46,9 +45,9 @@ def _without(texts: list[str], tokens: list[AddedToken]) -> list[str]:
         parts = regex.split(f"({longest_first})", text) if tokens else [text]
         for at in range(1, len(parts), 2):
             if by_text[parts[at]].strip_before:
-                parts[at - 1] = parts[at - 1].rstrip(WHITE_SPACE)
+                parts[at - 1] = parts[at - 1].rstrip(unicode.WHITE_SPACE)
             if by_text[parts[at]].strip_after:
-                parts[at + 1] = parts[at + 1].lstrip(WHITE_SPACE)
+                parts[at + 1] = parts[at + 1].lstrip(unicode.WHITE_SPACE)
         pieces += filter(None, parts[::2])
     return pieces
 

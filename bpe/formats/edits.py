@@ -61,15 +61,11 @@ def as_edited(output: Finished, trained: Vocabulary, notes: list[str]) -> Vocabu
 
 
 def _half_renamed(trained: Vocabulary, found: Vocabulary) -> str | None:
-    gone = (text for text in trained.added_ids if text not in found.added_ids)
-    return next(
-        (
-            text
-            for text in gone
-            if trained.kinds[trained.added_ids[text]] not in ORDINARY and found.id_of(text) is not None
-        ),
-        None,
-    )
+    """An added token that has become an ordinary one."""
+    for text, token in trained.added_ids.items():
+        if trained.kinds[token] not in ORDINARY and text not in found.added_ids and found.id_of(text) is not None:
+            return text
+    return None
 
 
 def _difference(trained: Vocabulary, found: Vocabulary) -> str | None:

@@ -9,7 +9,7 @@ from bpe.errors import InputError
 from bpe.formats import post_processor, pre_tokenizer
 from bpe.formats.pre_tokenizer import refuse
 from bpe.model.spelling import unspell
-from bpe.model.vocabulary import MAX_SIZE, Kind, Merge, Vocabulary
+from bpe.model.vocabulary import Kind, Merge, Vocabulary, check_ids
 from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.splitting.steps import Step
 from bpe.types import Json
@@ -100,8 +100,7 @@ def read(file: Json, name: object, notes: list[str], expected: tuple[Step, ...] 
     declared = {text: entry["id"] for text, entry in listed.items()}
     added_ids = _added_ids(model["vocab"], declared, name, notes)
     ids = model["vocab"] | added_ids
-    if len(set(ids.values())) < len(ids) or not 0 <= min(ids.values()) <= max(ids.values()) < MAX_SIZE:
-        raise InputError(f"two tokens have one id, or an id is not below {MAX_SIZE:,}")
+    check_ids(ids.values())
     pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
     merges = tuple(Merge(ids[left], ids[right], ids[left + right]) for left, right in pairs)
     vocabulary = Vocabulary(rules, *_tokens(ids, rules, merges), added_ids, merges, bool(model.get("ignore_merges")))

@@ -82,9 +82,10 @@ class Settings(Record):
         return SplitRules.from_json(self.to_json())
 
     def with_rules(self, rules: SplitRules) -> Self:
-        if rules == self.rules:
+        if rules == (own := self.rules):
             return self
-        others = {name: value for name, value in self.to_json().items() if name not in self.rules.to_json()}
+        replaced = own.to_json()
+        others = {name: value for name, value in self.to_json().items() if name not in replaced}
         return self.model_validate(rules.to_json() | others)
 
     @property

@@ -15,7 +15,6 @@ from bpe.storage import Location
 class OtherModel:
     location: Location
     content: bytes
-    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, location: Location, content: bytes, why: str) -> OtherModel:

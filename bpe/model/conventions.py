@@ -30,6 +30,11 @@ class Conventions:
     post_processor: Json | None = None
     transformers_options: Json = field(default_factory=dict)  # such as model_max_length
 
+    @property
+    def tokens(self) -> tuple[str, ...]:
+        """All that have a role, or go around a text."""
+        return (*self.roles.values(), *self.before, *self.after)
+
     def generic(self) -> Conventions:
         """Without a tokenizer class of transformers' own, which fits only the ids and steps that it was made for."""
         options = {key: value for key, value in self.transformers_options.items() if not key.endswith("_class")}

@@ -11,7 +11,7 @@ import numpy as np
 
 from bpe.errors import InputError
 from bpe.kernels import encode
-from bpe.model.vocabulary import MAX_SIZE, Kind, Merge, Vocabulary
+from bpe.model.vocabulary import Kind, Merge, Vocabulary, check_ids
 from bpe.splitting.rules import SplitRules
 from bpe.words.table import WordCounter
 from bpe.words.texts import Texts
@@ -34,8 +34,7 @@ def merges_of(ids: Mapping[bytes, int]) -> list[Merge]:
 def vocabulary_of(ids: Mapping[bytes, int], rules: SplitRules, added_ids: Mapping[str, int]) -> Vocabulary:
     """The vocabulary that encodes as tiktoken does with these ranks."""
     all_ids = [*ids.values(), *added_ids.values()]
-    if len(set(all_ids)) < len(all_ids) or not 0 <= min(all_ids) <= max(all_ids) < MAX_SIZE:
-        raise InputError(f"two tokens have one id, or an id is not below {MAX_SIZE:,}")
+    check_ids(all_ids)
     if max(map(len, ids)) > MAX_TOKEN_BYTES:
         raise InputError(f"a token is longer than {MAX_TOKEN_BYTES:,} bytes, the limit for ranks")
     tokens, kinds = [b""] * (max(all_ids) + 1), [Kind.GAP] * (max(all_ids) + 1)

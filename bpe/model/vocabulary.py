@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -33,6 +33,12 @@ class Kind(enum.StrEnum):
 
 
 ORDINARY = (Kind.BYTE, Kind.MERGE)
+
+
+def check_ids(ids: Collection[int]) -> None:
+    """Those of all the tokens in another tool's file."""
+    if len(set(ids)) < len(ids) or not 0 <= min(ids) <= max(ids) < MAX_SIZE:
+        raise InputError(f"two tokens have one id, or an id is not below {MAX_SIZE:,}")
 
 
 class Merge(NamedTuple):
@@ -147,8 +153,7 @@ class Vocabulary:
     @functools.cached_property
     def _removable(self) -> list[int]:
         """The ids that a cut may take away, the last first: each is made by the last merge that is left."""
-        conventions = self.conventions
-        named = (*self.added_ids, *conventions.roles.values(), *conventions.before, *conventions.after)
+        named = (*self.added_ids, *self.conventions.tokens)
         needed, passed = set(map(self.id_of, named)), {self.added_ids[text] for text in self.placed_last}
         merges, found = list(self.merges), list[int]()
         for token in reversed(range(len(self))):

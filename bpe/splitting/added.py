@@ -8,9 +8,8 @@ import numpy as np
 
 from bpe.kernels import scan
 from bpe.splitting.rules import AddedToken
+from bpe.splitting.unicode import WHITE_SPACE
 from bpe.words.texts import Array, Texts
-
-WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
 
 class TokenFinder:
@@ -26,16 +25,17 @@ class TokenFinder:
 
     @functools.cached_property
     def _trie(self) -> Array:
-        nodes = {b"": 0}
-        for text in self.texts:
-            for end in range(1, len(text) + 1):
-                nodes.setdefault(text[:end], len(nodes))
-        trie = np.zeros((len(nodes), 257), np.int32)
-        for prefix, node in itertools.islice(nodes.items(), 1, None):
-            trie[nodes[prefix[:-1]], prefix[-1]] = node
+        trie = np.zeros((sum(map(len, self.texts)) + 1, 257), np.int32)
+        nodes = 1
         for number, text in zip(self._tokens, self.texts, strict=True):
-            trie[nodes[text], 256] = number + 1
-        return trie
+            node = 0
+            for byte in text:
+                if not trie[node, byte]:
+                    trie[node, byte] = nodes
+                    nodes += 1
+                node = trie[node, byte]
+            trie[node, 256] = number + 1
+        return trie[:nodes].copy()
 
     def cut(self, documents: Texts) -> tuple[Texts, Array]:
         """The fragments between tokens, and the number of the token after each (-1 at a document's end)."""

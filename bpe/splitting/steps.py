@@ -42,7 +42,7 @@ PATTERNS = {
 CUSTOM = "regex:"
 MAX_DIGITS = 16
 
-_DIGIT_RUN = re.compile(r"\\p\{N\}(?:\+|\{1,(\d+)\}|(?=\||$))")  # in a named pattern, but not inside a class
+_DIGIT_RUN = re.compile(r"\\p\{N\}(?:\+|\{1,\d+\}|(?=\||$))")  # in a named pattern, but not inside a class
 # Hugging Face's `Digits` asks Rust, which knows 13 numbers that Unicode 16 does not.
 _NUMERIC = r"[\p{N}\U00011de0-\U00011de9\U00016ff4-\U00016ff6]"
 

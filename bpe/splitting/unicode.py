@@ -18,6 +18,7 @@ Form = Literal["NFC", "NFKC"]
 _TABLE = json.loads((Path(__file__).parent / "unicode.json").read_bytes())
 VERSION: str = _TABLE["version"]
 NONCHARACTER = 0xFFFF  # a noncharacter: no Unicode version will ever assign it
+WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
 
 def code_points(text: str) -> Array:
@@ -40,23 +41,6 @@ def category_runs() -> tuple[list[str], Array, Array]:
 def _unassigned() -> Array:
     names, numbers, lengths = category_runs()
     return np.repeat(numbers == names.index("Cn"), lengths)
-
-
-def by_character() -> tuple[str, Array]:
-    """Sample characters, and for each code point its sample: itself, or U+FFFF if it is unassigned."""
-    assigned = np.flatnonzero(~_unassigned())
-    sample_of = np.zeros(len(_unassigned()), np.int32)
-    sample_of[assigned] = np.arange(1, len(assigned) + 1)
-    return chr(NONCHARACTER) + text_of(assigned), sample_of
-
-
-def as_in_table(text: str) -> str:
-    """Replace characters newer than our table by one that the `regex` package also takes as unassigned."""
-    if text.isascii():
-        return text
-    points = code_points(text)
-    newer = _unassigned()[points]
-    return text_of(np.where(newer, NONCHARACTER, points)) if newer.any() else text
 
 
 @functools.cache

@@ -76,8 +76,9 @@ def with_conventions(vocabulary: Vocabulary, inherited: Conventions, options: Op
     conventions = conventions.adding(bos=adds.get("bos"), eos=adds.get("eos"))
     if template := _template(options):
         conventions = replace(conventions, chat_templates={**conventions.chat_templates, DEFAULT_TEMPLATE: template})
-    named = [*conventions.roles.values(), *conventions.before, *conventions.after]
-    vocabulary = vocabulary.with_added(AddedToken(text) for text in named if vocabulary.id_of(text) is None)
+    vocabulary = vocabulary.with_added(
+        AddedToken(text) for text in conventions.tokens if vocabulary.id_of(text) is None
+    )
     return replace(vocabulary, conventions=conventions)
 
 

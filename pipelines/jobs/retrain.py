@@ -59,7 +59,7 @@ def _run(invocation: Invocation, history: History, as_of: float) -> Json:
     _warn_of_edits(invocation, parent)
     origins = invocation.models.origins()
     recipe = settings.training(options, origins)
-    fingerprint = _fingerprint(recipe.settings, options, inputs.sha256, history.standing_fingerprint(latest), parent)
+    fingerprint = _fingerprint(recipe.settings, options, inputs.sha256, history, latest, parent)
     checked = corpus.input_rows(checks.heldout), checks.max_regression, checks.max_shrink
     check_fingerprint = keys.check_fingerprint(fingerprint, latest.version or None, *checked)
     if not options.dry_run and (known := _known_outcome(history, latest, fingerprint, check_fingerprint)):
@@ -107,22 +107,21 @@ def _latest(history: History) -> tuple[Pointer, Model | None]:
         raise InputError(f"{error}\nThat is the latest version: restore it, or {repair(history.root)}") from None
 
 
-def _fingerprint(asked: Settings, options: Options, inputs: str, standing: str | None, parent: Model | None) -> str:
+def _fingerprint(
+    asked: Settings, options: Options, inputs: str, history: History, latest: Pointer, parent: Model | None
+) -> str:
     """A base's roles and template count only where they would reach the next version.
 
     They do not once the model grows from its parent. And 1.0 did not read them: that this release does is no news.
     """
-    own = finishing.asked_for(options)
-    without = keys.fingerprint(asked.but(conventions_sha256=own), options.grow_by, inputs)
-    if options.base and options.grow_by:
-        return without
     made = parent.manifest if parent else None
-    if (
-        made
-        and made.beam_bpe_version.startswith("1.0")
-        and without in (standing, made.version and made.version.fingerprint)
-    ):
-        return without
+    made_by_1_0 = made.version if made and made.beam_bpe_version.startswith("1.0") else None
+    if options.base and (options.grow_by or made_by_1_0):
+        without = keys.fingerprint(asked.but(conventions_sha256=finishing.asked_for(options)), options.grow_by, inputs)
+        if options.grow_by:
+            return without
+        if made_by_1_0 and without in (made_by_1_0.fingerprint, history.standing_fingerprint(latest)):
+            return without
     return keys.fingerprint(asked, options.grow_by, inputs)
 
 

@@ -1,6 +1,5 @@
 """Measure models on counted text. Workers encode each distinct word once, and keep only the sums."""
 
-import functools
 import io
 from collections.abc import Iterable, Iterator
 
@@ -23,16 +22,12 @@ class Measure(Step[Tally, Usages]):
     """The meters must all split text as it was counted. `keep` is for the summing steps."""
 
     def __init__(self, meters: list[Meter]) -> None:
-        self._packed = Packed(meters)
-
-    @functools.cached_property
-    def _meters(self) -> list[Meter]:
-        return self._packed.value
+        self._meters = Packed(meters)
 
     def keep(self, tables: Iterable[tuple[str, WordTable]]) -> memoryview:
         usages: dict[tuple[str, Meter], Usage] = {}
         for source, table in tables:
-            for meter in self._meters:
+            for meter in self._meters.value:
                 usage = meter.of_words(table)
                 usages[source, meter] = usages[source, meter] + usage if (source, meter) in usages else usage
         file = io.BytesIO()
@@ -43,13 +38,13 @@ class Measure(Step[Tally, Usages]):
     def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Usages]:
         (tally,) = messages
         usages = {
-            name: [meter.beside_words(seen.special_token_counts, seen.text_bytes) for meter in self._meters]
+            name: [meter.beside_words(seen.special_token_counts, seen.text_bytes) for meter in self._meters.value]
             for name, seen in tally.statistics.items()
         }
         for part in tally.parts:
             file = io.BytesIO(part.file(run.work).read())
             for source in dict.fromkeys(source for source, _ in part.groups):
-                for model, row in enumerate(np.load(file) for _ in self._meters):
+                for model, row in enumerate(np.load(file) for _ in self._meters.value):
                     usages[source][model] += Usage(row[:-3], *row[-3:].tolist())
         yield Usages(
             by_source={name: [(u.uses.tolist(), *u.sums) for u in row] for name, row in usages.items()},

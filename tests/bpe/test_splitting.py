@@ -10,6 +10,7 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 from bpe import InputError, reference
 from bpe.splitting import backtracking, unicode
 from bpe.splitting.automaton import compile_automaton
+from bpe.splitting.dialects import charsets
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter, is_utf8, split_lines
 from bpe.splitting.steps import PATTERNS, check_pattern
@@ -160,7 +161,7 @@ def test_special_tokens_are_cut_out_longest_first(texts):
 
 @pytest.mark.parametrize("form", ["NFC", "NFKC"])
 def test_normalization_equals_hugging_faces_for_every_character(form):
-    assigned = unicode.by_character()[0]
+    assigned = unicode.text_of(charsets.listed(charsets.ALL ^ charsets.categories("Cn")))
     text = "".join(f"a\u0345{c}\u0334 " for c in assigned if c.isprintable()) + "\U00011935\U00011930"
     assert unicode.normalize(form, text) == getattr(normalizers, form)().normalize_str(text)
 

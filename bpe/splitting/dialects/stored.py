@@ -13,7 +13,6 @@ from bpe.splitting.dialects.characters import Unreadable, combine
 from bpe.splitting.dialects.charsets import ALL, Points
 from bpe.splitting.dialects.tree import Chars, Node
 
-_WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _BY_STRENGTH = ("||", "~~", "&&", "--")  # the set operators of `(?V1)`, the loosest first
 
 
@@ -43,7 +42,7 @@ def recategorized() -> Points:
 def _named_set(atom: str) -> Points:
     """What a property matches. To properties, all that Unicode 16 leaves unassigned is like U+FFFF."""
     if atom in (r"\s", r"\S"):
-        return charsets.of(_WHITE_SPACE) ^ (ALL if atom == r"\S" else 0)
+        return charsets.of(unicode.WHITE_SPACE) ^ (ALL if atom == r"\S" else 0)
     name = re.fullmatch(r"\\([pP])\{?([CLMNPSZ][a-z]?)\}?", atom.replace(r"\d", r"\p{Nd}").replace(r"\D", r"\P{Nd}"))
     if name and (points := charsets.categories(name[2])):
         return points ^ (ALL if name[1] == "P" else 0)
@@ -105,7 +104,7 @@ class Written(NamedTuple):
 class Stored(parser.Parser):
     HEXADECIMAL = r"\\x([0-9A-Fa-f]{2})|\\u([0-9A-Fa-f]{4})|\\U([0-9A-Fa-f]{8})"
     POSIX = r"\[:(\^?)([\w &.=-]*):\]"
-    SPACE = f"[{_WHITE_SPACE}\x1c-\x1f]"
+    SPACE = f"[{unicode.WHITE_SPACE}\x1c-\x1f]"
     FLAGS: ClassVar = {flag: flag for flag in "aimsxf"} | dict.fromkeys("uV01LbeprwW", "")
     NAMED_GROUP = r"\(\?P?<([^>]+)>"
     REFERENCE = r"\\(?![0-7]{3})([1-9]\d?)|\\g<(?!0>)(\w+)>|\(\?P=([^)]+)\)"
