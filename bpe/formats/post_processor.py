@@ -60,14 +60,28 @@ def write(conventions: Conventions, ids: Mapping[str, int]) -> Json | None:
     return _template(conventions, ids) if conventions.before or conventions.after else None
 
 
-def with_token(conventions: Conventions, old: str, new: str) -> Conventions:
-    """Put `new` around a text wherever `old` was. Its id is filled in by `write`."""
-    before, after = (
-        tuple(new if text == old else text for text in side) for side in (conventions.before, conventions.after)
-    )
-    processor = conventions.post_processor
-    processor = processor and _with_tokens(processor, lambda text, number: (new if text == old else text, number))
-    return replace(conventions.generic(), before=before, after=after, post_processor=processor)
+def with_token(conventions: Conventions, end: str, new: str) -> Conventions:
+    """Put `new` in place of the one token before a text ("bos") or after it ("eos"). `write` fills in its id."""
+    side, other = ("before", conventions.after) if end == "bos" else ("after", conventions.before)
+    (old,), processor = getattr(conventions, side), copy.deepcopy(conventions.post_processor or {})
+    if old not in other:
+        processor = _with_tokens(processor, lambda text, number: (new if text == old else text, number))
+    for part in _parts(processor) if old in other else ():
+        if "cls" in part:
+            part["cls" if end == "bos" else "sep"][0] = new
+        for piece in (piece for name in ("single", "pair") for piece in _beside_texts(part.get(name, []), end)):
+            if part["special_tokens"][piece["id"]]["tokens"] == [old]:
+                piece["id"] = new
+                part["special_tokens"][new] = {"id": new, "ids": [0], "tokens": [new]}
+    return replace(conventions.generic(), post_processor=processor, **{side: (new,)})  # type: ignore[arg-type]
+
+
+def _beside_texts(template: list[Json], end: str) -> Iterator[Json]:
+    """The tokens that begin or end a text. One that stands alone between two texts ends the first."""
+    for before, piece, after in zip([{}, *template], template, [*template[1:], {}], strict=False):
+        ends, begins = "Sequence" in before, "Sequence" in after and "Sequence" not in before
+        if "SpecialToken" in piece and (begins if end == "bos" else ends):
+            yield piece["SpecialToken"]
 
 
 def _template(conventions: Conventions, ids: Mapping[str, int]) -> Json:

@@ -89,7 +89,7 @@ def _with_roles(old: Conventions, roles: dict[str, str]) -> Conventions:
         was, now = old.roles.get(f"{end}_token"), new.roles.get(f"{end}_token")
         if was and now and was != now and side == (was,) and was != old.roles.get(other):
             if old.post_processor:
-                new = post_processor.with_token(new, was, now)
+                new = post_processor.with_token(new, end, now)
             else:
                 new = new.adding(bos=end == "bos" or None, eos=end == "eos" or None)
     return new

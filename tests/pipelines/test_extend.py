@@ -227,6 +227,22 @@ def test_a_new_role_keeps_the_rest_of_a_post_processor(tmp_path):
     assert AutoTokenizer.from_pretrained(tmp_path / "new").tokenize("a", "b", True) == ["<B>", "a", "<B>", "<B>", "b"]
 
 
+@pytest.mark.parametrize(
+    ("roles", "expected"),
+    [({"bos_token": "<B>"}, "<B> a <s> <B> b <s>"), ({"eos_token": "<E>"}, "<s> a <E> <s> b <E>")],
+)
+def test_a_new_role_takes_only_its_own_side(roles, expected, tmp_path):
+    base = tokenizers.Tokenizer.from_file(str(shapes.path("deepseek")))
+    template = tokenizers.processors.TemplateProcessing("<s> $A <s>", "<s> $A <s> <s> $B <s>", [("<s>", 3004)])
+    base.post_processor = tokenizers.processors.Sequence([tokenizers.processors.ByteLevel(), template])
+    write(tmp_path / "base/tokenizer.json", base.to_str())
+    write(tmp_path / "base/tokenizer_config.json", '{"bos_token": "<s>", "eos_token": "<s>"}')
+    pipelines.export(tmp_path / "base", output=tmp_path / "new", quiet=True, **roles)
+    theirs = AutoTokenizer.from_pretrained(tmp_path / "new")
+    assert theirs.tokenize("a", "b", True) == expected.split()
+    assert Tokenizer.load(tmp_path / "new").encode("a", add_special_tokens=True) == theirs.encode("a")
+
+
 def test_the_ids_after_ranks_are_always_spelled_out(tmp_path):
     ranks = write(tmp_path / "ranks", b"".join(shapes.path("llama3").read_bytes().splitlines(keepends=True)[:1000]))
     options = {"pattern": "llama3", "eos_token": "<|eot_id|>", "quiet": True}
