@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe.kernels.jit import Array, helper, kernel, likely, prefetch, u
+from bpe.kernels.instructions import likely, prefetch
+from bpe.kernels.jit import Array, helper, kernel, u
 
 PAGE_BITS = 8
 KEY, WEIGHT, PLACE = range(3)  # the fields of a census row

@@ -13,7 +13,7 @@ import numpy as np
 
 from bpe.kernels.cells import home, pair_key
 from bpe.kernels.jit import Array, helper, kernel, u
-from bpe.kernels.tally import COUNT, find_slot, key_of
+from bpe.kernels.tally import Table, count_of
 
 KEY, RANK, TOKEN = range(3)
 ID, PREVIOUS, NEXT, RANK_HERE, MERGED = range(5)
@@ -93,9 +93,7 @@ def encode_words(
     offsets: Array,
     byte_ids: Array,
     ranks: Array,
-    slots: Array,
-    arena: Array,
-    salt: np.uint64,
+    tokens: Table,
     links: Array,
     heap: Array,
     ids: Array,
@@ -105,10 +103,9 @@ def encode_words(
     id_offsets[0] = size = 0
     for word in range(len(offsets) - 1):
         start, length = offsets[u(word)], offsets[u(word + 1)] - offsets[u(word)]
-        head, tail, digest = key_of(data, start, start + length)
-        whole = slots[find_slot(slots, arena, salt, data, head, tail, digest), COUNT]
+        whole = count_of(tokens, data, start, start + length)
         if whole:
-            ids[u(size)] = whole - u(1)
+            ids[u(size)] = whole - 1
             size += 1
         else:
             for i in range(length):
@@ -123,16 +120,13 @@ def encode_words(
 
 
 @helper
-def _rank_of(data: Array, start: int, stop: int, slots: Array, arena: Array, salt: np.uint64) -> np.int64:
-    head, tail, digest = key_of(data, start, stop)
-    count = np.int64(slots[find_slot(slots, arena, salt, data, head, tail, digest), COUNT])
+def _rank_of(data: Array, start: int, stop: int, tokens: Table) -> np.int64:
+    count = count_of(tokens, data, start, stop)
     return count if count else np.int64(NO_RANK)
 
 
 @kernel
-def find_last_merges(
-    data: Array, offsets: Array, slots: Array, arena: Array, salt: np.uint64, edges: Array, ranks: Array, middles: Array
-) -> None:
+def find_last_merges(data: Array, offsets: Array, tokens: Table, edges: Array, ranks: Array, middles: Array) -> None:
     """Merge each token's bytes as tiktoken would, until two parts are left. Write the first's length, or else 0.
 
     Part i runs from `edges[i]` to `edges[i + 1]`, and `ranks[i]` is that of part i joined to the next.
@@ -142,7 +136,7 @@ def find_last_merges(
         for i in range(parts + 1):
             edges[i] = start + i
         for i in range(parts - 1):
-            ranks[i] = _rank_of(data, edges[i], edges[i + 2], slots, arena, salt)
+            ranks[i] = _rank_of(data, edges[i], edges[i + 2], tokens)
         while parts > 2:
             best = 0
             for i in range(1, parts - 1):
@@ -153,5 +147,5 @@ def find_last_merges(
             for i in range(best + 1, parts + 1):
                 edges[i], ranks[i - 1] = edges[i + 1], ranks[i]
             for i in range(max(best - 1, 0), min(best + 1, parts - 1)):
-                ranks[i] = _rank_of(data, edges[i], edges[i + 2], slots, arena, salt)
+                ranks[i] = _rank_of(data, edges[i], edges[i + 2], tokens)
         middles[token] = edges[1] - start if parts == 2 else 0

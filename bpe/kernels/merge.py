@@ -17,17 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe.kernels.cells import Words, count_at, pair_key
-from bpe.kernels.jit import (
-    Array,
-    helper,
-    kernel,
-    load_acquire,
-    prefetch,
-    store_release,
-    trailing_zeros,
-    u,
-    yield_core,
-)
+from bpe.kernels.instructions import load_acquire, prefetch, sleep, store_release, trailing_zeros
+from bpe.kernels.jit import Array, helper, kernel, u
 from bpe.kernels.pairs import (
     AHEAD,
     COUNT,
@@ -52,6 +43,8 @@ REACHED, EXHAUSTED, NEEDS_PAIRS, NEEDS_TEXT, ABANDONED = range(5)  # why the loo
 WEIGHT, PLACE = range(2)  # the fields of `Changes.neighbours`
 STRIDE = 16  # keeps each lane's signal on a cache line of its own
 GONE = -1  # the signal of a lane that failed
+_SPINS = 500_000  # a few hundred microseconds. That must outlast a nap, or two lanes would put each other to sleep
+_NAP_MICROSECONDS = 20
 
 
 class Rules(NamedTuple):
@@ -126,12 +119,12 @@ def _replace(words: Words, pool: Array, row: Array, token: int, changes: Changes
 
 @helper
 def _wait_for(signals: Array, lane: int, token: int) -> bool:
-    """Spin until a lane has posted: most merges take microseconds, less than waking a thread would."""
+    """Wait until a lane has posted. Spin at first: most merges take microseconds, less than waking a thread would."""
     spins, signal = 0, load_acquire(signals, lane * STRIDE)
     while GONE < signal < token:
         spins += 1
-        if spins > 2000:
-            yield_core()
+        if spins > _SPINS:
+            sleep(_NAP_MICROSECONDS)
         signal = load_acquire(signals, lane * STRIDE)
     return signal != GONE
 

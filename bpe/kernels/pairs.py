@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe.kernels.cells import Words, home
-from bpe.kernels.jit import Array, helper, kernel, prefetch, trailing_zeros, u
+from bpe.kernels.instructions import prefetch, trailing_zeros
+from bpe.kernels.jit import Array, helper, kernel, u
 
 KEY, COUNT, START, SIZE = range(4)
 PAIRS, HEAP, POOL = range(3)  # the fields of `used`

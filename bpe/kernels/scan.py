@@ -19,15 +19,52 @@ after it (speculative store bypass is off there).
 
 import numpy as np
 
-from bpe.kernels.jit import Array, helper, kernel, likely, load2, matching_bytes, store2, trailing_zeros, u
+from bpe.kernels.instructions import (
+    copy_32_bytes,
+    count_ones,
+    likely,
+    load2,
+    matching_bytes,
+    store2,
+    store_shifted,
+    trailing_zeros,
+)
+from bpe.kernels.jit import Array, helper, kernel, u
 
 EMIT, ACCEPT, REWIND = 1, 2, 4
 END = 0  # the class of the end of a document
 REPLACEMENT = 0xFFFD
 
+_SET_BITS = np.array([([i for i in range(8) if byte >> i & 1] + [0] * 8)[:8] for byte in range(256)], np.uint8).ravel()
+
 
 @helper
-def _decode(data: Array, at: int, stop: int) -> tuple[int | np.int64, int]:
+def copy_bytes(target: Array, to: int, data: Array, start: int, stop: int) -> int:
+    """Copy `data[start:stop]` to `target[to]`, and return where it ends. Up to 31 bytes after it may change too."""
+    if likely(stop + 32 <= len(data) and to + stop - start + 32 <= len(target)):
+        for at in range(start, stop, 32):
+            copy_32_bytes(target, to + at - start, data, at)
+    else:
+        for at in range(start, stop):
+            target[to + at - start] = data[at]
+    return to + stop - start
+
+
+@helper
+def next_byte(data: Array, at: int, stop: int, mask: int, value: int) -> int:
+    """The first index in [at, stop) where `data & mask == value`, or else `stop`."""
+    while at < stop and at + 64 <= len(data):
+        matches = matching_bytes(data, at, mask, value)
+        if matches:
+            return min(at + trailing_zeros(matches), stop)
+        at += 64
+    while at < stop and data[at] & mask != value:
+        at += 1
+    return min(at, stop)
+
+
+@helper
+def decode(data: Array, at: int, stop: int) -> tuple[int | np.int64, int]:
     """The code point and width of the character at `at`. A stray byte reads as U+FFFD."""
     lead = np.int64(data[u(at)])
     if lead < 0x80:
@@ -69,7 +106,7 @@ def mark_words(
                 if likely(at + 1 < stop and load2(data, at) & u(0x8080) == 0):
                     step, size = u(pair_steps[load2(data, at)]), 2
                 else:
-                    point, size = _decode(data, at, stop)
+                    point, size = decode(data, at, stop)
                     step = u(classes[u(point)])
                 action, state = actions[state + step], u(states[state + step])
                 store2(marks, at, action)
@@ -83,7 +120,7 @@ def mark_words(
             while not marks[u(at)] & (EMIT | ACCEPT):
                 at -= 1
             if marks[u(at)] & EMIT:  # no match starts here: the character begins a gap, or lengthens one
-                point, size = _decode(data, at, stop)
+                point, size = decode(data, at, stop)
                 region = regions[u(classes[u(point)])]
                 marks[at] = EMIT * (at != gap_end or region != gap_region)
                 gap_end = at = at + size
@@ -91,20 +128,30 @@ def mark_words(
 
 
 @kernel
-def find_bytes(data: Array, mask: int, value: int, shift: int, places: Array) -> int:
-    """Write `shift` + each index where `data & mask == value` to `places`, and return how many."""
+def count_bytes(data: Array, mask: int, value: int) -> int:
+    """How often `data & mask == value`."""
+    found, whole = 0, len(data) - len(data) % 64
+    for block in range(0, whole, 64):
+        found += count_ones(matching_bytes(data, block, mask, value))
+    for at in range(whole, len(data)):
+        found += data[at] & mask == value
+    return found
+
+
+@kernel
+def find_bytes(data: Array, mask: int, value: int, shift: int, places: Array) -> None:
+    """Write `shift` + each index where `data & mask == value` to `places`, which needs 8 to spare."""
     found, whole = 0, len(data) - len(data) % 64
     for block in range(0, whole, 64):
         matches = matching_bytes(data, block, mask, value)
-        while matches:
-            places[u(found)] = shift + block + trailing_zeros(matches)
-            found += 1
-            matches &= matches - u(1)
+        for eighth in range(0, 64, 8):  # with no branch: all 8 places are written, and those not needed overwritten
+            bits = matches >> u(eighth) & u(0xFF)
+            store_shifted(places, found, _SET_BITS, bits * u(8), shift + block + eighth)
+            found += count_ones(bits)
     for at in range(whole, len(data)):
         if data[at] & mask == value:
             places[found] = shift + at
             found += 1
-    return found
 
 
 @helper
@@ -149,28 +196,30 @@ def _special_at(data: Array, at: int, stop: int, trie: Array) -> tuple[int, int]
 
 
 @kernel
-def cut_specials(data: Array, offsets: Array, trie: Array, kept: Array, kept_offsets: Array, followers: Array) -> int:
+def cut_specials(
+    data: Array, offsets: Array, trie: Array, mask: int, value: int, kept: Array, kept_offsets: Array, followers: Array
+) -> int:
     """Copy the text between special tokens to `kept`, as fragments, and return how many.
 
     `followers[i]` is the special token after fragment i, or -1 where a document ends.
     `trie[node, byte]` is the next node, and `trie[node, 256]` is 1 + the token that ends at a node.
+    Every token starts with a byte for which `byte & mask == value`.
     """
     kept_offsets[0] = size = fragments = 0
     for document in range(len(offsets) - 1):
-        at, stop = offsets[document], offsets[document + 1]
+        at = start = offsets[document]
+        stop = offsets[document + 1]
         while at < stop:
-            if trie[0, data[u(at)]]:
-                token, end = _special_at(data, at, stop, trie)
-                if token >= 0:
-                    followers[fragments] = token
-                    fragments += 1
-                    kept_offsets[fragments] = size
-                    at = end
-                    continue
-            kept[u(size)] = data[u(at)]
-            size += 1
-            at += 1
-        followers[fragments] = -1
+            if not trie[0, data[u(at)]]:
+                at = next_byte(data, at + 1, stop, mask, value) if mask >= 0xF0 else at + 1
+                continue
+            token, end = _special_at(data, at, stop, trie)
+            if token >= 0:
+                size = copy_bytes(kept, size, data, start, at)
+                followers[fragments], kept_offsets[fragments + 1] = token, size
+                fragments, start = fragments + 1, end
+            at = max(end, at + 1)
+        size = copy_bytes(kept, size, data, start, stop)
+        followers[fragments], kept_offsets[fragments + 1] = -1, size
         fragments += 1
-        kept_offsets[fragments] = size
     return fragments

@@ -2,40 +2,42 @@
 
 A slot is four uint64s, and a count of 0 marks it empty:
 
-                      HEAD             TAIL                          COUNT   HASH
-    up to 15 bytes    bytes 0-7        bytes 8-14, length << 56      count   hash
-    longer            place in arena   length, LONG                  count   hash
+                      HEAD        TAIL                        COUNT   PLACE
+    up to 15 bytes    bytes 0-7   bytes 8-14, length << 56    count
+    longer            its hash    length, LONG                count   where it is in the arena
 
-So a short word is its own key and is compared in two instructions. A long one is compared in full.
-The hash decides a word's partition in stored counts and its fate in sampling: it must never change.
-A word's first slot comes from the hash times `salt`, which differs from table to table; otherwise,
+So a short word is its own key and is compared in one instruction. A long one is compared in full.
+A word's first slot comes from its key and `salt`, which differs from table to table; otherwise,
 copying one table into another in slot order would pile every word onto the same few slots.
+
+`word_hash` decides a word's partition in stored counts and its fate in sampling: it must never change.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from bpe.kernels.jit import (
-    Array,
-    fold_multiply,
-    helper,
-    kernel,
-    likely,
-    load8,
-    prefetch,
-    store8,
-    tight_loop,
-    u,
-)
+from bpe.kernels.instructions import copy_masked, fold_multiply, likely, load8, prefetch, same_16_bytes, store8
+from bpe.kernels.jit import Array, helper, kernel, tight_loop, u
 
-HEAD, TAIL, COUNT, HASH = range(4)
+HEAD, TAIL, COUNT, PLACE = range(4)
 WORDS, ARENA_USED, OVERFLOW = range(3)  # the fields of `totals`
-_FIRST = COUNT  # in a key, the place of the count holds the word's first slot
 SHORT = 15
 LONG = u(0xFF << 56)
-BATCH = 128  # words whose slots are fetched from memory together
+BATCH = 512  # words that go through each small loop together
+AHEAD = 64  # how many words ahead slots are fetched from memory
 
-_MASKS = np.array([[(1 << 8 * min(n, 8)) - 1, (1 << 8 * min(max(n - 8, 0), 7)) - 1] for n in range(17)], np.uint64)
+# By length: the bits of HEAD and TAIL to keep, and those to set. The last row gives a key that no slot has.
+_MASKS = np.array(
+    [[(1 << 8 * min(n, 8)) - 1, (1 << 8 * min(max(n - 8, 0), 7)) - 1, 0, n << 56] for n in range(SHORT + 2)], np.uint64
+).ravel()
 _SEED_1, _SEED_2, _SEED_3 = u(0xFF51AFD7ED558CCD), u(0xC4CEB9FE1A85EC53), u(0x9E3779B97F4A7C15)
+
+
+class Table(NamedTuple):
+    slots: Array
+    arena: Array
+    salt: np.uint64
 
 
 @helper
@@ -47,30 +49,31 @@ def _long_hash(data: Array, start: int, stop: int) -> np.uint64:
 
 
 @helper
-def _short_key(data: Array, start: int, length: np.uint64) -> tuple[np.uint64, np.uint64]:
-    head, tail = load8(data, start) & _MASKS[length, 0], load8(data, start + 8) & _MASKS[length, 1]
-    return head, tail | length << u(56)
-
-
-@helper
-def _short_hash(head: np.uint64, tail: np.uint64) -> np.uint64:
-    return fold_multiply(head ^ _SEED_1, tail ^ _SEED_2)
-
-
-@helper
-def key_of(data: Array, start: int, stop: int) -> tuple[np.uint64, np.uint64, np.uint64]:
-    """A word's HEAD, TAIL and HASH. A long word's HEAD is its place in `data`."""
+def _key_of(data: Array, start: int, stop: int) -> tuple[np.uint64, np.uint64]:
+    """A word's HEAD and TAIL."""
     length = u(stop - start)
     if not likely(length <= SHORT):
-        return u(start), length | LONG, _long_hash(data, start, stop)
+        return _long_hash(data, start, stop), length | LONG
     if likely(start + 16 <= len(data)):
-        head, tail = _short_key(data, start, length)
+        head, tail = load8(data, start) & _MASKS[length * u(4)], load8(data, start + 8) & _MASKS[length * u(4) + u(1)]
     else:
         head = tail = u(0)
         for at in range(stop - 1, start - 1, -1):
             head, tail = head << u(8) | u(data[at]), tail << u(8) | head >> u(56)
-        tail |= length << u(56)
-    return head, tail, _short_hash(head, tail)
+    return head, tail | length << u(56)
+
+
+@helper
+def word_hash(data: Array, start: int, stop: int) -> np.uint64:
+    head, tail = _key_of(data, start, stop)
+    digest = head if tail >= LONG else fold_multiply(head ^ _SEED_1, tail ^ _SEED_2)
+    return fold_multiply(digest ^ _SEED_2, _SEED_3)
+
+
+@kernel
+def hash_words(data: Array, offsets: Array, hashes: Array) -> None:
+    for i in range(len(hashes)):
+        hashes[i] = word_hash(data, offsets[i], offsets[i + 1])
 
 
 @helper
@@ -89,109 +92,147 @@ def _copy_long(source: Array, start: int, target: Array, to: int, length: int) -
 
 
 @helper
-def first_slot(slots: Array, salt: np.uint64, digest: np.uint64) -> np.uint64:
-    return (digest * salt >> u(32)) * u(len(slots)) >> u(32)
+def _first_slot(size: int, salt: np.uint64, head: np.uint64, tail: np.uint64) -> np.uint64:
+    mixed = head * salt + tail * (salt * salt)
+    mixed = (mixed ^ mixed >> u(32)) * _SEED_3
+    return (mixed >> u(32)) * (u(size) & u(0xFFFFFFFF)) >> u(32)
 
 
 @helper
-def find_slot(
-    slots: Array, arena: Array, salt: np.uint64, data: Array, head: np.uint64, tail: np.uint64, digest: int
-) -> np.uint64:
-    """The slot that holds a word of `data`, or the empty one where it belongs."""
-    slot = first_slot(slots, salt, digest)
-    while True:
-        if tail < LONG:
-            if (slots[slot, HEAD] ^ head) | (slots[slot, TAIL] ^ tail) == 0:
-                return slot
-        elif slots[slot, HASH] == digest and slots[slot, TAIL] == tail:
-            place, length = np.int64(slots[slot, HEAD]), np.int64(tail ^ LONG)
-            if _same_text(arena, place, data, np.int64(head), length):
-                return slot
-        if slots[slot, COUNT] == 0:
-            return slot
+def _find_slot(table: Table, slot: np.uint64, head: np.uint64, tail: np.uint64, data: Array, start: int) -> np.uint64:
+    """From `slot` on, the one that holds the word at `data[start]`, or the empty one where it belongs."""
+    slots = table.slots
+    while slots[slot, COUNT]:
+        if (slots[slot, HEAD] ^ head) | (slots[slot, TAIL] ^ tail) == 0 and (
+            tail < LONG or _same_text(table.arena, np.int64(slots[slot, PLACE]), data, start, np.int64(tail ^ LONG))
+        ):
+            break
         slot = (slot + u(1)) & u(len(slots) - 1)
-
-
-@tight_loop
-def _make_keys(slots: Array, salt: np.uint64, data: Array, offsets: Array, keys: Array) -> None:
-    """Write each word's HEAD, TAIL, first slot and HASH to `keys`, and start fetching that slot."""
-    for i in range(len(offsets) - 1):
-        head, tail, digest = key_of(data, offsets[u(i)], offsets[u(i + 1)])
-        slot = first_slot(slots, salt, digest)
-        prefetch(slots, slot * u(4))
-        keys[u(4 * i + HEAD)], keys[u(4 * i + TAIL)] = head, tail
-        keys[u(4 * i + _FIRST)], keys[u(4 * i + HASH)] = slot, digest
+    return slot
 
 
 @helper
-def _count_usual(slots: Array, keys: Array, start: int, stop: int) -> int:
-    """Count on while words are short and in their first slot, as most are. Returns the first that is not."""
-    for i in range(start, stop):
-        slot = keys[u(4 * i + _FIRST)]
-        head, tail = keys[u(4 * i + HEAD)], keys[u(4 * i + TAIL)]
-        if (slots[slot, HEAD] ^ head) | (slots[slot, TAIL] ^ tail) | tail >> u(63):
-            return i
-        slots[slot, COUNT] += u(1)
-    return stop
+def count_of(table: Table, data: Array, start: int, stop: int) -> np.int64:
+    """A word's count; 0 if the table lacks it."""
+    head, tail = _key_of(data, start, stop)
+    slot = _first_slot(len(table.slots), table.salt, head, tail)
+    return np.int64(table.slots[_find_slot(table, slot, head, tail, data, start), COUNT])
 
 
 @kernel
-def add_words(
-    slots: Array,
-    arena: Array,
-    totals: Array,
-    salt: np.uint64,
-    keys: Array,
-    data: Array,
-    offsets: Array,
-    counts: Array,
-) -> int:
+def look_up(table: Table, data: Array, offsets: Array, counts: Array) -> None:
+    for i in range(len(counts)):
+        counts[i] = count_of(table, data, offsets[i], offsets[i + 1])
+
+
+@tight_loop
+def _make_keys(data: Array, offsets: Array, keys: Array) -> None:
+    """Write the short words' keys. Those of long words are left for later, which spares a branch."""
+    start = offsets[0]
+    if offsets[-1] + 16 <= len(data):
+        for i in range(u(len(offsets) - 1)):
+            stop = offsets[i + u(1)]
+            copy_masked(keys, i + i, data, start, _MASKS, 4 * min(stop - start, SHORT + 1))
+            start = stop
+        return
+    for word in range(len(offsets) - 1):
+        if offsets[word + 1] - offsets[word] > SHORT:
+            keys[2 * word + 1] = _MASKS[-1]
+        else:
+            keys[2 * word], keys[2 * word + 1] = _key_of(data, offsets[word], offsets[word + 1])
+
+
+@tight_loop
+def _find_homes(size: int, salt: np.uint64, keys: Array, homes: Array) -> None:
+    """Write each key's first slot. The compiler does this loop with vectors."""
+    for i in range(u(len(homes))):
+        homes[i] = _first_slot(size, salt, keys[i + i], keys[i + i + u(1)])
+
+
+@tight_loop
+def _count_usual(slots: Array, keys: Array, homes: Array, size: int, others: Array) -> int:
+    """Count the words that are short and in their first slot, as most are. List the others, and return how many."""
+    listed = u(0)
+    for i in range(u(size)):
+        prefetch(slots, homes[i + u(AHEAD)] * u(4))
+        slot = homes[i]
+        is_there = u(same_16_bytes(slots, slot * u(4), keys, i + i))
+        slots[slot, COUNT] += is_there
+        others[listed] = i
+        listed += u(1) - is_there
+    return np.int64(listed)  # type: ignore[return-value]
+
+
+@helper
+def _count_others(
+    table: Table, totals: Array, keys: Array, homes: Array, others: Array, data: Array, offsets: Array, counts: Array
+) -> None:
+    slots, every_count = table.slots, u(0)
+    for i in others:
+        start, stop = offsets[i], offsets[i + u(1)]
+        if stop - start > SHORT:
+            keys[i + i], keys[i + i + u(1)] = _key_of(data, start, stop)
+            homes[i] = _first_slot(len(slots), table.salt, keys[i + i], keys[i + i + u(1)])
+        prefetch(slots, homes[i] * u(4))
+        prefetch(slots, homes[i] * u(4) + u(4))
+    for i in others:
+        head, tail = keys[i + i], keys[i + i + u(1)]
+        slot = _find_slot(table, homes[i], head, tail, data, offsets[i])
+        if slots[slot, COUNT] == 0:
+            slots[slot, HEAD], slots[slot, TAIL], slots[slot, PLACE] = head, tail, totals[ARENA_USED]
+            totals[WORDS] += 1
+            if tail >= LONG:
+                _copy_long(data, offsets[i], table.arena, totals[ARENA_USED], np.int64(tail ^ LONG))
+                totals[ARENA_USED] += np.int64(tail ^ LONG)
+        slots[slot, COUNT] += u(counts[i]) if len(counts) else u(1)
+        every_count |= slots[slot, COUNT]
+    totals[OVERFLOW] |= np.int64(every_count >> u(63))
+
+
+@kernel
+def add_words(table: Table, totals: Array, scratch: Array, data: Array, offsets: Array, counts: Array) -> int:
     """Add words until the table is half full or the arena may be, and return how many were added.
 
-    With empty `counts`, each word counts once. `keys` is scratch space for a batch.
+    With empty `counts`, each word counts once. `scratch` has 4 * BATCH + AHEAD places.
     """
-    words, weighted, every_count = len(offsets) - 1, len(counts) > 0, u(0)
-    done = 0
-    while done < words:
+    keys, others, homes = scratch[: 2 * BATCH], scratch[2 * BATCH : 3 * BATCH], scratch[3 * BATCH :]
+    slots, done = table.slots, 0
+    while done < len(offsets) - 1:
         batch = offsets[done : done + BATCH + 1]
-        size = len(batch) - 1
-        if 2 * (totals[WORDS] + size) > len(slots) or totals[ARENA_USED] + batch[-1] - batch[0] > len(arena):
+        size = listed = len(batch) - 1
+        if 2 * (totals[WORDS] + size) > len(slots) or totals[ARENA_USED] + batch[-1] - batch[0] > len(table.arena):
             break
-        _make_keys(slots, salt, data, batch, keys)
-        i = 0 if weighted else _count_usual(slots, keys, 0, size)
-        while i < size:
-            head, tail, digest = keys[u(4 * i + HEAD)], keys[u(4 * i + TAIL)], keys[u(4 * i + HASH)]
-            slot = find_slot(slots, arena, salt, data, head, tail, digest)
-            if slots[slot, COUNT] == 0:
-                if tail >= LONG:
-                    _copy_long(data, np.int64(head), arena, totals[ARENA_USED], np.int64(tail ^ LONG))
-                    head = u(totals[ARENA_USED])
-                    totals[ARENA_USED] += np.int64(tail ^ LONG)
-                slots[slot, HEAD], slots[slot, TAIL], slots[slot, HASH] = head, tail, digest
-                totals[WORDS] += 1
-            slots[slot, COUNT] += u(counts[u(done + i)]) if weighted else u(1)
-            every_count |= slots[slot, COUNT]
-            i = i + 1 if weighted else _count_usual(slots, keys, i + 1, size)
+        _make_keys(data, batch, keys)
+        _find_homes(len(slots), table.salt, keys, homes[:size])
+        if len(counts):
+            for i in range(size):
+                others[i] = i
+        else:
+            for i in range(AHEAD):
+                prefetch(slots, homes[i] * u(4))
+            listed = _count_usual(slots, keys, homes, size, others)
+        _count_others(table, totals, keys, homes, others[:listed], data, batch, counts[done:])
         done += size
-    totals[OVERFLOW] |= np.int64(every_count >> u(63))
     return done
 
 
 @kernel
 def pack_slots(slots: Array) -> None:
-    """Move the slots in use to the front. The table can no longer be searched."""
+    """Move the slots in use to the front, and empty the rest. The table can no longer be searched."""
     used = u(0)
-    for slot in range(len(slots)):
-        for field in range(4):
-            slots[used, field] = slots[u(slot), field]
-        used += u(slots[used, COUNT] != 0)
+    for slot in range(u(len(slots))):
+        head, tail, count, place = slots[slot, HEAD], slots[slot, TAIL], slots[slot, COUNT], slots[slot, PLACE]
+        slots[slot, HEAD] = slots[slot, TAIL] = slots[slot, COUNT] = 0
+        slots[used, HEAD], slots[used, TAIL], slots[used, COUNT], slots[used, PLACE] = head, tail, count, place
+        used += u(count != 0)
 
 
 @kernel
-def refill(slots: Array, salt: np.uint64, packed: Array) -> None:
+def refill(table: Table, packed: Array) -> None:
     """Put packed slots into a new, empty table."""
+    slots = table.slots
     for i in range(len(packed)):
-        slot = first_slot(slots, salt, packed[i, HASH])
+        slot = _first_slot(len(slots), table.salt, packed[i, HEAD], packed[i, TAIL])
         while slots[slot, COUNT]:
             slot = (slot + u(1)) & u(len(slots) - 1)
         for field in range(4):
@@ -199,24 +240,18 @@ def refill(slots: Array, salt: np.uint64, packed: Array) -> None:
 
 
 @kernel
-def write_words(packed: Array, arena: Array, data: Array, offsets: Array, counts: Array) -> None:
-    """Write packed slots out as a table. `data` needs 16 spare bytes."""
+def take_words(packed: Array, arena: Array, data: Array, offsets: Array, counts: Array) -> None:
+    """Write packed slots out as a table, and empty them. `data` needs 16 spare bytes."""
     offsets[0] = size = np.int64(0)
     for i in range(len(packed)):
-        prefetch(arena, packed[min(i + 16, len(packed) - 1), HEAD] & u(0xFFFFFFFF))
+        prefetch(arena, packed[min(i + 16, len(packed) - 1), PLACE])
         head, tail = packed[i, HEAD], packed[i, TAIL]
         if tail >= LONG:
-            _copy_long(arena, np.int64(head), data, size, np.int64(tail ^ LONG))
+            _copy_long(arena, np.int64(packed[i, PLACE]), data, size, np.int64(tail ^ LONG))
             size += np.int64(tail ^ LONG)
         else:
             store8(data, size, head)
             store8(data, size + 8, tail)
             size += np.int64(tail >> u(56))
         offsets[i + 1], counts[i] = size, packed[i, COUNT]
-
-
-@kernel
-def hash_words(data: Array, offsets: Array, hashes: Array) -> None:
-    """Each word's hash, mixed once more so that all of its bits are evenly spread."""
-    for i in range(len(hashes)):
-        hashes[i] = fold_multiply(key_of(data, offsets[i], offsets[i + 1])[2] ^ _SEED_2, _SEED_3)
+        packed[i, HEAD] = packed[i, TAIL] = packed[i, COUNT] = 0

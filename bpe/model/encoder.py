@@ -44,9 +44,6 @@ class Encoder:
         longest = int(words.lengths.max(initial=0))
         links, heap = np.empty((longest, 5), np.int32), np.empty(2 * longest + 1, np.int64)
         ids, offsets = np.empty(words.size, np.uint32), np.empty(len(words) + 1, np.int64)
-        whole = self._whole
-        encode.encode_words(
-            words.data, words.offsets, self._byte_ids, self._ranks, whole.slots, whole.arena, whole.salt,
-            links, heap, ids, offsets,
-        )  # fmt: skip
+        whole = self._whole.table
+        encode.encode_words(words.data, words.offsets, self._byte_ids, self._ranks, whole, links, heap, ids, offsets)
         return Texts(ids[: offsets[-1]], offsets)

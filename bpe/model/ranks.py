@@ -22,11 +22,11 @@ MAX_TOKEN_BYTES = 2**16  # finding a token's merge takes time in proportion to t
 def merges_of(ids: Mapping[bytes, int]) -> list[Merge]:
     """By id. A token that merging never leads to has none."""
     ordered = sorted(ids, key=ids.__getitem__)
-    tokens, table = Texts.of(ordered), WordCounter(len(ids))
-    table.add(tokens, np.array([ids[token] + 1 for token in ordered], np.int64))
+    tokens, counter = Texts.of(ordered), WordCounter(len(ids))
+    counter.add(tokens, np.array([ids[token] + 1 for token in ordered], np.int64))
     room, middles = int(tokens.lengths.max(initial=0)) + 1, np.empty(len(tokens), np.int64)
     work = np.empty((2, room), np.int64)
-    encode.find_last_merges(tokens.data, tokens.offsets, table.slots, table.arena, table.salt, *work, middles)
+    encode.find_last_merges(tokens.data, tokens.offsets, counter.table, *work, middles)
     halves = ((token[:middle], token[middle:]) for token, middle in zip(ordered, middles.tolist(), strict=True))
     return [Merge(ids[left], ids[right], ids[left + right]) for left, right in halves if left in ids and right in ids]
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Mapping
 
 import numpy as np
@@ -37,6 +38,13 @@ class TokenFinder:
             trie[node, 256] = number + 1
         return trie[:nodes].copy()
 
+    @functools.cached_property
+    def _first_bits(self) -> tuple[int, int]:
+        """The bits in which all tokens' first bytes agree, as a mask and a value."""
+        first = self.texts[0][0]
+        mask = functools.reduce(operator.and_, (0xFF ^ text[0] ^ first for text in self.texts))
+        return mask, first & mask
+
     def cut(self, documents: Texts) -> tuple[Texts, Array]:
         """The fragments between tokens, and the number of the token after each (-1 at a document's end)."""
         if not self.texts:
@@ -44,7 +52,9 @@ class TokenFinder:
         most = len(documents) + documents.size // min(map(len, self.texts))
         kept, offsets = np.empty(documents.size, np.uint8), np.empty(most + 1, np.int64)
         followers = np.empty(most, np.int32)
-        found = scan.cut_specials(documents.data, documents.offsets, self._trie, kept, offsets, followers)
+        found = scan.cut_specials(
+            documents.data, documents.offsets, self._trie, *self._first_bits, kept, offsets, followers
+        )
         fragments, followers = Texts(kept, offsets[: found + 1]), followers[:found]
         if self._strips and np.isin(followers, self._strips).any():
             fragments = self._strip(fragments, followers.tolist())

@@ -70,12 +70,13 @@ def _passes(parts: Sequence[Part]) -> Iterator[Automaton | Part]:
 
 
 def _scan(automaton: Automaton, pieces: Texts) -> Texts:
-    size = pieces.size
-    marks, offsets = np.zeros(size + 1, np.uint8), np.empty(size + 1, np.int64)
+    marks = np.zeros(pieces.size + 1, np.uint8)
     scan.mark_words(pieces.data, pieces.offsets, *automaton[:5], marks)
-    words = scan.find_bytes(frozen(marks[:size]), scan.EMIT, scan.EMIT, 0, offsets)
-    offsets[words] = size
-    return Texts(pieces.data, offsets[: words + 1])
+    marks[-1] = scan.EMIT
+    words = scan.count_bytes(frozen(marks), scan.EMIT, scan.EMIT)
+    offsets = np.empty(words + 8, np.int64)
+    scan.find_bytes(frozen(marks), scan.EMIT, scan.EMIT, 0, offsets)
+    return Texts(pieces.data, offsets[:words])
 
 
 def _not_empty(pieces: Texts) -> Texts:

@@ -13,17 +13,19 @@ from bpe.kernels.jit import frozen
 from bpe.splitting import unicode
 from bpe.splitting.added import TokenFinder
 from bpe.splitting.chain import Chain
+from bpe.splitting.normalizing import normalized
 from bpe.splitting.rules import SplitRules
 from bpe.words.texts import Array, Texts
 
 _FORMS: dict[str, unicode.Form] = {"nfc": "NFC", "nfkc": "NFKC"}
 
 
-def split_lines(data: bytes | memoryview) -> Texts:
+def split_lines(data: bytes | memoryview | Array) -> Texts:
     """The lines of a text, each with its line feed."""
     array = frozen(np.frombuffer(data, np.uint8))
-    offsets = np.empty(len(array) + 2, np.int64)
-    lines = scan.find_bytes(array[:-1], 0xFF, 0x0A, 1, offsets[1:]) + (len(array) > 0)
+    lines = scan.count_bytes(array[:-1], 0xFF, 0x0A) + (len(array) > 0)
+    offsets = np.empty(lines + 9, np.int64)
+    scan.find_bytes(array[:-1], 0xFF, 0x0A, 1, offsets[1:])
     offsets[0], offsets[lines] = 0, len(array)
     return Texts(array, offsets[: lines + 1])
 
@@ -71,23 +73,12 @@ class Splitter:
     def fragments(self, documents: Texts) -> tuple[Texts, Array]:
         """Cut out the added tokens, normalize what is left, and cut out those that are found after normalizing."""
         fragments, followers = self._early.cut(documents)
-        fragments = self._normalize(fragments)
+        fragments = normalized(self._form, fragments) if self._form else fragments
         if not self._late.texts:
             return fragments, followers
         fragments, all_followers = self._late.cut(fragments)
         all_followers[all_followers < 0] = followers
         return fragments, all_followers
-
-    def _normalize(self, fragments: Texts) -> Texts:
-        if not self._form or not fragments.size or fragments.joined().max() < 0x80:
-            return fragments
-        form = self._form
-
-        def normalized(fragment: bytes) -> bytes:
-            text = fragment.decode("utf-8", "surrogateescape")
-            return unicode.normalize(form, text).encode("utf-8", "surrogateescape")
-
-        return Texts.of([fragment if fragment.isascii() else normalized(fragment) for fragment in fragments])
 
     @property
     def can_break(self) -> bool:

@@ -1,5 +1,6 @@
 """One thread's share of the merge loop: the arrays that the kernels work on, and their upkeep."""
 
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -35,6 +36,17 @@ def lay_out(tables: Sequence[WordTable], ids: Array, separator: int) -> Layout:
     for table, group in zip(tables, groups, strict=True):
         cells.lay_out(table.words.data, table.words.offsets, ids, group, cursors, laid, separator)
     return Layout(laid, np.ones(separator + 1, np.uint32), group_ends, group_counts)
+
+
+def joined(layouts: Sequence[Layout]) -> Layout:
+    """The words of several lanes, as one lane's."""
+    starts = np.cumsum([0, *(len(layout.cells) - 1 for layout in layouts)])
+    return Layout(
+        np.concatenate([layouts[0].cells[:1], *(layout.cells[1:] for layout in layouts)]),
+        layouts[0].spans,
+        np.concatenate([layout.group_ends + start for layout, start in zip(layouts, starts, strict=False)]),
+        np.concatenate([layout.group_counts for layout in layouts]),
+    )
 
 
 class Lane:
@@ -91,8 +103,9 @@ class Lane:
         self._pairs = pairs.Pairs(_grown(rows, room), slots, heap, self._pool, np.array([len(rows), 0, pool_used]))
         pairs.track_all(self._pairs, self.tokens, by_bytes)
 
-    def merge(self, rules: merge.Rules, token: int, stop: int) -> tuple[int, int]:
-        """Make tokens in step with the other lanes. Returns the next token and why it was not made."""
+    def merge(self, rules: merge.Rules, token: int, stop: int) -> tuple[int, int, float]:
+        """Make tokens in step with the others. Returns the next token, why it was not made, and the seconds at work."""
+        began = time.thread_time()
         try:
             while True:
                 token, why = merge.merge_pairs(
@@ -106,7 +119,7 @@ class Lane:
                     alive = rows[rows[:, pairs.COUNT] >= rules.floor]
                     self._index(alive, int(self._pairs.used[pairs.POOL]), rules.by_bytes)
                 else:
-                    return token, why
+                    return token, why, time.thread_time() - began
         except BaseException:
             self._meeting.signals[self._meeting.lane * merge.STRIDE] = merge.GONE
             raise

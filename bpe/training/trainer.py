@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -15,14 +15,15 @@ from bpe.kernels.pairs import Tokens
 from bpe.model.encoder import Encoder
 from bpe.model.spelling import unspell
 from bpe.model.vocabulary import Merge, Vocabulary
-from bpe.training.lane import Lane, Layout, lay_out
+from bpe.training.lane import Lane, Layout, joined, lay_out
 from bpe.words.table import MAX_COUNT, WordTable, overflow
 from bpe.words.texts import Array, Texts
 
 _MAX_THREADS = 8  # every lane repeats the upkeep of the pair counts, so more would gain little
 _MIN_LANE_CELLS = 2**21
 _MAX_LANE_CELLS = 2**31  # positions are 32-bit
-_PAUSE_SECONDS = 0.1
+_PAUSE_SECONDS = 0.05
+_BUSY_SHARE = 0.7  # lanes that get less of their cores than this are better off with half as many
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,16 @@ class Trainer:
         tokens = list(base.tokens)
         for left, right, _ in merges.tolist():
             tokens.append(tokens[left] + tokens[right])
-        signals = np.zeros(len(layouts) * merge.STRIDE, np.int64)
-        posts = np.empty((len(layouts), 2, 4 * self._stop + 8), np.int64)
-        self._lanes = [
-            Lane(layout, Texts.of(tokens), merge.Meeting(lane, signals, posts)) for lane, layout in enumerate(layouts)
-        ]
-        self._lanes[0].merges[self._first : self._next] = merges
+        self._make_lanes(layouts, Texts.of(tokens), merges)
         self._lowest = min(max(rules.min_frequency, 1) * rules.unit, MAX_COUNT)
         self._floor = MAX_COUNT
         self._best_left = 0
+
+    def _make_lanes(self, layouts: Sequence[Layout], tokens: Texts, merges: Array) -> None:
+        signals = np.zeros(len(layouts) * merge.STRIDE, np.int64)
+        posts = np.empty((len(layouts), 2, 4 * self._stop + 8), np.int64)
+        self._lanes = [Lane(layout, tokens, merge.Meeting(lane, signals, posts)) for lane, layout in enumerate(layouts)]
+        self._lanes[0].merges[self._first : self._next] = merges
 
     @classmethod
     def start(cls, base: Vocabulary, rules: MergeRules, tables: list[WordTable], threads: int = 1) -> Trainer:
@@ -84,17 +86,49 @@ class Trainer:
                 return list(pool.map(work, self._lanes))
 
             while self._next < self._stop:
+                began = time.monotonic()
                 rules = self._track_pairs(in_each_lane)
-                why, stride = merge.REACHED, 1
-                while why == merge.REACHED and self._next < self._stop:
-                    began, stop = time.monotonic(), min(self._next + stride, self._stop)
-                    self._next, why = in_each_lane(lambda lane: lane.merge(rules, self._next, stop))[0]  # noqa: B023
-                    stride *= 2 if time.monotonic() - began < _PAUSE_SECONDS else 1
-                    yield self._next - self._first
-                if rules.floor == self._lowest:
+                why = yield from self._merge(in_each_lane, rules, patience=(time.monotonic() - began) / 2)
+                if why == merge.REACHED and self._next < self._stop:
+                    self._halve_lanes()
+                elif rules.floor == self._lowest:
                     break
+                else:
+                    self._floor //= 8
             if self._next < self._rules.vocab_size:
                 self._best_left = int(self._count_pairs(in_each_lane)[1].max(initial=0))
+
+    def _merge(
+        self, in_each_lane: Callable[..., list[Any]], rules: merge.Rules, patience: float
+    ) -> Generator[int, None, int]:
+        """Merge until the floor or the end, or until other programs have held the lanes up for `patience` seconds.
+
+        Lanes meet in every merge, so one that has to share its core stops them all.
+        """
+        why, stride, lost = merge.REACHED, 1, 0.0
+        while why == merge.REACHED and self._next < self._stop and not (lost > patience and self._can_halve()):
+            began, stop = time.monotonic(), min(self._next + stride, self._stop)
+            results = in_each_lane(lambda lane: lane.merge(rules, self._next, stop))  # noqa: B023
+            (self._next, why, _), seconds = results[0], time.monotonic() - began
+            stride = 2 * stride if seconds < _PAUSE_SECONDS else max(stride // 2, 1)
+            lost = max(lost + _BUSY_SHARE * seconds - max(busy for *_, busy in results) - _PAUSE_SECONDS / 50, 0)
+            yield self._next - self._first
+        return why
+
+    def _can_halve(self) -> bool:
+        sizes = [len(lane.layout.cells) for lane in self._lanes]
+        return len(sizes) > 1 and 2 * max(sizes) <= _MAX_LANE_CELLS
+
+    def _halve_lanes(self) -> None:
+        (layouts, merges), (text, offsets) = self.snapshot(), self._lanes[0].tokens
+        self._lanes.clear()
+        layouts = [joined(layouts[lane : lane + 2]) for lane in range(0, len(layouts), 2)]
+        self._make_lanes(layouts, Texts(text[: offsets[self._next]], offsets[: self._next + 1]), merges)
+
+    @property
+    def token_bytes(self) -> int:
+        """Those of all tokens so far."""
+        return int(self._lanes[0].tokens.offsets[self._next])
 
     def _count_pairs(self, in_each_lane: Callable[..., list[Any]]) -> tuple[Array, Array]:
         """The sorted keys and the counts of all pairs that are short enough to merge."""
@@ -115,7 +149,7 @@ class Trainer:
         # In natural text the last merge has about 1/25 of an even share of all pairs among the tokens.
         # A floor well below that is rarely reached, and reaching it only costs another count.
         guess = min(int(counts.sum(dtype=float) / (100 * self._stop)), int(counts.max(initial=0)) // 4)
-        self._floor = floor = max(min(guess, self._floor // 8), self._lowest)
+        self._floor = floor = max(min(guess, self._floor), self._lowest)
         by_bytes, tracked = self._rules.tie_break == "bytes", counts >= floor
         in_each_lane(lambda lane: lane.track(keys[tracked], counts[tracked], by_bytes))
         taken = Texts.of(self._taken())

@@ -31,10 +31,8 @@ class WordTable:
         """The tables' rows one after another, with nothing summed."""
         if len(tables) == 1:
             return tables[0]
-        data = np.concatenate([np.empty(0, np.uint8), *(table.words.joined() for table in tables)])
-        offsets = np.concatenate([[0], *(table.words.lengths for table in tables)])
         counts = np.concatenate([np.empty(0, np.int64), *(table.counts for table in tables)])
-        return cls(Texts(data, np.cumsum(offsets, out=offsets)), counts)
+        return cls(Texts.concatenated([table.words for table in tables]), counts)
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -44,6 +42,21 @@ class WordTable:
 
     def take(self, rows: Array) -> WordTable:
         return WordTable(self.words.take(rows), self.counts[rows])
+
+    def trimmed(self) -> WordTable:
+        """A copy that keeps no larger arrays alive."""
+        return WordTable(Texts.concatenated([self.words]), self.counts.copy())
+
+    def without(self, other: WordTable) -> WordTable | None:
+        """Take the other's counts away; None if it has more of some word. Neither may have a word twice."""
+        if not len(other):
+            return self
+        counter = WordCounter(len(other))
+        counter.add(other.words, other.counts)
+        gone = counter.counts_of(self.words)
+        if np.count_nonzero(gone) != len(other) or (gone > self.counts).any():
+            return None
+        return WordTable(self.words, self.counts - gone).take(np.flatnonzero(self.counts > gone))
 
     def times(self, factor: int) -> WordTable:
         if factor == 1 or not len(self):
@@ -69,10 +82,9 @@ class WordCounter:
     """Sums words. For one thread."""
 
     def __init__(self, expected_words: int = 0) -> None:
-        self.slots = _empty_slots(1 << (2 * max(expected_words, tally.BATCH + 1) - 1).bit_length())
-        self.arena = np.empty(16 * len(self.slots), np.uint8)
-        self.salt = np.uint64(secrets.randbits(64) | 1)
-        self._keys, self._totals = np.empty(4 * tally.BATCH, np.uint64), np.zeros(3, np.int64)
+        slots = _empty_slots(1 << (2 * max(expected_words, tally.BATCH + 1) - 1).bit_length())
+        self.table = tally.Table(slots, np.empty(16 * len(slots), np.uint8), np.uint64(secrets.randbits(64) | 1))
+        self._scratch, self._totals = np.empty(4 * tally.BATCH + tally.AHEAD, np.uint64), np.zeros(3, np.int64)
 
     @classmethod
     def sum(cls, tables: Sequence[WordTable]) -> WordTable:
@@ -93,9 +105,7 @@ class WordCounter:
         """Count each word once, or as often as `counts` says."""
         offsets, counts = words.offsets, frozen(counts)
         while True:
-            done = tally.add_words(
-                self.slots, self.arena, self._totals, self.salt, self._keys, words.data, offsets, counts
-            )
+            done = tally.add_words(self.table, self._totals, self._scratch, words.data, offsets, counts)
             if self._totals[tally.OVERFLOW]:
                 raise overflow("a word's count")
             offsets, counts = offsets[done:], counts[done:]
@@ -103,27 +113,34 @@ class WordCounter:
                 return
             self._grow(int(offsets[: tally.BATCH + 1][-1] - offsets[0]))
 
+    def counts_of(self, words: Texts) -> Array:
+        counts = np.empty(len(words), np.int64)
+        tally.look_up(self.table, words.data, words.offsets, counts)
+        return counts
+
     def _grow(self, more_text: int) -> None:
-        if self.long_word_bytes + more_text > len(self.arena):
+        if self.long_word_bytes + more_text > len(self.table.arena):
             arena = np.empty(2 * self.long_word_bytes + more_text, np.uint8)
-            arena[: self.long_word_bytes] = self.arena[: self.long_word_bytes]
-            self.arena = arena
+            arena[: self.long_word_bytes] = self.table.arena[: self.long_word_bytes]
+            self.table = self.table._replace(arena=arena)
         else:
             packed = self._packed()
-            self.slots = _empty_slots(2 * len(self.slots))
-            tally.refill(self.slots, self.salt, packed)
+            self.table = self.table._replace(slots=_empty_slots(2 * len(self.table.slots)))
+            tally.refill(self.table, packed)
 
     def _packed(self) -> Array:
-        tally.pack_slots(self.slots)
-        return self.slots[: len(self)]
+        tally.pack_slots(self.table.slots)
+        return self.table.slots[: len(self)]
 
     def drain(self) -> WordTable:
         """Take the distinct words out, in no particular order."""
+        if not len(self):
+            return WordTable.joined([])
         data = np.empty(tally.SHORT * len(self) + self.long_word_bytes + 16, np.uint8)
         offsets, counts = np.empty(len(self) + 1, np.int64), np.empty(len(self), np.int64)
-        tally.write_words(self._packed(), self.arena, data, offsets, counts)
-        self.slots[:] = self._totals[:] = 0
-        return WordTable(Texts(data[: offsets[-1]], offsets), counts)
+        tally.take_words(self._packed(), self.table.arena, data, offsets, counts)
+        self._totals[:] = 0
+        return WordTable(Texts(data[: offsets[-1] + 16], offsets), counts)
 
 
 def _empty_slots(size: int) -> Array:

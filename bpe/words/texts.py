@@ -42,6 +42,12 @@ class Texts:
         return cls(np.frombuffer(b"".join(texts), np.uint8), offsets)
 
     @classmethod
+    def concatenated(cls, parts: Sequence[Texts]) -> Texts:
+        data = np.concatenate([np.empty(0, np.uint8), *(part.joined() for part in parts)])
+        offsets = np.concatenate([[0], *(part.lengths for part in parts)])
+        return cls(data, np.cumsum(offsets, out=offsets))
+
+    @classmethod
     def from_arrow(cls, array: pa.Array) -> Texts:
         """From any string or binary array without nulls."""
         if array.type != pa.large_binary():

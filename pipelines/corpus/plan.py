@@ -28,6 +28,7 @@ class Shard(NamedTuple):
     pieces: list[Piece]
     # If stored counts cover the pieces, perhaps among others: their key, and each piece's index there.
     stored: tuple[str, list[int]] | None = None
+    summed: Sequence[int] = ()  # the indexes there whose counts are in a stored sum already
 
 
 def _cost(piece: Piece) -> int:

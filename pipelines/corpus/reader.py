@@ -12,7 +12,7 @@ from bpe.words.texts import Texts
 from pipelines.corpus import detect, streams
 from pipelines.corpus.formats import columnar, records, tabular, text
 from pipelines.corpus.formats.lines import Span
-from pipelines.corpus.reading import Reading, Statistics, batches
+from pipelines.corpus.reading import Reading, Statistics
 from pipelines.corpus.source import InputFile, Piece, Source
 
 
@@ -131,9 +131,9 @@ def _read(file: OpenFile, piece: Piece, reading: Reading, splitter: Splitter) ->
     if form == "jsonl":
         yield from records.read_json_lines(blocks, span, reading)
     elif form == "json":
-        yield from batches(records.read_json(blocks, reading))
+        yield from records.read_json(blocks, reading)
     elif form != "text":
-        yield from batches(tabular.read_table(blocks, form, reading))
+        yield from tabular.read_table(blocks, form, reading)
     elif reading.settings.documents == "line":
         yield from text.read_line_documents(blocks, span, reading)
     elif reading.settings.on_bad_record == "fail":

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from bpe.errors import InputError
 from bpe.storage import Location
-from bpe.words.texts import Texts
+from bpe.types import Json
 from pipelines.corpus.source import ReadSettings
-from pipelines.corpus.streams import BLOCK
 
 MAX_RECORD = 128 * 2**20
 MAX_WORD = 16 * 2**20
@@ -31,13 +30,24 @@ class Statistics:
     skipped_file_examples: list[str] = field(default_factory=list)
     special_token_counts: list[int] = field(default_factory=list)
 
+    @classmethod
+    def sum(cls, many: Iterable[Statistics]) -> Statistics:
+        total = cls()
+        for one in many:
+            total.add(one)
+        return total
+
     def add(self, other: Statistics) -> None:
-        for name in (declared.name for declared in fields(self)):
-            mine, theirs = getattr(self, name), getattr(other, name)
+        for name, theirs in other.to_json().items():
+            mine = getattr(self, name)
             if name == "special_token_counts":
                 self.special_token_counts = [sum(pair) for pair in itertools.zip_longest(mine, theirs, fillvalue=0)]
             else:
                 setattr(self, name, sorted(mine + theirs)[:_EXAMPLES] if isinstance(mine, list) else mine + theirs)
+
+    def to_json(self) -> Json:
+        """The fields that are not empty."""
+        return {name: value for name, value in vars(self).items() if value}
 
 
 @dataclass
@@ -67,16 +77,3 @@ class Reading:
         if self.settings.encoding == "utf-8":
             return "invalid UTF-8; if the file is in another encoding, give --encoding"
         return f"bytes that are not valid {self.settings.encoding}"
-
-
-def batches(documents: Iterable[bytes]) -> Iterator[Texts]:
-    batch: list[bytes] = []
-    size = 0
-    for document in documents:
-        batch.append(document)
-        size += len(document) + 8
-        if size >= BLOCK:
-            yield Texts.of(batch)
-            batch, size = [], 0
-    if batch:
-        yield Texts.of(batch)

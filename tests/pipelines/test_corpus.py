@@ -21,7 +21,7 @@ from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
 from pipelines.corpus import detect, streams
-from pipelines.corpus.formats import lines, records, tabular, text
+from pipelines.corpus.formats import lines, tabular, text, window
 from pipelines.corpus.listing import Selection, list_source
 from pipelines.corpus.plan import plan_shards
 from pipelines.corpus.reader import read_piece
@@ -324,7 +324,7 @@ def test_a_binary_file_is_skipped_in_a_folder_and_refused_by_name(tmp_path):
     ],
 )
 def test_an_endless_record_is_refused(tmp_path, monkeypatch, name, start, settings_):
-    for module in (lines, records, tabular, text):
+    for module in (lines, window, tabular, text):
         monkeypatch.setattr(module, "MAX_RECORD", 2 * 10**6)
     file = write(tmp_path / name, gzip.compress(start.encode()) + gzip.compress(b"a" * 10**6) * 10**4)
     with pytest.raises(InputError, match="limit for one record"):

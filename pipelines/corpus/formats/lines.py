@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe.splitting.splitter import split_lines
-from bpe.words.texts import Texts
+from bpe.words.texts import Array, Texts
 from pipelines.corpus.reading import MAX_RECORD, Reading
 
 
@@ -36,7 +36,7 @@ class Lines(NamedTuple):
 
 def read_lines(blocks: Iterator[bytes], span: Span, reading: Reading) -> Iterator[Lines]:
     position, number = span.position, 1 if span.is_first else None
-    held: list[bytes | memoryview] = []
+    held: list[Array] = []
     held_size = 0
     while position < span.end:
         block = next(blocks, None)
@@ -44,12 +44,12 @@ def read_lines(blocks: Iterator[bytes], span: Span, reading: Reading) -> Iterato
         if held_size + (block.find(b"\n") if block and cut else len(block or b"")) > MAX_RECORD:
             raise reading.too_long(f"line {number}" if number else f"byte {position}", "the line")
         if block is not None and not cut:
-            held.append(block)
+            held.append(np.frombuffer(block, np.uint8))
             held_size += len(block)
             continue
-        view = memoryview(block or b"")
-        texts = split_lines(b"".join([*held, view[:cut]]))
-        first, last = np.searchsorted(position + texts.offsets[:-1], [span.start, min(span.end, 2**62)])
+        view = np.frombuffer(block or b"", np.uint8)
+        texts = split_lines(np.concatenate([*held, view[:cut]]))
+        first, last = texts.offsets[:-1].searchsorted([span.start - position, min(span.end - position, 2**62)])
         if first < last:
             yield Lines(texts.slice(first, last), position, number)
         if block is None:

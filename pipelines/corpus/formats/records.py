@@ -6,33 +6,59 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import orjson
 
-from bpe.words.texts import Texts
+from bpe.kernels import records, scan
+from bpe.splitting.splitter import is_utf8
+from bpe.words.texts import Array, Texts
 from pipelines.corpus.formats.fields import texts_of_record
-from pipelines.corpus.formats.lines import Span, read_lines
-from pipelines.corpus.reading import MAX_RECORD, BadRecord, Reading
+from pipelines.corpus.formats.lines import Lines, Span, read_lines
+from pipelines.corpus.formats.window import Bulk, Window, read_records, room_for
+from pipelines.corpus.reading import BadRecord, Reading
 
-_NOT_SPACE = re.compile(r"[^ \t\r\n]")
+_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_DEPTH = 64  # of the records that the kernel reads
+
+
+def _kernel_arguments(field: str) -> tuple[records.Path, Array]:
+    """The path and a stack. A path with an empty name gets one that is not UTF-8, which leaves all to Python."""
+    names = field.encode("utf-8", "surrogatepass").split(b".")
+    path = Texts.of(names if all(names) else [b"\xff"])
+    return records.Path(path.data, path.offsets), np.empty((_DEPTH, 3), np.int64)
+
+
+def _room_for(data: Array) -> records.Output:
+    return room_for(len(data), scan.count_bytes(data, 0xFF, ord('"')) // 2)
 
 
 def read_json_lines(blocks: Iterator[bytes], span: Span, reading: Reading) -> Iterator[Texts]:
-    field = reading.settings.text_field
+    arguments = _kernel_arguments(reading.settings.text_field)
     for lines in read_lines(blocks, span, reading):
-        data, offsets = memoryview(lines.texts.data), lines.texts.offsets.tolist()  # type: ignore[arg-type]
-        documents = []
-        for index in range(len(offsets) - 1):
-            line = data[offsets[index] : offsets[index + 1]]
-            try:
-                documents.append(orjson.loads(line)[field].encode())
-            except (ValueError, LookupError, TypeError, AttributeError):
-                documents += _unusual_line(bytes(line), lines.place(index), reading)
-        yield Texts.of(documents)
+        texts = lines.texts
+        if not is_utf8(texts):
+            yield _with_unusual(Texts.of([]), [[line, 0] for line in range(len(texts))], lines, reading)
+            continue
+        out, unusual = _room_for(texts.joined()), np.empty((len(texts), 2), np.int64)
+        documents, left_out = records.read_lines(texts.data, texts.offsets, *arguments, out, unusual)
+        usual = Texts(out.data, out.offsets[: documents + 1])
+        yield _with_unusual(usual, unusual[:left_out].tolist(), lines, reading) if left_out else usual
+
+
+def _with_unusual(usual: Texts, unusual: list[list[int]], lines: Lines, reading: Reading) -> Texts:
+    """Put the documents of the lines that the kernel left out in their places among the others."""
+    data, offsets = lines.texts.data.data, lines.texts.offsets
+    documents, places = [], []
+    for line, place in unusual:
+        found = _unusual_line(bytes(data[offsets[line] : offsets[line + 1]]), lines.place(line), reading)
+        documents += found
+        places += [place] * len(found)
+    both = Texts.concatenated([usual, Texts.of(documents)])
+    return both.take(np.insert(np.arange(len(usual)), places, np.arange(len(usual), len(both))))
 
 
 def _unusual_line(line: bytes, place: str, reading: Reading) -> list[bytes]:
-    """Anything but an object with a string in the field: it may be nested, blank, null or broken."""
     line = line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n\x1a\x1e")  # files joined by `cat` have marks inside
     try:
         return texts_of_record(_parse(line, reading), reading.settings.text_field) if line else []
@@ -58,92 +84,78 @@ def _parse(line: bytes, reading: Reading) -> Any:
         raise BadRecord(f"broken JSON: {error}") from None
 
 
-class _JsonStream:
-    """JSON values, one at a time, from text of any length."""
-
-    def __init__(self, blocks: Iterator[bytes], reading: Reading) -> None:
-        self._blocks = codecs.iterdecode(blocks, "utf-8", "surrogateescape")
-        self._reading, self._decode = reading, json.JSONDecoder().raw_decode
-        self._text, self._at, self._line = "", 0, 1
-
-    def _read_more(self) -> bool:
-        """Double what is held, so that a long value is parsed only a few times."""
-        held = len(self._text) - self._at
-        if held > MAX_RECORD:
-            raise self._reading.too_long(self.place, "the record, unless its JSON is broken,")
-        parts, wanted = [self._text[self._at :]], min(held, MAX_RECORD - held)
-        while wanted >= 0 and (block := next(self._blocks, None)) is not None:
-            parts.append(block)
-            wanted -= len(block)
-        self._text, self._at = "".join(parts), 0
-        return len(parts) > 1
-
-    def _move_to(self, at: int) -> None:
-        self._line += self._text.count("\n", self._at, at)
-        self._at = at
-
-    @property
-    def place(self) -> str:
-        return f"line {self._line}"
-
-    def peek(self) -> str:
-        """The next character that is not white space; empty at the end."""
-        while not (found := _NOT_SPACE.search(self._text, self._at)):
-            self._move_to(len(self._text))
-            if not self._read_more():
-                return ""
-        self._move_to(found.start())
-        return found[0]
-
-    def take(self, character: str) -> bool:
-        found = self.peek() == character
-        self._at += found
-        return found
-
-    def value(self) -> tuple[Any, bool]:
-        """The next value, and whether its bytes were valid."""
-        while True:
-            try:
-                value, end = self._decode(self._text, self._at)
-                is_number = isinstance(value, int | float) and end > len(self._text) - 4  # it may go on
-                ahead = end - self._at
-                if not (is_number and self._read_more()):
-                    end = self._at + ahead
-                    break
-            except json.JSONDecodeError as error:
-                is_cut_off = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
-                ahead = error.pos - self._at
-                if not (is_cut_off and self._read_more()):
-                    self._move_to(self._at + ahead)
-                    raise self._reading.error(self.place, f"broken JSON: {error.msg.removesuffix(' at')}") from None
-            except (ValueError, RecursionError) as error:
-                raise self._reading.error(self.place, f"broken JSON: {error}") from None
-        is_valid = not _STRAY_BYTE.search(self._text, self._at, end)
-        self._move_to(end)
-        return value, is_valid
-
-
-def read_json(blocks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
+class _JsonRecords:
     """Arrays of records, or records that each span several lines. Broken JSON cannot be skipped here."""
-    stream = _JsonStream(blocks, reading)
 
-    def record() -> list[bytes]:
-        stream.peek()
-        place = stream.place
-        value, is_valid = stream.value()
+    def __init__(self, window: Window, reading: Reading) -> None:
+        self._window, self._reading, self._decode = window, reading, json.JSONDecoder().raw_decode
+        self._arguments = _kernel_arguments(reading.settings.text_field)
+        self._in_array = False
+
+    def in_bulk(self, data: Array) -> Bulk:
+        out = _room_for(data)
+        size, documents, wants_more = records.read_values(data, self._in_array, *self._arguments, out)
+        is_valid = is_utf8(Texts(data, np.array([0, size])))
+        return Bulk(size, Texts(out.data, out.offsets[: documents + 1]) if is_valid else None, wants_more)
+
+    def one(self) -> list[bytes] | None:
+        if self._take(b"]" if self._in_array else b"["):
+            self._in_array = not self._in_array
+            return []
+        if not self._peek() and not self._in_array:
+            return None
+        place = f"line {self._window.line}"
+        value, is_valid = self._value()
         try:
             if not is_valid:
-                raise BadRecord(reading.invalid_bytes())
-            return texts_of_record(value, reading.settings.text_field)
+                raise BadRecord(self._reading.invalid_bytes())
+            documents = texts_of_record(value, self._reading.settings.text_field)
         except BadRecord as error:
-            reading.bad_record(place, error)
-            return []
+            self._reading.bad_record(place, error)
+            documents = []
+        if self._in_array and not self._take(b",") and self._peek() != b"]":
+            raise self._broken("expected , or ] after a record")
+        return documents
 
-    while stream.peek():
-        if not stream.take("["):
-            yield from record()
-            continue
-        while not stream.take("]"):
-            yield from record()
-            if not stream.take(",") and stream.peek() != "]":
-                raise reading.error(stream.place, "broken JSON: expected , or ] after a record")
+    def _broken(self, cause: object) -> Exception:
+        return self._reading.error(f"line {self._window.line}", f"broken JSON: {cause}")
+
+    def _peek(self) -> bytes:
+        """The next byte that is not white space; empty at the end."""
+        window = self._window
+        while not (found := _NOT_SPACE.search(window.data, window.at)):
+            window.at = len(window.data)
+            if not window.read_more():
+                return b""
+        window.at = found.start()
+        return found[0]
+
+    def _take(self, byte: bytes) -> bool:
+        found = self._peek() == byte
+        self._window.at += found
+        return found
+
+    def _value(self) -> tuple[Any, bool]:
+        """The next value, and whether its bytes were valid. More and more is decoded, until it is whole."""
+        window, size = self._window, 512
+        while True:
+            has_more = size < len(window.data) - window.at or window.read_more()
+            part = window.data[window.at : window.at + size] if has_more else window.data[window.at :]
+            text, size = part.decode("utf-8", "surrogateescape"), 4 * len(part)
+            try:
+                value, end = self._decode(text)
+                if not (has_more and isinstance(value, int | float) and end > len(text) - 4):  # a number may go on
+                    window.at += len(text[:end].encode("utf-8", "surrogateescape"))
+                    return value, not _STRAY_BYTE.search(text, 0, end)
+            except json.JSONDecodeError as error:
+                if not (has_more and (error.pos > len(text) - 16 or error.msg.startswith("Unterminated"))):
+                    window.at += len(text[: error.pos].encode("utf-8", "surrogateescape"))
+                    raise self._broken(error.msg.removesuffix(" at")) from None
+            except (ValueError, RecursionError) as error:
+                raise self._broken(error) from None
+
+
+def read_json(blocks: Iterator[bytes], reading: Reading) -> Iterator[Texts]:
+    window = Window(blocks, reading, "the record, unless its JSON is broken,")
+    reader = _JsonRecords(window, reading)
+    return read_records(window, reader.in_bulk, reader.one)
