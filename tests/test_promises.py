@@ -14,7 +14,7 @@ from bpe.storage import Location
 from pipelines.options import Options
 from pipelines.output.history import History
 from pipelines.work import keys
-from pipelines.work.count_files import decode_block, fetch_blocks
+from pipelines.work.count_files import Blocks
 from pipelines.work.folder import WorkFolder
 from pipelines.work.shards import ShardStore
 from tests.support import ROOT
@@ -65,8 +65,8 @@ def test_the_stored_work_folder_opens(tmp_path):
     work = Location.of(shutil.copytree(STORED / "history/.bpe-work", tmp_path / "work"))
     store, text_bytes = ShardStore(WorkFolder(work)), set()
     for key in WorkFolder(work).shard_files():
-        blocks = [block for file in store.load(key).files for block in fetch_blocks(work, file) if block]
-        text_bytes.add(sum(table.total(table.words.lengths) for table in (decode_block(b, None) for b in blocks)))
+        tables = [Blocks(work, file).table() for file in store.load(key).files]
+        text_bytes.add(sum(table.total(table.words.lengths) for table in tables))
     assert text_bytes == {
         json.loads((STORED / "model/manifest.json").read_text())["statistics"]["sources"]["default"]["bytes"]
     }

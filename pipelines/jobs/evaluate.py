@@ -65,7 +65,7 @@ def measure(invocation: Invocation, models: Sequence[AnyModel], listings: Sequen
         for rules in dict.fromkeys(meter.rules for meter in meters):
             alike = [number for number, meter in enumerate(meters) if meter.rules == rules]
             plan, measuring = invocation.plan(listings, rules), Measure([meters[number] for number in alike])
-            steps = CountWords(plan.sources, rules) | plan.sum_words(measuring.keep) | measuring
+            steps = CountWords(plan.sources, rules, plan.fair_share) | plan.sum_words(measuring.keep) | measuring
             usages = Usages(**invocation.run(Job("evaluate", steps, plan.shards, WorkFolder(work))))
             interrupts.release()
             for name in (listing.source.name for listing in listings):

@@ -11,6 +11,7 @@ from bpe.formats.folder import INPUTS
 from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
 from bpe.types import Json
+from pipelines import machine
 from pipelines.corpus.detect import format_by_name
 from pipelines.corpus.plan import Ranges, Shard, choose_shard_size, plan_shards, shard_cost
 from pipelines.corpus.source import Listing, Source
@@ -24,11 +25,13 @@ from pipelines.runners.launch import choose_runner, launch, watched
 from pipelines.runners.runner import Job
 from pipelines.steps.chain import Steps
 from pipelines.steps.messages import Tally
+from pipelines.steps.sample import budget_for
 from pipelines.steps.sum import Keep, rounds_for, sum_words
 from pipelines.work.files import DamagedWork
 from pipelines.work.folder import ScratchFolder, WorkFolder, new_run
 
 WORK = ".bpe-work"  # the default work folder, inside the output
+_SMALL_WORKER = 2 * 10**9  # the memory to reckon with where the launcher cannot know it
 
 
 def work_root(options: Options, output: Location) -> Location:
@@ -44,10 +47,23 @@ class Plan(NamedTuple):
     sources: list[Source]
     shards: list[Shard]
     max_bad_share: float
+    workers: int
+
+    @property
+    def cost(self) -> int:
+        """About the bytes of text."""
+        return sum(map(shard_cost, self.shards))
+
+    @property
+    def fair_share(self) -> int:
+        return self.cost // self.workers + 1
+
+    @property
+    def rounds(self) -> int:
+        return rounds_for(self.cost, len(self.shards))
 
     def sum_words(self, keep: Keep = write_part) -> Steps[Tally, Tally]:
-        rounds = rounds_for(sum(map(shard_cost, self.shards)), len(self.shards))
-        return sum_words(rounds, len(self.shards), self.max_bad_share, keep)
+        return sum_words(self.rounds, len(self.shards), self.max_bad_share, keep)
 
 
 class Invocation:
@@ -84,10 +100,15 @@ class Invocation:
             self.display.warn("--text-field has no effect on plain text; if these are records, give their --format")
         size = options.shard_size or choose_shard_size(listings, self.runner.workers)
         shards = plan_shards(listings, rules, size, stored) or [Shard(0, [])]
-        return Plan([listing.source for listing in listings], shards, options.max_bad_share)
+        return Plan([listing.source for listing in listings], shards, options.max_bad_share, self.runner.workers)
 
-    def run(self, job: Job, input_list: bytes | None = None) -> Json:
-        """Launch a job, and once more if a work file turns out to be damaged."""
+    def has_large_table(self, plan: Plan) -> bool:
+        """Whether the word table may pass the coordinator's budget, so that the workers should handle it."""
+        memory = machine.memory() if self.runner.is_local else self.runner.coordinator_memory or _SMALL_WORKER
+        return plan.cost > (self.options.max_table_size or budget_for(memory))
+
+    def run(self, job: Job, input_list: bytes | None = None, fallback: Job | None = None) -> Json:
+        """Launch a job. If a work file turns out to be damaged, launch it once more, or the `fallback`."""
 
         def attempt(job: Job) -> Json:
             interrupts.release()
@@ -101,7 +122,7 @@ class Invocation:
             summary = attempt(job)
         except DamagedWork as error:
             self.display.warn(f"{error}; redoing it")
-            summary = attempt(job._replace(work=replace(job.work, run=new_run())))
+            summary = attempt((fallback or job)._replace(work=replace(job.work, run=new_run())))
         return self.conclude(summary)
 
     def conclude(self, summary: Json) -> Json:

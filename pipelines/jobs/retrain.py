@@ -15,18 +15,16 @@ from pipelines.corpus.source import Listing
 from pipelines.jobs import corpus, finishing, settings
 from pipelines.jobs.invocation import Invocation, invoked, work_root
 from pipelines.jobs.models import refusing
+from pipelines.jobs.night import Night
 from pipelines.options import Options
 from pipelines.output.checks import Checks
 from pipelines.output.folder import check_writable
 from pipelines.output.history import History
 from pipelines.output.summary import Summary
-from pipelines.runners.runner import Job
-from pipelines.steps.count import CountWords
 from pipelines.steps.mix import MixSources
 from pipelines.steps.versions import Check, publish_version, with_status
 from pipelines.work import keys
 from pipelines.work.folder import WorkFolder
-from pipelines.work.shards import ShardStore
 
 _EXAMPLES = 10
 
@@ -70,7 +68,8 @@ def _run(invocation: Invocation, history: History, as_of: float) -> Json:
     invocation.models.warn(*recipe.warnings)
 
     rules, work = recipe.start.rules, WorkFolder(work_root(options, history.root), fingerprint)
-    plan = invocation.plan(listings, rules, ShardStore(work).counted_ranges(rules))
+    night = Night(invocation, listings, rules, work, keys.history_key(str(history.root)))
+    plan = night.plan
     if options.dry_run:
         to_read = sum(piece.size for shard in plan.shards if not shard.stored for piece in shard.pieces)
         return corpus.describe_plan(listings, plan.shards, rules, sample=True) | {"bytes_to_read": to_read}
@@ -86,15 +85,14 @@ def _run(invocation: Invocation, history: History, as_of: float) -> Json:
         check_fingerprint=check_fingerprint,
     )
     manifest = recipe.manifest(inputs).but(version=version)
-    steps = (
-        CountWords(plan.sources, rules, by_piece=True)
-        | plan.sum_words()
-        | MixSources(manifest, {source.name: 0 for source in plan.sources}, sha256(input_list))
-        | recipe.learn(options)
+    rest = (
+        MixSources(manifest, {source.name: 0 for source in plan.sources}, sha256(input_list))
+        | recipe.learn(options, invocation.runner.coordinator_memory, invocation.has_large_table(plan))
         | Check(history, version, checks)
         | publish_version(history, version, latest, as_of)
     )
-    return invocation.run(Job("retrain", steps, plan.shards, work), input_list)
+    whole = night.from_shards(rest)
+    return invocation.run(night.from_sums(rest) or whole, input_list, fallback=whole)
 
 
 def _latest(history: History) -> tuple[Pointer, Model | None]:

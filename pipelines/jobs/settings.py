@@ -15,7 +15,7 @@ from pipelines.steps.chain import Steps
 from pipelines.steps.learn import Learn
 from pipelines.steps.messages import Draft, Trained
 from pipelines.steps.mix import mix_of
-from pipelines.steps.sample import SampleTable
+from pipelines.steps.sample import sample_table
 from pipelines.work import keys
 from pipelines.work.pickling import Packed
 
@@ -36,8 +36,8 @@ class Recipe(NamedTuple):
             else manifest.but(tokenizer=ours.tokenizer_facts(self.start))
         )
 
-    def learn(self, options: Options) -> Steps[Draft, Trained]:
-        return SampleTable(options.exact) | Learn(Packed(self.start), options.checkpoint_seconds)
+    def learn(self, options: Options, memory: int | None, on_workers: bool) -> Steps[Draft, Trained]:
+        return sample_table(options.exact, memory, on_workers) | Learn(Packed(self.start), options.checkpoint_seconds)
 
 
 def _sources(options: Options, counts: Finished | None) -> tuple[list[SourceSettings], float | None]:

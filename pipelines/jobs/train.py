@@ -77,11 +77,12 @@ def _run(invocation: Invocation, command: str) -> Json:
     if counts:
         known = {name: source.documents for name, source in counts.manifest.statistics.sources.items()}
     counted = (
-        (ReadTables if table else CountWords)(plan.sources, rules)
+        (ReadTables if table else CountWords)(plan.sources, rules, plan.fair_share)
         | plan.sum_words()
         | MixSources(recipe.manifest(inputs), known, sha256(input_list))
     )
-    steps = (counted | recipe.learn(options) if command == "train" else counted) | Publish(output)
+    learn = recipe.learn(options, invocation.runner.coordinator_memory, invocation.has_large_table(plan))
+    steps = (counted | learn if command == "train" else counted) | Publish(output)
     with output.saying_what_stands():
         return nothing | invocation.run(Job(command, steps, plan.shards, work), input_list)
 

@@ -1,5 +1,6 @@
 """Training as a step in a user's own Beam pipeline."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -23,7 +24,8 @@ from pipelines.jobs.models import refusing
 from pipelines.output.folder import OutputFolder
 from pipelines.steps import graph
 from pipelines.steps.chain import Run
-from pipelines.steps.count import CountWriter, counters, words_of
+from pipelines.steps.count import counters
+from pipelines.steps.counting import CountWriter, words_of
 from pipelines.steps.messages import Tally
 from pipelines.steps.mix import MixSources
 from pipelines.steps.publish import Finish, Publish
@@ -65,14 +67,14 @@ class TrainVocabulary(beam.PTransform):
         tallies = documents | beam.WindowInto(GlobalWindows()) | "Count" >> beam.ParDo(counting)
         # With no documents nothing would reach the coordinator, and the job would end without a word.
         start = documents.pipeline | "Start" >> beam.Create([None]) | "Count nothing" >> beam.ParDo(counting)
+        memory = options.coordinator_memory if "coordinator_memory" in options.model_fields_set else None
         steps = (
             sum_words(_ROUNDS, 0, 1.0)
             | MixSources(recipe.manifest(Inputs()), {})
-            | recipe.learn(options)
+            | recipe.learn(options, memory, on_workers=True)
             | Publish(output)
             | Finish()
         )
-        memory = options.coordinator_memory if "coordinator_memory" in options.model_fields_set else None
         summaries = graph.apply((start, tallies) | beam.Flatten(), steps, Run(work, Progress()), memory)
         return summaries | "Summary" >> beam.Map(lambda element: element[1][1].to_json())
 
@@ -91,7 +93,7 @@ class _CountDocuments(beam.DoFn):
     def start_bundle(self) -> None:
         self._work = replace(self._work, run=new_run())
         self._splitter, self._statistics = Splitter(self._rules), Statistics()
-        self._writer = CountWriter(self._work.root, self._work.new_name("bundles"), DEFAULT_SOURCE, 0)
+        self._writer = CountWriter(self._work.root, self._work.new_name("bundles"), DEFAULT_SOURCE, itertools.count())
         self._batch: list[bytes] = []
         self._size = 0
 

@@ -13,6 +13,7 @@ _LABELS = {
     "count": "Counting",
     "sum": "Summing",
     "measure": "Measuring",
+    "sample": "Sampling",
     "load": "Loading",
     "merge": "Merging",
 }

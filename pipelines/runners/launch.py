@@ -17,10 +17,11 @@ from pipelines.interrupts import interrupts
 from pipelines.options import Options
 from pipelines.runners.dataflow import DataflowRunner
 from pipelines.runners.display import Display
-from pipelines.runners.runner import DaskRunner, Job, LocalRunner, Runner
-from pipelines.steps.chain import Run
+from pipelines.runners.local import LocalRunner
+from pipelines.runners.runner import DaskRunner, Job, Runner
+from pipelines.steps.chain import Run, Steps
 from pipelines.steps.publish import Finish, Report
-from pipelines.steps.tickets import write_plan
+from pipelines.steps.tickets import Ticket, write_plan
 from pipelines.work.files import DamagedWork, read_record
 from pipelines.work.folder import RESULT
 from pipelines.work.progress import describe
@@ -42,7 +43,6 @@ class _Submission(threading.Thread):
         super().__init__(daemon=True)
         self._runner, self._job, self._run, self._display = runner, job, run, display
         self._tickets = write_plan(job.work, job.shards)
-        self._steps = runner.dealing(self._tickets, job.steps) | (Report() if runner.waits else Finish())
         self.result: Any = None
         self.is_abandoned = False
         # In place of `join` and `is_alive`: after Ctrl-C in a `join`, Python 3.11 takes the thread for ended.
@@ -51,31 +51,37 @@ class _Submission(threading.Thread):
         self.error: BaseException | None = None
 
     def run(self) -> None:
+        runner = self._runner
+        steps = self._job.steps | (Report() if runner.waits else Finish())
         try:
-            import apache_beam as beam
-            from apache_beam.options.pipeline_options import PipelineOptions
-
-            from pipelines.steps import graph
-
-            runner = self._runner
-            with runner.flags(self._job) as flags:
-                options = PipelineOptions([*flags, *runner.options.beam_args], save_main_session=False)
-                pipeline = beam.Pipeline(runner.beam_runner(), options)
-                shards = graph.shards(pipeline, self._tickets, self._run)
-                graph.apply(shards, self._steps, self._run, runner.coordinator_memory)
-                result = pipeline.run()
-            self.facts = runner.submitted(result, self._display)
-            self.result = result
-            if self.is_abandoned:  # while it was being submitted, when there was no job to cancel yet
-                runner.cancel(result)
-            elif runner.waits:
-                self.facts |= runner.wait(self.result)
+            starting = getattr(runner, "starting", lambda _, steps, __: contextlib.nullcontext(steps))
+            with starting(self._tickets, steps, self._run) as started:
+                self._submit(started)
         except SystemExit:  # from Beam's parser, which has said why
             self.error = InputError("Beam refused the arguments after --")
         except BaseException as error:
             self.error = error
         finally:
             self.ended.set()
+
+    def _submit(self, steps: Steps[Ticket, Any]) -> None:
+        import apache_beam as beam
+        from apache_beam.options.pipeline_options import PipelineOptions
+
+        from pipelines.steps import graph
+
+        runner = self._runner
+        with runner.flags(self._job) as flags:
+            options = PipelineOptions([*flags, *runner.options.beam_args], save_main_session=False)
+            pipeline = beam.Pipeline(runner.beam_runner(), options)
+            graph.apply(graph.shards(pipeline, self._tickets, self._run), steps, self._run, runner.coordinator_memory)
+            result = pipeline.run()
+        self.facts = runner.submitted(result, self._display)
+        self.result = result
+        if self.is_abandoned:  # while it was being submitted, when there was no job to cancel yet
+            runner.cancel(result)
+        elif runner.waits:
+            self.facts |= runner.wait(self.result)
 
 
 class _CompileNotice(event.Listener):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -26,6 +27,7 @@ class Run(NamedTuple):
     work: WorkFolder
     progress: Progress
     threads: int | None = None  # set if all steps run in the launcher's process
+    pool: Executor | None = None  # where a step may offer work to threads that have nothing else to do
 
     @property
     def cores(self) -> int:
@@ -50,6 +52,10 @@ class _Chain(Steps[A, B]):
     @property
     def steps(self) -> Sequence[Step[Any, Any]]:
         return self.links
+
+
+def chained(steps: Sequence[Step[Any, Any]]) -> Steps[Any, Any]:
+    return _Chain(steps)
 
 
 class Step(Steps[A, B]):

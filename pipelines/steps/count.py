@@ -1,94 +1,38 @@
 """The counting step: a shard's documents in, count files out."""
 
+import contextlib
 import functools
+import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-import numpy as np
-
-from bpe.errors import InputError
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
-from bpe.storage import Location
-from bpe.words.table import WordCounter, WordTable
 from bpe.words.texts import Texts
-from pipelines.corpus.plan import Shard
+from pipelines.corpus.plan import Shard, shard_cost
 from pipelines.corpus.reader import read_piece
-from pipelines.corpus.reading import MAX_WORD, Reading, Statistics
+from pipelines.corpus.reading import Reading, Statistics
 from pipelines.corpus.source import Source
 from pipelines.corpus.word_tables import read_any_table
 from pipelines.steps.chain import Run, Step
+from pipelines.steps.counting import CountWriter, Turns, words_of
 from pipelines.steps.messages import Tally
 from pipelines.steps.tickets import Ticket
 from pipelines.work import keys
-from pipelines.work.count_files import CountFile, write_count_file
+from pipelines.work.count_files import CountFile
+from pipelines.work.files import DamagedWork
 from pipelines.work.shards import ShardStore, StoredShard
+from pipelines.work.sums import Held
 
-# Limits that bound a worker's memory. A full counter is emptied, which is quicker than growing it.
-_COUNTER_WORDS = 2**19
-MAX_WORDS = 2**21  # in a count file
-MAX_WORD_BYTES = 2**25
-
-
-class CountWriter:
-    """Counts words, and writes them out as count files whenever they grow many."""
-
-    def __init__(self, work: Location, stem: str, source: str, expected_bytes: int) -> None:
-        self._work, self._stem, self._source = work, stem, source
-        self._counter = WordCounter(min(expected_bytes // 16, _COUNTER_WORDS))
-        self._tables: list[tuple[int, WordTable]] = []
-        self._piece = self._held_words = self._held_bytes = 0
-        self._files: list[CountFile] = []
-
-    def add(self, *table: Texts | np.ndarray) -> None:
-        """Takes what `WordCounter.add` does."""
-        self._counter.add(*table)  # type: ignore[arg-type]
-        if len(self._counter) > 0.9 * _COUNTER_WORDS or self._counter.long_word_bytes > MAX_WORD_BYTES:
-            self._hold()
-        if self._held_words > MAX_WORDS or self._held_bytes > MAX_WORD_BYTES:
-            self._flush()
-
-    def begin_piece(self, piece: int, expected_bytes: int) -> None:
-        """Keep the words from here on apart from those before."""
-        self._hold()
-        self._piece, self._counter = piece, WordCounter(min(expected_bytes // 16, _COUNTER_WORDS))
-
-    def _hold(self) -> None:
-        if len(self._counter):
-            table = self._counter.drain()
-            self._tables.append((self._piece, table))
-            self._held_words += len(table)
-            self._held_bytes += table.words.size
-
-    def _flush(self) -> None:
-        self._hold()
-        if self._tables:
-            name = f"{self._stem}-{len(self._files)}.arrow"
-            self._files.append(write_count_file(self._work, name, self._source, self._tables))
-        self._tables, self._held_words, self._held_bytes = [], 0, 0
-
-    def finish(self) -> list[CountFile]:
-        self._flush()
-        return self._files
-
-
-def words_of(documents: Texts, splitter: Splitter, statistics: Statistics, where: object) -> Texts:
-    """Split a batch, and note its added tokens."""
-    split = splitter.split(documents)
-    if added := len(splitter.rules.added):
-        statistics.add(Statistics(special_token_counts=split.added_counts(added)))
-    words = split.words
-    if words.size > MAX_WORD and words.lengths.max() > MAX_WORD:
-        cure = "" if splitter.rules.steps else "; here a whole document is a word, so try --documents line"
-        raise InputError(
-            f"{where}: a word of {words.lengths.max():,} bytes passes the limit of {MAX_WORD >> 20} MiB{cure}"
-        )
-    return words
+WORTH_A_THREAD = 8 * 10**6  # with less of a shard left, one more thread would mostly repeat the common words
+_MAX_THREADS = 16  # for one shard: no reader keeps more of them busy
 
 
 def counters(tally: Tally) -> dict[str, int]:
     return {
-        "shards_counted": len(tally.shards) - tally.reused,
+        "shards_counted": tally.counted,
         "shards_reused": tally.reused,
         "bytes_read": tally.bytes_read,
         "documents": sum(statistics.documents for statistics in tally.statistics.values()),
@@ -102,6 +46,7 @@ class CountWords(Step[Ticket, Tally]):
 
     sources: Sequence[Source]
     rules: SplitRules
+    fair_share: int  # of the job's cost, for one worker. A larger shard holds up the job, and so gets more threads
     by_piece: bool = False  # store the counts piece by piece, so that a later run can leave some out
 
     label = "Count"
@@ -120,37 +65,72 @@ class CountWords(Step[Ticket, Tally]):
         own_key = keys.shard_key(ids, self.by_piece)
         key, wanted = shard.stored or (own_key, None)
         if stored := store.load(key):
-            tally = Tally({number: key}, reused=1)
+            tally = Tally({number: ""}) if wanted == [] else Tally({number: key}, reused=1)
             run.progress.advance("count", sum(max(piece.size, 0) for piece in shard.pieces))
+        elif shard.summed:
+            raise DamagedWork(f"the work file {run.work.shard_record(key)} is missing or damaged")
         else:
-            files, statistics, bytes_read = self._count(shard, own_key, run)
-            stored, wanted = StoredShard(ids, self.by_piece, statistics, files), None
-            store.save(own_key, stored)
-            tally = Tally({number: own_key}, bytes_read=bytes_read)
-        tally.statistics[source.name] = Statistics()
-        for piece in range(len(stored.statistics)) if wanted is None else wanted:
-            tally.statistics[source.name].add(stored.statistics[piece])
-        wanted = wanted if wanted and len(wanted) < len(stored.pieces) else None
-        tally.files = [file._replace(source=source.name, pieces=wanted) for file in stored.files]
+            counting, key, wanted = _Counting(self, shard, own_key, run), own_key, None
+            stored = StoredShard(ids, self.by_piece, *counting.run())
+            store.save(key, stored)
+            tally = Tally({number: key}, bytes_read=sum(reading.bytes_read for reading in counting.readings))
+        indexes = list(range(len(stored.statistics))) if wanted is None else wanted
+        tally.statistics[source.name] = seen = Statistics.sum(stored.statistics[index] for index in indexes)
+        tally.held = [Held(source.name, key, indexes, seen)] if self.by_piece else []
+        tally.files = [file._replace(source=source.name) for file in stored.files_for(indexes, shard.summed)]
         return tally
 
-    def _count(self, shard: Shard, key: str, run: Run) -> tuple[list[CountFile], list[Statistics], int]:
-        source, splitter = self.sources[shard.source], Splitter(self.rules, shared=run.threads != 1)
-        writer = CountWriter(run.work.root, run.work.new_shard_name(key), "", sum(p.size for p in shard.pieces))
-        statistics: list[Statistics] = []
-        bytes_read = 0
-        for index, piece in enumerate(shard.pieces):
-            reading = Reading(source.locate(piece.file), source.settings)
-            if self.by_piece:
-                writer.begin_piece(index, piece.size)
-            for documents in read_piece(piece, reading, splitter, functools.partial(run.progress.advance, "count")):
-                writer.add(words_of(documents, splitter, reading.statistics, reading.location))
-            if self.by_piece or not statistics:
-                statistics.append(reading.statistics)
-            else:
-                statistics[0].add(reading.statistics)
-            bytes_read += reading.bytes_read
-        return writer.finish(), statistics, bytes_read
+
+class _Counting:
+    """One shard being counted."""
+
+    def __init__(self, step: CountWords, shard: Shard, key: str, run: Run) -> None:
+        source = step.sources[shard.source]
+        self._step, self._shard, self._run = step, shard, run
+        self._splitter = Splitter(step.rules, shared=run.threads != 1)
+        self._stem, self._numbers = run.work.new_shard_name(key), itertools.count()
+        self._cost, self._size = shard_cost(shard), sum(max(piece.size, 1) for piece in shard.pieces)
+        self._done = 0
+        self.readings = [Reading(source.locate(piece.file), source.settings) for piece in shard.pieces]
+        self._turns = Turns(self._batches())
+
+    def run(self) -> tuple[list[Statistics], list[CountFile]]:
+        """Each piece's statistics, or one for all; and the files."""
+        run = self._run
+        threads = run.threads or min(run.cores, -(-self._cost // self._step.fair_share))
+        helpers = max(min(threads, _MAX_THREADS, self._cost // WORTH_A_THREAD) - 1, 0)
+        with contextlib.nullcontext(run.pool) if run.pool else ThreadPoolExecutor(helpers or 1) as pool:
+            results = self._turns.share(self._count, pool, helpers)
+        statistics = [reading.statistics for reading in self.readings]
+        for added, _ in results:
+            for index, seen in added.items():
+                statistics[index].add(seen)
+        files = [file for _, files in results for file in files]
+        return statistics if self._step.by_piece else [Statistics.sum(statistics)], files
+
+    def _advance(self, amount: int) -> None:
+        self._done += amount
+        self._run.progress.advance("count", amount)
+
+    def _batches(self) -> Iterator[tuple[int, Texts]]:
+        for index, (piece, reading) in enumerate(zip(self._shard.pieces, self.readings, strict=True)):
+            yield from ((index, documents) for documents in read_piece(piece, reading, self._splitter, self._advance))
+
+    def _count(self, is_first: bool) -> tuple[dict[int, Statistics], list[CountFile]]:
+        """What one thread makes of the batches that it gets: their added tokens by piece, and count files."""
+        added: dict[int, Statistics] = defaultdict(Statistics)
+        left = self._cost * (self._size - self._done) // max(self._size, 1)
+        if left < WORTH_A_THREAD and not is_first:
+            return added, []
+        writer, current = CountWriter(self._run.work.root, self._stem, "", self._numbers), None
+        for index, documents in self._turns:
+            if self._step.by_piece and index != current:
+                writer.begin_piece(index, min(self._shard.pieces[index].size, left))
+            elif current is None:
+                writer.begin_piece(0, left)
+            current = index
+            writer.add(words_of(documents, self._splitter, added[index], self.readings[index].location))
+        return added, writer.finish()
 
 
 class ReadTables(CountWords):
@@ -163,6 +143,6 @@ class ReadTables(CountWords):
             reading = Reading(source.locate(piece.file), source.settings)
             for name, table in read_any_table(piece, reading, functools.partial(run.progress.advance, "count")):
                 if name not in writers:
-                    writers[name] = CountWriter(run.work.root, run.work.new_name("tables"), name, 0)
+                    writers[name] = CountWriter(run.work.root, run.work.new_name("tables"), name, itertools.count())
                 writers[name].add(table.words, table.counts)
         return Tally({number: ""}, files=[file for writer in writers.values() for file in writer.finish()])

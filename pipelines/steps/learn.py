@@ -21,6 +21,12 @@ from pipelines.work import keys
 from pipelines.work.checkpoint import Checkpoint
 from pipelines.work.pickling import Packed
 
+_USUAL_TOKEN = 64  # bytes; on average, tokens of real text have under 10
+_LONG_TOKENS = (
+    "the tokens are growing very long, so the model's files may take hundreds of MB. The text repeats some long word, "
+    "which --tie-break bytes learns a byte at a time; set a limit, such as --max-token-bytes 64"
+)
+
 
 @dataclass(frozen=True)
 class Learn(Step[Sample, Trained]):
@@ -40,8 +46,7 @@ class Learn(Step[Sample, Trained]):
         facts = facts.warned(*readers.of_rules(vocabulary.rules), *readers.of_files(vocabulary, files))
         facts = facts.warned(*_byte_warnings(self.start.value, vocabulary))
         manifest = ours.described(draft.manifest.but(statistics=facts), vocabulary, stop_reason)
-        loaded = set() if facts.merges_resumed else {part.file(run.work) for part in draft.tally.parts}
-        unchecked = [file for file in draft.unchecked if file not in loaded]
+        unchecked = (draft if facts.merges_resumed else draft.with_parts_checked()).unchecked
         yield Trained(draft.tally, draft.mix, manifest, draft.copies, unchecked, files, vocabulary)
 
     def _merge(self, sample: Sample, run: Run) -> tuple[Vocabulary, str, Facts]:
@@ -65,15 +70,19 @@ class Learn(Step[Sample, Trained]):
         _release_memory()
 
         run.progress.expect("merge", rules.vocab_size - len(start))
-        reported, saved_at = 0, time.monotonic()
+        facts, reported, saved_at = draft.manifest.statistics, 0, time.monotonic()
+        usual_bytes = sum(map(len, start.tokens)) + 2**20
         for made in trainer.run():
             run.progress.advance("merge", made - reported)
             reported = made
+            if trainer.token_bytes > usual_bytes + _USUAL_TOKEN * made and _LONG_TOKENS not in facts.warnings:
+                facts = facts.warned(_LONG_TOKENS)
+                run.progress.note(_LONG_TOKENS)
             if time.monotonic() - saved_at >= self.checkpoint_seconds:
                 checkpoint.save(*trainer.snapshot(), table)
                 saved_at = time.monotonic()
         table.pop("new_bytes", None)
-        return trainer.vocabulary(), trainer.stop_reason, draft.manifest.statistics.but(merges_resumed=resumed, **table)
+        return trainer.vocabulary(), trainer.stop_reason, facts.but(merges_resumed=resumed, **table)
 
 
 def _needed_bytes(start: Vocabulary, tables: list[WordTable]) -> list[int]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from bpe.errors import BpeError
+from bpe.formats.folder import COUNTS
 from bpe.formats.manifest import Manifest
 from bpe.model.vocabulary import Vocabulary
 from bpe.words.mix import Mix
@@ -14,6 +15,7 @@ from pipelines.corpus.reading import Statistics
 from pipelines.work.count_files import CountFile
 from pipelines.work.files import WorkFile
 from pipelines.work.folder import WorkFolder
+from pipelines.work.sums import Held
 
 
 class SourceTotals(NamedTuple):
@@ -43,25 +45,34 @@ class Part(NamedTuple):
 class Tally:
     """What some shards held. Their words are in count files at first, and in parts once they are summed."""
 
-    shards: dict[int, str] = field(default_factory=dict)  # number -> the key of its stored counts
+    # Number -> the key of its stored counts, if any are used. Those that come with a stored sum have negative numbers.
+    shards: dict[int, str] = field(default_factory=dict)
     reused: int = 0
     bytes_read: int = 0
     statistics: dict[str, Statistics] = field(default_factory=dict)  # by source
     files: list[CountFile] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     open_tasks: int = 0  # summing tasks that were planned, less those that were done
+    held: list[Held] = field(default_factory=list)  # these two, if the sum is to be stored
+    kept: list[CountFile] = field(default_factory=list)
+
+    @property
+    def counted(self) -> int:
+        return sum(map(bool, self.shards.values())) - self.reused
 
     @classmethod
     def sum(cls, tallies: Iterable[Tally]) -> Tally:
         total = cls()
         for tally in tallies:
-            if total.shards.keys() & tally.shards.keys():
+            if not total.shards.keys().isdisjoint(tally.shards):
                 raise BpeError("the runner delivered a shard twice")
             total.shards |= tally.shards
             total.reused += tally.reused
             total.bytes_read += tally.bytes_read
             total.files += tally.files
             total.parts += tally.parts
+            total.held += tally.held
+            total.kept += tally.kept
             total.open_tasks += tally.open_tasks
             for source, statistics in tally.statistics.items():
                 total.statistics.setdefault(source, Statistics()).add(statistics)
@@ -84,8 +95,11 @@ class Draft:
     mix: Mix
     manifest: Manifest
     copies: dict[str, WorkFile]
-    unchecked: list[WorkFile]  # those of the copies that nothing has read since they were written
+    unchecked: list[str]  # those of the copies that nothing has read since they were written
     files: dict[str, bytes]
+
+    def with_parts_checked(self) -> Draft:
+        return replace(self, unchecked=[name for name in self.unchecked if not name.startswith(f"{COUNTS}/")])
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class MixSources(Step[Tally, Draft]):
         parts = {f"{COUNTS}/part-{number:05}.parquet": part.file(run.work) for number, part in enumerate(tally.parts)}
         inputs = {INPUTS: WorkFile(run.work.file(INPUTS), self.input_list)} if self.input_list else {}
         manifest = manifest.but(statistics=self._facts(tally, totals, mix))
-        yield Draft(tally, mix, manifest, parts | inputs, [*parts.values(), *inputs.values()], {})
+        yield Draft(tally, mix, manifest, parts | inputs, [*parts, *inputs], {})
 
     def _facts(self, tally: Tally, totals: dict[str, SourceTotals], mix: Mix) -> Facts:
         whole = Statistics(sum(self.known.values()))
@@ -65,7 +65,7 @@ class MixSources(Step[Tally, Draft]):
             **asdict(whole),
             files=self.manifest.inputs.files,
             bytes_read=tally.bytes_read,
-            shards_counted=sum(map(bool, tally.shards.values())) - tally.reused,
+            shards_counted=tally.counted,
             shards_reused=tally.reused,
             table_words=sum(source.words for source in totals.values()),
             table_bytes=sum(source.word_bytes for source in totals.values()),

@@ -20,8 +20,8 @@ class Publish(Step[Draft, Summary]):
 
     def __call__(self, messages: Iterable[Draft], run: Run) -> Iterator[Summary]:
         (draft,) = messages
-        for file in draft.unchecked:
-            file.read()
+        for name in draft.unchecked:
+            draft.copies[name].read()
         run.progress.advance("publish", 0)
         run.progress.commit()
         yield Summary.of(self.output.location, self.output.publish(draft.manifest, {**draft.files, **draft.copies}))

@@ -7,7 +7,6 @@ groups into files of a narrower range, for the next round to divide again. A fil
 
 import itertools
 import math
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,27 +21,41 @@ from bpe.words.table import WordCounter, WordTable
 from pipelines.corpus.word_tables import write_part
 from pipelines.steps.chain import Run, Step, Steps
 from pipelines.steps.messages import Part, SourceTotals, Tally
-from pipelines.work.count_files import BLOCKS, CountFile, decode_block, fetch_blocks, write_count_file
+from pipelines.work.count_files import BLOCKS, Blocks, CountFile, write_count_file
+from pipelines.work.files import DamagedWork
 
-STEP_BYTES = 2**26  # what one step should read at most
-MAX_FILES = 1024  # and from how many files
-_SMALL_STEP_BYTES = 2**23  # less than this is not worth a step of its own
+STEP_BYTES = 2**25  # what one step should read at most
+MAX_FILES = 1024  # and from how many files, beyond one for each source
+_SMALL_STEP_BYTES = 2**22  # less than this is not worth a step of its own
+_AT_ONCE_BYTES = 2**20  # blocks are summed together up to this size; more would outgrow the processor's cache
 
 Keep = Callable[[Iterable[tuple[str, WordTable]]], memoryview]  # the file to keep for a partition's words
+Range = tuple[int, int]  # of hashes: a depth and a prefix
 
 
 def rounds_for(corpus_bytes: int, shards: int) -> int:
-    """The rounds to put in the graph. Count files are seldom more than twice as large as their text."""
-    by_size = math.log(max(2 * corpus_bytes / STEP_BYTES, 2), BLOCKS)
+    """The rounds to put in the graph. Count files are seldom larger than their text."""
+    by_size = math.log(max(corpus_bytes / STEP_BYTES, 2), BLOCKS)
     return math.ceil(max(by_size, math.log(max(shards, 2), MAX_FILES)))
 
 
-def sum_words(rounds: int, shards: int, max_bad_share: float, keep: Keep = write_part) -> Steps[Tally, Tally]:
-    """Steps that bring all shards' tallies down to one, whose words are in parts."""
+def sum_words(
+    rounds: int,
+    shards: int,
+    max_bad_share: float,
+    keep: Keep = write_part,
+    history: str | None = None,
+    first: Step[Tally, Tally] | None = None,
+) -> Steps[Tally, Tally]:
+    """Steps that bring all shards' tallies down to one, whose words are in parts.
+
+    With the key of a `history`, they also keep the sums as count files. `first` sees all tallies before they do.
+    """
     steps: Steps[Tally, Tally] = _Collect(shards, max_bad_share)
     for number in range(rounds, 0, -1):
-        steps = PlanSums(number, number == rounds) | _RunSums(number, keep) | steps
-    return steps
+        plan = PlanSums(number, is_last=number == rounds, shuffled=number > 1 or not first)
+        steps = plan | _RunSums(number, keep, history) | steps
+    return first | steps if first else steps
 
 
 class SumTask(NamedTuple):
@@ -55,37 +68,55 @@ def _stage(number: int) -> str:
     return f"sum {number}" if number > 1 else "sum"
 
 
+def _wider(depth: int, prefix: int) -> set[Range]:
+    return {(above, prefix // BLOCKS ** (depth - above)) for above in range(depth)}
+
+
 class PlanSums(Step[Tally, SumTask | Tally]):
-    """Turns all count files into tasks, and passes on the rest of the tallies as one."""
+    """Turns all count files into tasks, and passes on the rest of the tallies as one.
 
-    shuffled = spreads = True
+    A stored sum's files may be of narrow ranges from the start. They wait until the others are as narrow.
+    """
 
-    def __init__(self, number: int, is_last: bool) -> None:
-        self.label, self._stage, self._is_last = f"Plan sums {number}", _stage(number), is_last
+    spreads = True
+
+    def __init__(self, number: int, is_last: bool, shuffled: bool) -> None:
+        self.label, self._stage, self._is_last, self.shuffled = f"Plan sums {number}", _stage(number), is_last, shuffled
 
     def __call__(self, messages: Iterable[Tally], run: Run) -> list[SumTask | Tally]:
-        tally, tasks = Tally.sum(messages), []
-        ranges: dict[tuple[int, int], list[CountFile]] = defaultdict(list)
+        tally, tasks, waiting = Tally.sum(messages), list[SumTask](), []
+        ranges: dict[Range, list[CountFile]] = defaultdict(list)
         for file in tally.files:
             ranges[file.depth, file.prefix].append(file)
-        if ranges:
-            run.progress.expect(self._stage, sum(file.size for file in tally.files))
-        for _, files in sorted(ranges.items()):
-            for group in [files] if self._is_last or _fits(files) else _groups(files):
-                width = BLOCKS // min(BLOCKS, 2 ** (sum(f.size for f in group) // _SMALL_STEP_BYTES).bit_length())
-                for start in range(0, BLOCKS, width):
-                    tasks.append(SumTask([file.blocks(start, start + width) for file in group], start, group is files))
-        return [*tasks, replace(tally, files=[], open_tasks=tally.open_tasks + len(tasks))]
+        too_wide = {wider for place in ranges for wider in _wider(*place)}
+        for place, files in sorted(ranges.items()):
+            if _wider(*place) & ranges.keys():
+                waiting += files
+            elif place not in too_wide and (self._is_last or _fits(files)):
+                tasks += _tasks(files, is_final=True)
+            else:
+                tasks += [task for group in _groups(files) for task in _tasks(group, is_final=False)]
+        if tasks:
+            run.progress.expect(self._stage, sum(file.size for task in tasks for file in task.files))
+        return [*tasks, replace(tally, files=waiting, open_tasks=tally.open_tasks + len(tasks))]
+
+
+def _tasks(files: list[CountFile], is_final: bool) -> Iterator[SumTask]:
+    width = BLOCKS // min(BLOCKS, 2 ** (sum(file.size for file in files) // _SMALL_STEP_BYTES).bit_length())
+    for start in range(0, BLOCKS, width):
+        if shares := [file.blocks(start, start + width) for file in files if file.has_any(start, start + width)]:
+            yield SumTask(shares, start, is_final)
 
 
 def _fits(files: list[CountFile]) -> bool:
-    return len(files) <= MAX_FILES and sum(file.size for file in files) <= STEP_BYTES * BLOCKS
+    is_few = len(files) < MAX_FILES + len({file.source for file in files})
+    return is_few and sum(file.size for file in files) <= STEP_BYTES * BLOCKS
 
 
 def _groups(files: list[CountFile]) -> Iterator[list[CountFile]]:
     group: list[CountFile] = []
     size = 0
-    for file in sorted(files):
+    for file in sorted(files, key=lambda file: (file.source, file.name, file.is_negative)):
         if group and (len(group) == MAX_FILES or size + file.size > STEP_BYTES * BLOCKS):
             yield group
             group, size = [], 0
@@ -97,47 +128,76 @@ def _groups(files: list[CountFile]) -> Iterator[list[CountFile]]:
 class _RunSums(Step[SumTask | Tally, Tally]):
     shuffled = True
 
-    def __init__(self, number: int, keep: Keep) -> None:
-        self.label, self._stage, self._keep = f"Sum {number}", _stage(number), keep
+    def __init__(self, number: int, keep: Keep, history: str | None) -> None:
+        self.label, self._stage, self._keep, self._history = f"Sum {number}", _stage(number), keep, history
 
-    def __call__(self, messages: Iterable[SumTask | Tally], run: Run) -> list[Tally]:
-        return [self._sum(message, run) if isinstance(message, SumTask) else message for message in messages]
+    def __call__(self, messages: Iterable[SumTask | Tally], run: Run) -> Iterator[Tally]:
+        for message in messages:
+            if isinstance(message, SumTask):
+                yield (self._finish if message.is_final else self._narrow)(message, run)
+                run.progress.advance(self._stage, sum(file.size for file in message.files))
+            else:
+                yield message
 
-    def _sum(self, task: SumTask, run: Run) -> Tally:
-        work, tally = run.work, Tally(open_tasks=-1)
-        depth, prefix = task.files[0].depth + 1, task.files[0].prefix * BLOCKS + task.first_block
-        if not task.is_final:
-            for source, block, table in self._summed_blocks(task, run):
-                name = work.new_name("sums") + ".arrow"
-                tally.files.append(write_count_file(work.root, name, source, [(0, table)], depth, prefix + block))
-            return tally
-
-        groups: list[tuple[str, SourceTotals]] = []
-
-        def noted() -> Iterator[tuple[str, WordTable]]:
-            for source, _, table in self._summed_blocks(task, run):
-                words, fingerprint = table.words, int(table.hashes() @ table.counts.view(np.uint64))
-                groups.append((source, SourceTotals(len(table), words.size, table.total(words.lengths), fingerprint)))
-                yield source, table
-
-        data, name = self._keep(noted()), work.new_name("parts")
-        if groups:
-            (work.root / name).write(data)
-            tally.parts.append(Part(prefix / BLOCKS**depth, name, sha256(data), groups))
+    def _narrow(self, task: SumTask, run: Run) -> Tally:
+        work, first, counter, tally = run.work, task.files[0], WordCounter(), Tally(open_tasks=-1)
+        for source, files in _by_source(task, run):
+            for block, is_negative in itertools.product(range(len(first.checksums)), (False, True)):
+                if len(table := _sum(counter, files, is_negative, block, block + 1)):
+                    place = first.depth + 1, first.prefix * BLOCKS + task.first_block + block
+                    file = write_count_file(work.root, work.new_name("sums"), source, [(0, table)], *place)
+                    tally.files.append(file._replace(is_negative=is_negative))
         return tally
 
-    def _summed_blocks(self, task: SumTask, run: Run) -> Iterator[tuple[str, int, WordTable]]:
-        """Block by block, so that the hash table stays small."""
-        root, by_source = run.work.root, operator.attrgetter("source")
-        with ThreadPoolExecutor(16) as pool:
-            each = map if root.is_local else pool.map
-            for source, same in itertools.groupby(sorted(task.files, key=by_source), by_source):
-                files = list(same)
-                for block, pieces in enumerate(zip(*each(lambda file: fetch_blocks(root, file), files), strict=True)):
-                    tables = [decode_block(data, file.pieces) for file, data in zip(files, pieces, strict=True) if data]
-                    if len(table := WordCounter.sum(tables)):
-                        yield source, block, table
-                    run.progress.advance(self._stage, sum(map(len, pieces)))
+    def _finish(self, task: SumTask, run: Run) -> Tally:
+        work, first, counter, tally = run.work, task.files[0], WordCounter(), Tally(open_tasks=-1)
+        groups: list[tuple[str, SourceTotals]] = []
+
+        def summed() -> Iterator[tuple[str, WordTable]]:
+            for source, files in _by_source(task, run):
+                tables = list(filter(len, _final_tables(counter, files)))
+                groups.extend((source, _totals(table)) for table in tables)
+                yield from ((source, table) for table in tables)
+                if self._history and tables:
+                    stem, rows = work.new_sums_name(self._history), [(0, table) for table in tables]
+                    tally.kept.append(write_count_file(work.root, stem, source, rows, first.depth, first.prefix))
+
+        data, name = self._keep(summed()), work.new_name("parts")
+        if groups:
+            (work.root / name).write(data)
+            position = (first.prefix * BLOCKS + task.first_block) / BLOCKS ** (first.depth + 1)
+            tally.parts.append(Part(position, name, sha256(data), groups))
+        return tally
+
+
+def _by_source(task: SumTask, run: Run) -> Iterator[tuple[str, list[Blocks]]]:
+    root, files = run.work.root, sorted(task.files, key=lambda file: file.source)
+    with ThreadPoolExecutor(16) as pool:
+        fetched = (map if root.is_local else pool.map)(lambda file: Blocks(root, file), files)
+        for source, same in itertools.groupby(fetched, lambda blocks: blocks.file.source):
+            yield source, list(same)
+
+
+def _sum(counter: WordCounter, files: list[Blocks], is_negative: bool, start: int, stop: int) -> WordTable:
+    tables = (blocks.table(start, stop) for blocks in files if blocks.file.is_negative == is_negative)
+    for table in tables:
+        counter.add(table.words, table.counts)
+    return counter.drain()
+
+
+def _final_tables(counter: WordCounter, files: list[Blocks]) -> Iterator[WordTable]:
+    blocks, size = len(files[0].file.checksums), sum(one.file.size for one in files)
+    stride = max(blocks * _AT_ONCE_BYTES // size, 1)
+    for start in range(0, blocks, stride):
+        table, gone = (_sum(counter, files, is_negative, start, start + stride) for is_negative in (False, True))
+        if (left := table.without(gone)) is None:
+            raise DamagedWork(f"the stored sum of the source {files[0].file.source!r} does not match its shards")
+        yield left
+
+
+def _totals(table: WordTable) -> SourceTotals:
+    fingerprint = int(table.hashes() @ table.counts.view(np.uint64))
+    return SourceTotals(len(table), table.words.size, table.total(table.words.lengths), fingerprint)
 
 
 @dataclass(frozen=True)
@@ -152,9 +212,9 @@ class _Collect(Step[Tally, Tally]):
 
     def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Tally]:
         tally = Tally.sum(messages)
-        if len(tally.shards) != self.shards:
-            raise BpeError(f"the runner delivered {len(tally.shards)} of {self.shards} shards")
-        if tally.open_tasks:
+        if (delivered := sum(number >= 0 for number in tally.shards)) != self.shards:
+            raise BpeError(f"the runner delivered {delivered} of {self.shards} shards")
+        if tally.open_tasks or tally.files:
             raise BpeError("the runner lost or repeated the result of a summing step")
         for source, statistics in sorted(tally.statistics.items()):
             bad, records = statistics.bad_records, statistics.bad_records + statistics.documents

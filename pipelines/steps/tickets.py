@@ -35,8 +35,8 @@ class Ticket(NamedTuple):
             ) from None
         if zlib.crc32(line) != self.checksum:
             raise DamagedWork(f"the work file {plan} is damaged")
-        source, pieces, stored = json.loads(line)
-        return Shard(source, [Piece(InputFile(*file), start, end) for file, start, end in pieces], stored)
+        source, pieces, stored, summed = json.loads(line)
+        return Shard(source, [Piece(InputFile(*file), start, end) for file, start, end in pieces], stored, summed)
 
 
 def write_plan(work: WorkFolder, shards: Iterable[Shard]) -> list[Ticket]:

@@ -38,7 +38,7 @@ class Check(Step[Trained, Trained]):
             *self.checks.compression(heldout),
             *self.checks.sizes(draft.manifest.statistics.sources, before),
         ]
-        files, brief = draft.files | {SHARDS: json.dumps(sorted(set(draft.tally.shards.values()))).encode()}, None
+        files, brief = draft.files | {SHARDS: json.dumps(sorted({*draft.tally.shards.values()} - {""})).encode()}, None
         if parent:
             diff = diff_models(parent, model)
             files[DIFF] = json.dumps(diff).encode()

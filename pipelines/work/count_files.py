@@ -1,7 +1,8 @@
 """A count file: word counts, divided by hash so that each summing step reads only its share.
 
-The file is an Arrow IPC stream. It holds the words whose hash starts with `prefix` (`depth` digits
-in base 32), and its blocks divide them by the next digit. A word may occur in it more than once.
+It holds the words whose hash starts with `prefix` (`depth` digits in base 32), and its blocks divide them by the
+next digit. A word may occur in it more than once. `bpe.kernels.packing` draws a block; in the `.arrow` files of
+release 1.0, a block is an Arrow record batch.
 """
 
 from __future__ import annotations
@@ -15,14 +16,18 @@ import numpy as np
 import pyarrow as pa
 
 from bpe.errors import NotFound
+from bpe.kernels import packing
+from bpe.kernels.jit import frozen
 from bpe.storage import Location
 from bpe.words.table import WordTable
-from bpe.words.texts import Array, Texts, from_arrow, to_arrow
+from bpe.words.texts import Texts, from_arrow
 from pipelines.work.files import DamagedWork
 
 DIGIT_BITS = 5
 BLOCKS = 2**DIGIT_BITS
-_SCHEMA = pa.schema({"word": pa.large_binary(), "count": pa.int64(), "piece": pa.int32()})
+SUFFIX = ".counts"
+_HEADER = np.frombuffer(b"beam-bpe counts 2\n", np.uint8)
+_FIRST_SCHEMA = pa.schema({"word": pa.large_binary(), "count": pa.int64(), "piece": pa.int32()})
 
 
 class CountFile(NamedTuple):
@@ -33,10 +38,15 @@ class CountFile(NamedTuple):
     depth: int = 0
     prefix: int = 0
     pieces: list[int] | None = None  # if set, only rows from these pieces count
+    is_negative: bool = False  # its counts are to be taken away
 
     @property
     def size(self) -> int:
         return self.offsets[-1] - self.offsets[0]
+
+    def has_any(self, start: int, stop: int) -> bool:
+        """Whether there are words in these blocks."""
+        return self.offsets[start] < self.offsets[stop]
 
     def blocks(self, start: int, stop: int) -> CountFile:
         """The same file, with only some of its blocks."""
@@ -45,53 +55,60 @@ class CountFile(NamedTuple):
 
 def write_count_file(
     work: Location,
-    name: str,
+    stem: str,
     source: str,
     tables: Sequence[tuple[int, WordTable]],
     depth: int = 0,
     prefix: int = 0,
 ) -> CountFile:
     """`tables` come with the index of the piece that each was counted from."""
-    table = WordTable.joined([table for _, table in tables])
-    pieces = np.repeat(np.array([piece for piece, _ in tables], np.int32), [len(table) for _, table in tables])
-    digits = (table.hashes() >> np.uint64(64 - DIGIT_BITS * (depth + 1))).astype(np.uint8) % BLOCKS
-    order = np.argsort(digits, kind="stable")
-    # One NumPy buffer, because those get huge pages; fresh small pages cost more than all the rest here.
-    buffer = np.empty(table.words.size + 20 * len(table) + 1024 * BLOCKS, np.uint8).data
-    offsets, checksums = [0], []
-
-    def append(message: pa.Buffer | bytes) -> None:
-        offsets.append(offsets[-1] + len(message))
-        buffer[offsets[-2] : offsets[-1]] = memoryview(message).cast("B")
-        checksums.append(zlib.crc32(message))
-
-    append(_SCHEMA.serialize())
-    for start, stop in itertools.pairwise([0, *np.cumsum(np.bincount(digits, minlength=BLOCKS))]):
-        block = table.take(order[start:stop])
-        columns = [block.words.to_arrow(), to_arrow(block.counts), to_arrow(pieces[order[start:stop]])]
-        append(pa.record_batch(columns, _SCHEMA).serialize() if start < stop else b"")
-    (work / name).write(buffer[: offsets[-1]])
-    return CountFile(name, source, offsets[1:], checksums[1:], depth, prefix)
+    arguments = [(table.words.data, table.words.offsets, frozen(table.counts), piece) for piece, table in tables]
+    blocks, sizes = [np.empty(len(table), np.uint8) for _, table in tables], np.zeros(BLOCKS, np.int64)
+    for rows, their_blocks in zip(arguments, blocks, strict=True):
+        packing.measure_rows(*rows, 64 - DIGIT_BITS * (depth + 1), their_blocks, sizes)
+    ends = len(_HEADER) + np.cumsum(sizes)
+    data, cursors = np.empty(ends[-1], np.uint8), ends - sizes
+    data[: len(_HEADER)] = _HEADER
+    for rows, their_blocks in zip(arguments, blocks, strict=True):
+        packing.pack_rows(*rows, their_blocks, cursors, ends, data)
+    file = CountFile(stem + SUFFIX, source, [len(_HEADER), *ends.tolist()], [], depth, prefix)
+    (work / file.name).write(data.data)
+    return file._replace(checksums=_checksums(data.data, file.offsets))
 
 
-def fetch_blocks(work: Location, file: CountFile) -> list[memoryview]:
-    """The file's blocks, checked. One request."""
-    try:
-        data = memoryview((work / file.name).read(file.offsets[0], file.offsets[-1]) if file.size else b"")
-    except NotFound:
-        raise DamagedWork(f"the work file {work / file.name} is missing") from None
-    blocks = [
-        data[start - file.offsets[0] : stop - file.offsets[0]] for start, stop in itertools.pairwise(file.offsets)
-    ]
-    if [zlib.crc32(block) for block in blocks] != file.checksums:
-        raise DamagedWork(f"the work file {work / file.name} is damaged")
-    return blocks
+def _checksums(data: memoryview, offsets: Sequence[int]) -> list[int]:
+    return [zlib.crc32(data[start:stop]) for start, stop in itertools.pairwise(offsets)]
 
 
-def decode_block(block: memoryview, wanted: list[int] | None) -> WordTable:
-    words, counts, pieces = pa.ipc.read_record_batch(pa.py_buffer(block), _SCHEMA).columns
+class Blocks:
+    """A count file's blocks, fetched by one request, and checked."""
+
+    def __init__(self, work: Location, file: CountFile) -> None:
+        self.file, self._location = file, work / file.name
+        self._offsets = [offset - file.offsets[0] for offset in file.offsets]
+        try:
+            self._data = memoryview(self._location.read(file.offsets[0], file.offsets[-1]) if file.size else b"")
+        except NotFound:
+            raise DamagedWork(f"the work file {self._location} is missing") from None
+        if _checksums(self._data, self._offsets) != file.checksums:
+            raise DamagedWork(f"the work file {self._location} is damaged")
+
+    def table(self, start: int = 0, stop: int | None = None) -> WordTable:
+        """The wanted rows of these blocks."""
+        offsets, pieces = self._offsets[start : None if stop is None else stop + 1], self.file.pieces
+        if not self.file.name.endswith(SUFFIX):
+            blocks = (self._data[begin:end] for begin, end in itertools.pairwise(offsets))
+            return WordTable.joined([_first_format(block, pieces) for block in blocks if block])
+        rows = np.frombuffer(self._data[offsets[0] : offsets[-1]], np.uint8)
+        is_wanted = np.empty(0, bool) if pieces is None else np.bincount(pieces, minlength=1) > 0
+        most = len(rows) // packing.SMALLEST_ROW + 1
+        data, ends, counts = np.empty(len(rows) + 32, np.uint8), np.empty(most + 1, np.int64), np.empty(most, np.int64)
+        if (words := packing.unpack_rows(rows, is_wanted, data, ends, counts)) < 0:
+            raise DamagedWork(f"the work file {self._location} is damaged")
+        return WordTable(Texts(data, ends[: words + 1]), counts[:words])
+
+
+def _first_format(block: memoryview, wanted: list[int] | None) -> WordTable:
+    words, counts, pieces = pa.ipc.read_record_batch(pa.py_buffer(block), _FIRST_SCHEMA).columns
     table = WordTable(Texts.from_arrow(words), from_arrow(counts, np.int64))
-    if wanted is None:
-        return table
-    rows: Array = np.flatnonzero(np.isin(from_arrow(pieces, np.int32), wanted))
-    return table.take(rows)
+    return table if wanted is None else table.take(np.flatnonzero(np.isin(from_arrow(pieces, np.int32), wanted)))

@@ -7,9 +7,10 @@ from bpe.errors import BpeError
 from bpe.formats.manifest import sha256
 from bpe.storage import Location
 from bpe.types import Json
-from pipelines.work.keys import WORK_FORMAT, digest_of
+from pipelines.work.keys import digest_of
 
-RECORD_START = f'{{"format_version": {WORK_FORMAT}, "checksum": "'
+_FORMATS = (1, 2)  # of the records; those of 2 may list count files that 1.0 cannot read
+RECORD_STARTS = [f'{{"format_version": {number}, "checksum": "' for number in _FORMATS]
 
 
 class DamagedWork(BpeError):
@@ -30,7 +31,7 @@ class WorkFile(NamedTuple):
 def write_record(file: Location, content: Json) -> None:
     """Write a small JSON file with its version and a checksum."""
     text = json.dumps(content)
-    file.write(f'{RECORD_START}{digest_of(text)}", "content": {text}}}'.encode())
+    file.write(f'{RECORD_STARTS[-1]}{digest_of(text)}", "content": {text}}}'.encode())
 
 
 def read_record(file: Location) -> Json | None:
@@ -38,6 +39,6 @@ def read_record(file: Location) -> Json | None:
     try:
         record = json.loads(file.read_if_there() or b"")
         checksum = digest_of(json.dumps(record["content"]))
-        return record["content"] if (record["format_version"], record["checksum"]) == (WORK_FORMAT, checksum) else None
+        return record["content"] if record["format_version"] in _FORMATS and record["checksum"] == checksum else None
     except (ValueError, KeyError, TypeError):
         return None

@@ -1,6 +1,7 @@
 """The work folder's paths, and their removal.
 
-    shards/KEY.json, shards/KEY-ATTEMPT-N.arrow     a counted shard: see `shards`
+    shards/KEY.json, shards/KEY-ATTEMPT-N.counts    a counted shard: see `shards`
+    shards/sums/HISTORY/RUN/...                     the sum of a night's shards: see `sums`
     runs/JOB/checkpoint-KEY/...                     the merge loop's state, for the job's next run
     runs/JOB/RUN/...                                what one run needs while it lasts
 
@@ -21,7 +22,7 @@ from datetime import UTC, datetime, timedelta
 from bpe.formats.folder import INPUTS
 from bpe.storage import Location, whole_name
 from pipelines import machine
-from pipelines.work.files import RECORD_START, read_record
+from pipelines.work.files import RECORD_STARTS, read_record
 
 PLAN, RESULT, STOP, BUDGET = "plan.jsonl", "result.json", "stop", "budget"
 _PROCESS = "process"  # of a local run
@@ -29,11 +30,13 @@ _JOINED = "joined"  # other runs whose files this one has taken over
 
 _KEY, _UNIQUE = "[0-9a-f]{32}", "[0-9a-f]{12}"
 _JOB, _RUN = f"(?:{_KEY}|{_UNIQUE})", rf"\d{{8}}T\d{{6}}-{_UNIQUE}"
-_SHARD_FILE = re.compile(rf"shards/({_KEY})(?:\.json|-({_UNIQUE})-\d+\.arrow)")
+_SHARD_FILE = re.compile(rf"shards/({_KEY})(?:\.json|-({_UNIQUE})-\d+\.(?:counts|arrow))")
+_SUMS_RECORD = "sums.json"
+_SUMS_FILE = re.compile(rf"(shards/sums/{_KEY}/{_RUN})/(?:{re.escape(_SUMS_RECORD)}|{_UNIQUE}\.counts)")
 _RUN_FILE = re.compile(
     rf"(runs/{_JOB}/checkpoint-{_KEY})/(?:checkpoint\.json|{_UNIQUE}/\d+-\d+)"
     rf"|(runs/{_JOB}/{_RUN})/(?:{'|'.join(map(re.escape, (PLAN, RESULT, STOP, BUDGET, INPUTS, _PROCESS, _JOINED)))}"
-    rf"|(?:progress|sums|parts|tables|bundles)/{_UNIQUE}(?:-\d+)?(?:\.json|\.arrow)?|dataflow/bpe-.+)"
+    rf"|(?:progress|sums|samples|parts|tables|bundles)/{_UNIQUE}(?:-\d+)?(?:\.json|\.counts|\.arrow)?|dataflow/bpe-.+)"
 )
 _RUN_TIME = "%Y%m%dT%H%M%S"
 _LONGEST_RUN = timedelta(days=2)
@@ -85,6 +88,25 @@ class WorkFolder:
                 files[found[1]].append(f"shards/{name}")
         return files
 
+    def new_sums_name(self, history: str) -> str:
+        return f"shards/sums/{history}/{self.run}/{unique()}"
+
+    def sums_record(self, history: str) -> str:
+        return f"shards/sums/{history}/{self.run}/{_SUMS_RECORD}"
+
+    def newest_sums_record(self, history: str) -> str | None:
+        runs = filter(re.compile(_RUN).fullmatch, (self.root / "shards/sums" / history).children())
+        records = (f"shards/sums/{history}/{run}/{_SUMS_RECORD}" for run in sorted(runs, reverse=True))
+        return next((record for record in records if (self.root / record).entry()), None)
+
+    def _spare_sums_files(self) -> list[str]:
+        """Those of all sums but each history's newest whole one."""
+        names = [f"shards/sums/{name}" for name in (self.root / "shards/sums").files()]
+        folders = {name: found[1] for name in names if (found := _SUMS_FILE.fullmatch(whole_name(name)))}
+        whole = sorted(folder for name, folder in folders.items() if name.endswith(_SUMS_RECORD))
+        newest = {folder.rpartition("/")[0]: folder for folder in whole}
+        return [name for name, folder in folders.items() if folder != newest.get(folder.rpartition("/")[0])]
+
     def mark_process(self) -> None:
         """Tell later runs on this machine that this run ends with this process."""
         self.file(_PROCESS).write(machine.this_process().encode())
@@ -130,7 +152,7 @@ class WorkFolder:
     def _all_shard_files(self, key: str, names: list[str]) -> list[str]:
         """A name like a record's is not rare enough to go by, so its beginning is read."""
         record = self.shard_record(key)
-        is_ours = record.entry() and record.read(0, len(RECORD_START)) == RECORD_START.encode()
+        is_ours = record.entry() and record.read(0, len(RECORD_STARTS[0])).decode("latin-1") in RECORD_STARTS
         return sorted((name for name in names if is_ours or not name.endswith(".json")), reverse=True)
 
     def _remove(self, names: list[str]) -> None:
@@ -140,7 +162,8 @@ class WorkFolder:
 
     def tidy(self) -> None:
         """After a success: remove this run's files and checkpoints, and what dead runs have left."""
-        shards, runs = self.shard_files(), self._run_files()  # in this order: a run is there before its shards
+        shards, sums = self.shard_files(), self._spare_sums_files()
+        runs = self._run_files()  # in this order: a run is there before its shards
         joined = {self._own, *json.loads(self.file(_JOINED).read_if_there() or b"[]")}
         checkpoints = [folder for folder in runs if "/checkpoint-" in folder]
         others = runs.keys() - joined - set(checkpoints)
@@ -151,6 +174,7 @@ class WorkFolder:
         self._remove([name for folder in spare for name in runs[folder]])
         if not living:
             self._remove([name for key, names in shards.items() for name in self._spare_shard_files(key, names)])
+            self._remove(sums)
         self.abandon()  # last: while its files are there, the same command may finish this job
 
     def abandon(self) -> None:
@@ -161,16 +185,19 @@ class WorkFolder:
 
     def clean(self, needed: Collection[str], dry_run: bool) -> dict[str, int]:
         """Remove the shards whose keys are not `needed`, and long-dead runs. Returns the files' sizes by URL."""
-        shards, runs = self.shard_files(), self._run_files()
+        shards, sums, runs = self.shard_files(), self._spare_sums_files(), self._run_files()
         recent = [name for name in runs if "/checkpoint-" not in name and (not _is_old(name) or self._is_alive(name))]
         busy_jobs = {folder.rpartition("/")[0] for folder in recent}
         names = [name for folder in runs if folder.rpartition("/")[0] not in busy_jobs for name in runs[folder]]
+        names += [] if recent else sums
         for key, files in shards.items():
             if key not in needed:
                 names += self._all_shard_files(key, files)
             elif not recent:
                 names += self._spare_shard_files(key, files)
-        sizes = {str(self.root / name): entry.size for name in names if (entry := (self.root / name).entry())}
+        tops = {top: (self.root / top).files() for top in ("shards", "runs")}
+        listed = {f"{top}/{name}": entry for top, entries in tops.items() for name, entry in entries.items()}
+        sizes = {str(self.root / name): listed[name].size for name in names if name in listed}
         if not dry_run:
             self._remove(names)
         return sizes

@@ -18,7 +18,7 @@ from bpe.types import Json
 from bpe.words.mix import Mix
 from pipelines.corpus.source import InputFile, Piece, Source
 
-WORK_FORMAT = 1  # of everything in the work folder
+_KEY_FORMAT = 1
 
 PieceId = tuple[str, int, int]  # a file's identity, and a range
 InputRow = tuple[str, str, int, str]  # a file's source, URL, size and version
@@ -91,7 +91,7 @@ def piece_ids(source: Source, rules: SplitRules, pieces: Iterable[Piece]) -> lis
 
 
 def shard_key(pieces: Sequence[PieceId], by_piece: bool) -> str:
-    return digest_of(WORK_FORMAT, by_piece, *pieces)
+    return digest_of(_KEY_FORMAT, by_piece, *pieces)
 
 
 def inputs_key(rows: list[InputRow]) -> str:
@@ -113,6 +113,10 @@ def conventions_key(start: Vocabulary) -> str | None:
 def job_key(output: str, settings: Settings, inputs: str) -> str:
     """The same when the same command is run again."""
     return digest_of(output, _settings(settings), inputs)
+
+
+def history_key(root: str) -> str:
+    return digest_of("history", root)
 
 
 def fingerprint(settings: Settings, grow_by: int | None, inputs: str) -> str:

@@ -5,9 +5,8 @@ statistics. Its key is a digest of the pieces' ids, so it is found again only by
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from typing import NamedTuple
 
 from bpe.splitting import unicode
@@ -15,7 +14,7 @@ from bpe.splitting.rules import SplitRules
 from pipelines.corpus.plan import Ranges
 from pipelines.corpus.reading import Statistics
 from pipelines.corpus.source import Listing, Piece
-from pipelines.work.count_files import CountFile, fetch_blocks
+from pipelines.work.count_files import Blocks, CountFile
 from pipelines.work.files import DamagedWork, read_record, write_record
 from pipelines.work.folder import WorkFolder
 from pipelines.work.keys import PieceId, piece_ids
@@ -27,17 +26,23 @@ class StoredShard(NamedTuple):
     statistics: list[Statistics]  # for each piece, or one for all
     files: list[CountFile]
 
+    def files_for(self, wanted: Sequence[int], summed: Sequence[int]) -> Iterator[CountFile]:
+        """What turns the counts of the pieces with the indexes `summed` into those of the `wanted`."""
+        for is_negative, indexes in ((False, {*wanted} - {*summed}), (True, {*summed} - {*wanted})):
+            pieces = sorted(indexes) if len(indexes) < len(self.statistics) else None
+            yield from (file._replace(pieces=pieces, is_negative=is_negative) for file in self.files if indexes)
+
 
 class ShardStore:
     def __init__(self, work: WorkFolder) -> None:
         self._work = work
 
     def save(self, key: str, shard: StoredShard) -> None:
-        statistics = [{name: value for name, value in asdict(s).items() if value} for s in shard.statistics]
+        statistics = [seen.to_json() for seen in shard.statistics]
         content = {"pieces": shard.pieces, "by_piece": shard.by_piece, "statistics": statistics, "runs": shard.files}
         write_record(self._work.shard_record(key), content | {"unicode_version": unicode.VERSION})
 
-    def _read(self, key: str) -> StoredShard | None:
+    def read(self, key: str) -> StoredShard | None:
         if (content := read_record(self._work.shard_record(key))) is None:
             return None
         statistics = [Statistics(**fields) for fields in content["statistics"]]
@@ -46,23 +51,30 @@ class ShardStore:
 
     def load(self, key: str) -> StoredShard | None:
         """The shard, if it is there and every byte of it is sound."""
-        shard = self._read(key)
+        shard = self.read(key)
         try:
             for file in shard.files if shard else ():
-                fetch_blocks(self._work.root, file)
+                Blocks(self._work.root, file)
         except DamagedWork:
             self._work.shard_record(key).remove()
             return None
         return shard
 
-    def counted_ranges(self, rules: SplitRules) -> Callable[[Listing], list[Ranges]]:
-        """A way to look up, for each file of a listing, the ranges whose counts were kept piece by piece."""
-        keys = list(self._work.shard_files())
-        places: dict[str, Ranges] = defaultdict(dict)
+    def counted_ranges(
+        self, rules: SplitRules, keys: Collection[str], known: Mapping[str, list[PieceId]]
+    ) -> Callable[[Listing], list[Ranges]]:
+        """A way to look up, for each file of a listing, the ranges whose counts were kept piece by piece.
+
+        Of the shards with these `keys`, those whose pieces are `known` go before the others.
+        """
+        others = [key for key in keys if key not in known]
         with ThreadPoolExecutor(16) as pool:
-            for key, shard in zip(keys, pool.map(self._read, keys), strict=True):
-                for index, (file_id, start, end) in enumerate(shard.pieces if shard and shard.by_piece else ()):
-                    places[file_id][start, end] = key, index
+            read = zip(others, pool.map(self.read, others), strict=True)
+            shards = {key: shard.pieces for key, shard in read if shard and shard.by_piece}
+        places: dict[str, Ranges] = defaultdict(dict)
+        for key, pieces in (shards | {key: known[key] for key in keys if key in known}).items():
+            for index, (file_id, start, end) in enumerate(pieces):
+                places[file_id][start, end] = key, index
 
         def look_up(listing: Listing) -> list[Ranges]:
             ids = piece_ids(listing.source, rules, (Piece(file, 0, file.size) for file in listing.files))

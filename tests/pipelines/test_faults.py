@@ -94,7 +94,7 @@ def test_a_killed_retraining_does_not_block_the_next(run_until_killed, corpus, m
     assert model_bytes(tmp_path / "versions" / summary["latest"]) == model_bytes(model)
 
 
-@pytest.mark.parametrize("kind", ["*.arrow", "*.json"])
+@pytest.mark.parametrize("kind", ["*.counts", "*.json"])
 @pytest.mark.parametrize("damage", [None, lambda data: data[:-9], lambda data: data[:-40] + b"1" * 4 + data[-36:]])
 def test_a_damaged_work_file_is_redone(corpus, model, tmp_path, kind, damage):
     mine = write(tmp_path / "work/runs/notes.txt", "not the job's")
@@ -115,7 +115,7 @@ def test_a_damaged_work_file_is_redone(corpus, model, tmp_path, kind, damage):
     assert list(mine.parent.iterdir()) == [mine]
 
 
-@pytest.mark.parametrize("kind", [".arrow", "/parts/"])
+@pytest.mark.parametrize("kind", [".counts", "/parts/"])
 def test_a_work_file_damaged_during_the_run_is_redone(corpus, model, tmp_path, monkeypatch, capsys, kind):
     sound, once = storage.Location.write, iter([True])
     monkeypatch.setattr(
@@ -147,19 +147,19 @@ def test_every_step_may_run_twice_at_once(corpus, model, tmp_path, monkeypatch):
 def test_attempts_on_unequal_machines_share_one_budget(corpus, tmp_path, monkeypatch):
     from pipelines.steps import sample
 
-    choose, memories, thresholds = sample.SampleTable.__call__, iter([50_000, 90_000]), []
+    choose, memories, budgets = sample._SetBudget.__call__, iter([10**10, 50_000, 90_000]), []
 
     def twice(step, messages, run):
         drafts = list(messages)
         attempts = [next(choose(step, drafts, run)) for _ in range(2)]
-        thresholds.extend(attempt.threshold for attempt in attempts)
+        budgets.extend(attempt.budget for attempt in attempts)
         return attempts[1:]
 
     monkeypatch.setattr(sample, "_SMALLEST_BUDGET", 0)
-    monkeypatch.setattr(machine, "memory", lambda: 10**9 + 16 * next(memories))
-    monkeypatch.setattr(sample.SampleTable, "__call__", twice)
+    monkeypatch.setattr(machine, "memory", lambda: 10**9 + 16 * next(memories))  # the launcher looks first
+    monkeypatch.setattr(sample._SetBudget, "__call__", twice)
     assert pipelines.train(corpus, output=tmp_path, **OPTIONS)["sampling"]["max_table_size"] == 50_000
-    assert thresholds[0] == thresholds[1] > 1
+    assert budgets == [50_000, 50_000]
 
 
 def test_a_failed_merge_lets_go_of_the_trainer(corpus, tmp_path, monkeypatch):
@@ -353,7 +353,7 @@ def test_ctrl_c_publishes_nothing(model, tmp_path, stop):
     for number in range(8):
         write(tmp_path / f"in/{number}.txt.gz", endless)
     with server([*BPE, "train", tmp_path / "in", "--output", tmp_path / "out"], stderr=subprocess.PIPE) as job:
-        wait_until(lambda: any(name.endswith(".arrow") for *_, names in os.walk(tmp_path / "out") for name in names))
+        wait_until(lambda: any(name.endswith(".counts") for *_, names in os.walk(tmp_path / "out") for name in names))
         job.send_signal(stop)
         assert job.wait(30) == 130
         assert b"Traceback" not in job.stderr.read()

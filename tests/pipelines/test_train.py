@@ -15,7 +15,7 @@ import pipelines
 from bpe import InputError, Tokenizer, reference
 from bpe.splitting.rules import SplitRules
 from pipelines import machine
-from pipelines.steps import count as counting
+from pipelines.steps import counting
 from pipelines.steps import sum as summing
 from tests.references import hugging_face_model, tiktoken_of
 from tests.support import (

@@ -1,0 +1,89 @@
+"""Threads in this process, which is real parallelism because the kernels release the interpreter lock."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from bpe.errors import InputError
+from bpe.storage import Location
+from pipelines import machine
+from pipelines.options import Options
+from pipelines.runners.runner import Job, Runner
+from pipelines.steps.chain import Run, Step, Steps, chained
+from pipelines.steps.tickets import Ticket
+from pipelines.work.folder import WorkFolder
+from pipelines.work.pickling import Shared
+from pipelines.work.progress import Failure, LocalProgress
+
+
+class LocalRunner(Runner):
+    """Beam's FnApiRunner, in memory. `DirectRunner` would download a binary, and the other modes open ports."""
+
+    is_local = True
+    poll_seconds = 0.1
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.workers = options.workers or machine.cores()
+
+    def check(self, locations: Sequence[Location]) -> None:
+        for flag in self.options.beam_args:
+            if flag.startswith(("--runner", "--direct_running_mode")):
+                raise InputError(f"{flag.partition('=')[0]} after -- needs another --runner than local")
+
+    def beam_runner(self) -> Any:
+        from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+        return FnApiRunner()
+
+    @contextlib.contextmanager
+    def flags(self, job: Job) -> Iterator[list[str]]:
+        yield ["--direct_running_mode=in_memory", f"--direct_num_workers={self.workers}"]
+
+    def begin(self, work: WorkFolder) -> Run:
+        return Run(work, LocalProgress(), self.workers)
+
+    @contextlib.contextmanager
+    def starting(self, tickets: list[Ticket], steps: Steps[Ticket, Any], run: Run) -> Iterator[Steps[Ticket, Any]]:
+        pool, (first, *rest) = ThreadPoolExecutor(self.workers), steps.steps
+        try:
+            yield chained([_HeadStart(first, tickets, run._replace(pool=pool)), *rest])
+        except BaseException:
+            run.progress.stop()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def cancel(self, result: Any) -> None:
+        """The steps stop when they next report their progress."""
+
+
+class _HeadStart(Shared, Step[Ticket, Any]):
+    """A job's first step, begun on all shards while Beam is being imported. In the graph, it hands on the results.
+
+    Each thread takes whichever shard is next, where Beam would deal them out in advance, and at the end idle
+    threads help with the shards that are left. So all finish together.
+    """
+
+    def __init__(self, step: Step[Ticket, Any], tickets: list[Ticket], run: Run) -> None:
+        self._step, self.label = step, step.label
+        assert run.pool
+        self._results = {ticket.number: run.pool.submit(self._attempt, ticket, run) for ticket in tickets}
+
+    def _attempt(self, ticket: Ticket, run: Run) -> list[Any] | Failure:
+        try:
+            run.progress.advance(self.label.lower(), 0)
+            return list(self._step([ticket], run))
+        except Exception as error:
+            run.progress.fail(failure := Failure.of(error))
+            return failure
+
+    def __call__(self, messages: Iterable[Ticket], run: Run) -> Iterator[Any]:
+        for ticket in messages:
+            if isinstance(result := self._results[ticket.number].result(), Failure):
+                raise result.error()
+            yield from result
+
+    def counters(self, messages: Sequence[Any]) -> dict[str, int]:
+        return self._step.counters(messages)

@@ -1,0 +1,58 @@
+"""The steps by which `retrain` starts from the last night's sum, and keeps this night's."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from pipelines.corpus.reading import Statistics
+from pipelines.steps.chain import Run, Step
+from pipelines.steps.messages import Tally
+from pipelines.work.files import DamagedWork
+from pipelines.work.shards import ShardStore
+from pipelines.work.sums import Sums
+
+
+def _load(record: str, run: Run) -> Sums:
+    if sums := Sums.load(run.work, record):
+        return sums
+    raise DamagedWork(f"the work file {run.work.root / record} is missing or damaged")
+
+
+@dataclass(frozen=True)
+class AddSums(Step[Tally, Tally]):
+    """Adds a stored sum to the tallies of the shards that differ from it."""
+
+    record: str
+    sources: Sequence[str]
+
+    shuffled = True
+
+    def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Tally]:
+        tally, sums, sources = Tally.sum(messages), _load(self.record, run), set(self.sources)
+        changed = {(held.source, held.key) for held in tally.held}
+        same = [held for held in sums.held if held.source in sources and (held.source, held.key) not in changed]
+        stored = Tally({-number: held.key for number, held in enumerate(same, 1)}, reused=len(same), held=same)
+        for held in same:
+            stored.statistics.setdefault(held.source, Statistics()).add(held.statistics)
+        stored.files = [file for file in sums.files if file.source in sources]
+        yield Tally.sum([tally, stored])
+
+
+@dataclass(frozen=True)
+class KeepSums(Step[Tally, Tally]):
+    """Writes the record of the count files that the last summing steps have kept."""
+
+    history: str
+    earlier: str | None  # the record that `AddSums` read
+
+    def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Tally]:
+        (tally,) = messages
+        held = [shard for shard in tally.held if shard.indexes]
+        known = _load(self.earlier, run).pieces if self.earlier else {}
+        pieces = {shard.key: known[shard.key] for shard in held if shard.key in known}
+        new = sorted({shard.key for shard in held} - pieces.keys())
+        with ThreadPoolExecutor(16) as pool:
+            pieces |= {key: s.pieces for key, s in zip(new, pool.map(ShardStore(run.work).read, new), strict=True) if s}
+        if all(shard.key in pieces for shard in held):  # else some were cleaned away meanwhile
+            Sums(held, pieces, tally.kept).save(run.work, self.history)
+        yield replace(tally, held=[], kept=[])
