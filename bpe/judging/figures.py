@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -23,15 +24,15 @@ RARE_USES = 5
 
 def figures(model: AnyModel, usage: Usage) -> Json:
     """Those that need a model's words or bytes are None for one of which only the ids are known."""
-    tokens, size = max(usage.tokens, 1), len(usage.uses)
-    collision = float(np.sum((usage.uses / tokens) ** RENYI_ORDER)) or 1.0
+    tokens, size = max(usage.tokens, 1), usage.size
+    collision = float(np.sum((usage.counts / tokens) ** RENYI_ORDER)) or 1.0
     found: Json = {
         "bytes": usage.bytes,
         "words": None,
         "tokens": usage.tokens,
         "bytes_per_token": usage.bytes / tokens,
         "tokens_per_word": None,
-        "vocabulary_used": int(np.count_nonzero(usage.uses)) / size,
+        "vocabulary_used": len(usage.ids) / size,
         "single_byte_share": None,
         "renyi_efficiency": abs(math.log(collision) / (1 - RENYI_ORDER)) / math.log(max(size, 2)),
         "dropped_bytes": usage.dropped,
@@ -67,10 +68,16 @@ def times_made(vocabulary: Vocabulary, uses: Array) -> Array:
     return np.array(made, np.int64)
 
 
-def tokens_by_merges(vocabulary: Vocabulary, usage: Usage) -> Array:
-    """The tokens that the text takes after 0, 1, 2... merges. Undoing one adds a token each time it was made."""
-    made = times_made(vocabulary, usage.uses)[[merge.token for merge in _first_merges(vocabulary)]]
-    return usage.tokens + np.append(np.cumsum(made[::-1])[::-1], 0)
+def tokens_at(vocabulary: Vocabulary, sizes: Sequence[int], usages: Iterable[Usage]) -> list[Array]:
+    """For each usage, the tokens that its text takes at these sizes. Undoing a merge turns its token into two."""
+    merges = _first_merges(vocabulary)
+    more = np.zeros((len(vocabulary), len(sizes)), np.int32)  # than one, which each token becomes at each size
+    more[[merge.token for merge in merges]] = (
+        np.arange(len(vocabulary) - len(merges), len(vocabulary))[:, None] >= sizes
+    )
+    for left, right, token, _ in sorted(merges, key=lambda merge: len(vocabulary.tokens[merge.token])):
+        more[token] += more[left] + more[right]
+    return [usage.tokens + usage.counts @ more[usage.ids] for usage in usages]
 
 
 def size_curve(vocabulary: Vocabulary, usages: dict[str, Usage]) -> Json:
@@ -78,11 +85,8 @@ def size_curve(vocabulary: Vocabulary, usages: dict[str, Usage]) -> Json:
     low, high = unmerged_size(vocabulary), len(vocabulary)
     round_sizes = (int(step * 2**power) for power in range(-1, 16) for step in (1000, 1500))
     sizes = sorted({low, high, *(size for size in round_sizes if low < size < high)})
-    merges = np.array(sizes) - low
-    return {
-        "sizes": sizes,
-        "tokens": {name: tokens_by_merges(vocabulary, u)[merges].tolist() for name, u in usages.items()},
-    }
+    curves = tokens_at(vocabulary, sizes, usages.values())
+    return {"sizes": sizes, "tokens": {name: curve.tolist() for name, curve in zip(usages, curves, strict=True)}}
 
 
 def training_replacements(vocabulary: Vocabulary) -> list[float]:
@@ -132,7 +136,7 @@ def judge(measured: Measured) -> Json:
     ranked = sorted((source["bytes_per_token"], name) for name, source in sources.items())
     vocabulary = None if isinstance(model, OtherModel) else model.vocabulary
     return {
-        "vocab_size": len(total.uses),
+        "vocab_size": total.size,
         "sources": sources,
         "total": figures(model, total),
         "gap": {"best": ranked[-1][1], "worst": ranked[0][1], "ratio": ranked[-1][0] / ranked[0][0]},

@@ -26,13 +26,31 @@ _MAX_WORDS = 2**21  # held at once
 
 @dataclass(frozen=True)
 class Usage:
-    uses: Array  # by id
+    """It lists only the tokens that were used, so that a thousand small sources take little room."""
+
+    size: int  # of the vocabulary
+    ids: Array  # distinct
+    counts: Array
     words: int = 0
     bytes: int = 0
     dropped: int = 0  # the bytes for which the model has no token
 
+    @classmethod
+    def of(cls, uses: Array, *sums: int) -> Usage:
+        ids = np.flatnonzero(uses != 0)
+        return cls(len(uses), ids, uses[ids], *sums)
+
     def __add__(self, other: Usage) -> Usage:
-        return Usage(self.uses + other.uses, *map(operator.add, self.sums, other.sums))
+        uses = self.uses
+        uses[other.ids] += other.counts
+        return Usage.of(uses, *map(operator.add, self.sums, other.sums))
+
+    @property
+    def uses(self) -> Array:
+        """By id."""
+        uses = np.zeros(self.size, np.int64)
+        uses[self.ids] = self.counts
+        return uses
 
     @property
     def sums(self) -> tuple[int, int, int]:
@@ -40,7 +58,7 @@ class Usage:
 
     @property
     def tokens(self) -> int:
-        return int(self.uses.sum())
+        return int(self.counts.sum())
 
 
 class Meter(abc.ABC):
@@ -56,7 +74,7 @@ class Meter(abc.ABC):
         """What a text's words do not tell: its added tokens and its size."""
         uses = np.zeros(self._size, np.int64)
         uses[list(self._added_ids[: len(added_counts)])] = added_counts
-        return Usage(uses, bytes=text_bytes)
+        return Usage.of(uses, 0, text_bytes)
 
     def of_documents(self, batches: Iterable[Texts]) -> Usage:
         splitter, counter = Splitter(self.rules), WordCounter()
@@ -84,7 +102,7 @@ class MergesMeter(Meter):
         encoded, uses = self._encoder.encode(table.words), np.zeros(self._size, np.int64)
         np.add.at(uses, encoded.data, np.repeat(table.counts, encoded.lengths))
         lacking = table.words.offsets.searchsorted(self._encoder.lacking(table.words), "right") - 1
-        return Usage(uses, int(table.counts.sum()), dropped=int(table.counts[lacking].sum()))
+        return Usage.of(uses, int(table.counts.sum()), 0, int(table.counts[lacking].sum()))
 
 
 class OtherMeter(Meter):
@@ -98,7 +116,7 @@ class OtherMeter(Meter):
         uses = np.zeros(self._size, np.int64)
         for document, count in zip(table.words, table.counts.tolist(), strict=True):
             np.add.at(uses, np.array(self._model.encode(document.decode()), np.int64), count)
-        return Usage(uses)
+        return Usage.of(uses)
 
 
 def meter_of(model: AnyModel) -> Meter:

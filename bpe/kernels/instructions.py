@@ -143,10 +143,21 @@ def same_16_bytes(typing: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
     """Whether they are the same at these flat indexes."""
 
     def generate(context: Any, builder: Any, *call: Any) -> Any:
-        first, second = (builder.load(_vector(context, builder, call, at, _PAIR), align=1) for at in (0, 2))
-        return builder.icmp_unsigned("==", builder.bitcast(builder.xor(first, second), _I128), _I128(0))
+        places = (builder.bitcast(_vector(context, builder, call, at, _PAIR), _I128.as_pointer()) for at in (0, 2))
+        return builder.icmp_unsigned("==", *(builder.load(place, align=1) for place in places))
 
     return types.boolean(a, i, b, j), generate
+
+
+@intrinsic
+def add_to(typing: Any, array: Any, index: Any, amount: Any) -> Any:
+    """Add to the uint64 at a flat index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments, 1)
+        builder.store(builder.add(builder.load(address), arguments[2]), address)
+
+    return types.void(array, index, types.uint64), generate
 
 
 @intrinsic

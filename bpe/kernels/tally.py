@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe.kernels.instructions import copy_masked, fold_multiply, likely, load8, prefetch, same_16_bytes, store8
+from bpe.kernels.instructions import add_to, copy_masked, fold_multiply, likely, load8, prefetch, same_16_bytes, store8
 from bpe.kernels.jit import Array, helper, kernel, tight_loop, u
 
 HEAD, TAIL, COUNT, PLACE = range(4)
@@ -144,9 +144,9 @@ def _make_keys(data: Array, offsets: Array, keys: Array) -> None:
 
 @tight_loop
 def _find_homes(size: int, salt: np.uint64, keys: Array, homes: Array) -> None:
-    """Write each key's first slot. The compiler does this loop with vectors."""
+    """Write the flat index of each key's first slot. The compiler does this loop with vectors."""
     for i in range(u(len(homes))):
-        homes[i] = _first_slot(size, salt, keys[i + i], keys[i + i + u(1)])
+        homes[i] = _first_slot(size, salt, keys[i + i], keys[i + i + u(1)]) * u(4)
 
 
 @tight_loop
@@ -154,10 +154,10 @@ def _count_usual(slots: Array, keys: Array, homes: Array, size: int, others: Arr
     """Count the words that are short and in their first slot, as most are. List the others, and return how many."""
     listed = u(0)
     for i in range(u(size)):
-        prefetch(slots, homes[i + u(AHEAD)] * u(4))
-        slot = homes[i]
-        is_there = u(same_16_bytes(slots, slot * u(4), keys, i + i))
-        slots[slot, COUNT] += is_there
+        prefetch(slots, homes[i + u(AHEAD)])
+        home = homes[i]
+        is_there = u(same_16_bytes(slots, home, keys, i + i))
+        add_to(slots, home + u(COUNT), is_there)
         others[listed] = i
         listed += u(1) - is_there
     return np.int64(listed)  # type: ignore[return-value]
@@ -172,12 +172,12 @@ def _count_others(
         start, stop = offsets[i], offsets[i + u(1)]
         if stop - start > SHORT:
             keys[i + i], keys[i + i + u(1)] = _key_of(data, start, stop)
-            homes[i] = _first_slot(len(slots), table.salt, keys[i + i], keys[i + i + u(1)])
-        prefetch(slots, homes[i] * u(4))
-        prefetch(slots, homes[i] * u(4) + u(4))
+            homes[i] = _first_slot(len(slots), table.salt, keys[i + i], keys[i + i + u(1)]) * u(4)
+        prefetch(slots, homes[i])
+        prefetch(slots, homes[i] + u(4))
     for i in others:
         head, tail = keys[i + i], keys[i + i + u(1)]
-        slot = _find_slot(table, homes[i], head, tail, data, offsets[i])
+        slot = _find_slot(table, homes[i] >> u(2), head, tail, data, offsets[i])
         if slots[slot, COUNT] == 0:
             slots[slot, HEAD], slots[slot, TAIL], slots[slot, PLACE] = head, tail, totals[ARENA_USED]
             totals[WORDS] += 1
@@ -209,7 +209,7 @@ def add_words(table: Table, totals: Array, scratch: Array, data: Array, offsets:
                 others[i] = i
         else:
             for i in range(AHEAD):
-                prefetch(slots, homes[i] * u(4))
+                prefetch(slots, homes[i])
             listed = _count_usual(slots, keys, homes, size, others)
         _count_others(table, totals, keys, homes, others[:listed], data, batch, counts[done:])
         done += size

@@ -2,15 +2,14 @@
 
 import contextlib
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 from bpe.errors import InputError
 from bpe.judging.diff import diff_models
 from bpe.judging.figures import RENYI_DEFINITION, judge
-from bpe.judging.usage import AnyModel, Measured, Usage, meter_of
+from bpe.judging.usage import AnyModel, Measured, meter_of
 from bpe.storage import Location
 from bpe.types import Json, Url
 from pipelines.config import load_options
@@ -33,9 +32,9 @@ def heldout_listings(invocation: Invocation) -> list[Listing]:
     options = invocation.options
     places = [corpus.locate(url, options) for url in dict.fromkeys(options.on)]
     stems = [place.name.partition(".")[0] for place in places]
+    times = Counter(stems)
     names = [
-        stem if stems.count(stem) == 1 and stem.strip("*?") else str(place)
-        for stem, place in zip(stems, places, strict=True)
+        stem if times[stem] == 1 and stem.strip("*?") else str(place) for stem, place in zip(stems, places, strict=True)
     ]
     sources = [SourceOptions(name=name, heldout=(place.url,)) for name, place in zip(names, places, strict=True)]
     sources = sources or list(options.sources)
@@ -69,8 +68,8 @@ def measure(invocation: Invocation, models: Sequence[AnyModel], listings: Sequen
             usages = Usages(**invocation.run(Job("evaluate", steps, plan.shards, WorkFolder(work))))
             interrupts.release()
             for name in (listing.source.name for listing in listings):
-                for number, (uses, *sums) in zip(alike, usages.by_source[name], strict=True):
-                    measured[number].usages[name] = usage = Usage(np.array(uses, np.int64), *sums)
+                for number, usage in zip(alike, usages.of(name), strict=True):
+                    measured[number].usages[name] = usage
                     if not usage.bytes:
                         raise InputError(f"the held-out source {name!r} has no text")
     for one in measured:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bpe.formats.loading import Model
-from bpe.judging.figures import tokens_by_merges, training_replacements, unmerged_size
+from bpe.judging.figures import tokens_at, training_replacements, unmerged_size
 from bpe.judging.usage import Usage
 from bpe.types import Json
 from bpe.words.texts import Array
@@ -17,15 +17,16 @@ def size_curve(model: Model, usages: dict[str, Usage], *, heldout: bool) -> Json
     smallest = unmerged_size(vocabulary)
     sizes = np.unique(np.geomspace(smallest, len(vocabulary), _POINTS).round().astype(int))
     if not heldout and (trained := _on_training_text(model)) is not None:
-        basis, lines = "training", [("training text", trained)]
+        basis, lines = "training", [("training text", trained[sizes - smallest])]
     else:
         basis = "heldout" if heldout else "samples"
-        lines = [(name, usage.bytes / tokens_by_merges(vocabulary, usage).clip(1)) for name, usage in usages.items()]
+        curves = zip(usages.items(), tokens_at(vocabulary, sizes.tolist(), usages.values()), strict=True)
+        lines = [(name, usage.bytes / tokens.clip(1)) for (name, usage), tokens in curves]
     return {
         "basis": basis,
         "approximate": len(vocabulary) - smallest < len(vocabulary.merges),
         "sizes": sizes.tolist(),
-        "lines": [{"name": name, "values": line[sizes - smallest].round(4).tolist()} for name, line in lines],
+        "lines": [{"name": name, "values": line.round(4).tolist()} for name, line in lines],
     }
 
 

@@ -26,7 +26,7 @@ def render(measured: Sequence[Measured], *, heldout: bool) -> str:
     subject = measured[0]
     page = {
         "names": units.model_names([str(one.model.location) for one in measured]),
-        "sizes": [len(one.total().uses) for one in measured],
+        "sizes": [one.total().size for one in measured],
         "heldout": heldout,
         "rows": _rows(measured),
         "renyi": RENYI_DEFINITION,

@@ -1,6 +1,7 @@
 """Measure models on counted text. Workers encode each distinct word once, and keep only the sums."""
 
-import io
+import base64
+import zlib
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -14,8 +15,23 @@ from pipelines.work.pickling import Packed
 
 
 class Usages(Record):
-    by_source: dict[str, list[tuple[list[int], int, int, int]]]  # for each meter, the fields of its `Usage`
+    by_source: dict[str, list[str]]  # for each meter, its `Usage`, packed
     warnings: list[str]
+
+    def of(self, source: str) -> list[Usage]:
+        return list(map(_unpacked, self.by_source[source]))
+
+
+def _packed(usage: Usage) -> str:
+    numbers = np.concatenate([[usage.size, *usage.sums], usage.ids, usage.counts], dtype="<i8")
+    return base64.b64encode(zlib.compress(numbers.tobytes(), 1)).decode()
+
+
+def _unpacked(text: str) -> Usage:
+    numbers = np.frombuffer(zlib.decompress(base64.b64decode(text)), "<i8")
+    size, *sums = numbers[:4].tolist()
+    ids, counts = numbers[4:].reshape(2, -1)
+    return Usage(size, ids, counts, *sums)
 
 
 class Measure(Step[Tally, Usages]):
@@ -30,10 +46,7 @@ class Measure(Step[Tally, Usages]):
             for meter in self._meters.value:
                 usage = meter.of_words(table)
                 usages[source, meter] = usages[source, meter] + usage if (source, meter) in usages else usage
-        file = io.BytesIO()
-        for usage in usages.values():
-            np.save(file, np.append(usage.uses, usage.sums))
-        return file.getbuffer()
+        return memoryview(" ".join(map(_packed, usages.values())).encode())
 
     def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Usages]:
         (tally,) = messages
@@ -42,12 +55,11 @@ class Measure(Step[Tally, Usages]):
             for name, seen in tally.statistics.items()
         }
         for part in tally.parts:
-            file = io.BytesIO(part.file(run.work).read())
+            kept = map(_unpacked, part.file(run.work).read().decode().split())
             for source in dict.fromkeys(source for source, _ in part.groups):
-                for model, row in enumerate(np.load(file) for _ in self._meters.value):
-                    usages[source][model] += Usage(row[:-3], *row[-3:].tolist())
+                usages[source] = [usage + next(kept) for usage in usages[source]]
         yield Usages(
-            by_source={name: [(u.uses.tolist(), *u.sums) for u in row] for name, row in usages.items()},
+            by_source={name: list(map(_packed, row)) for name, row in usages.items()},
             warnings=[
                 f"{name}: skipped {seen.bad_records:,} bad records and {seen.skipped_files:,} binary files"
                 for name, seen in tally.statistics.items()

@@ -7,7 +7,7 @@ groups into files of a narrower range, for the next round to divide again. A fil
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -140,7 +140,7 @@ class _RunSums(Step[SumTask | Tally, Tally]):
                 yield message
 
     def _narrow(self, task: SumTask, run: Run) -> Tally:
-        work, first, counter, tally = run.work, task.files[0], WordCounter(), Tally(open_tasks=-1)
+        work, first, counter, tally = run.work, task.files[0], _counter_for(task), Tally(open_tasks=-1)
         for source, files in _by_source(task, run):
             for block, is_negative in itertools.product(range(len(first.checksums)), (False, True)):
                 if len(table := _sum(counter, files, is_negative, block, block + 1)):
@@ -150,7 +150,7 @@ class _RunSums(Step[SumTask | Tally, Tally]):
         return tally
 
     def _finish(self, task: SumTask, run: Run) -> Tally:
-        work, first, counter, tally = run.work, task.files[0], WordCounter(), Tally(open_tasks=-1)
+        work, first, counter, tally = run.work, task.files[0], _counter_for(task), Tally(open_tasks=-1)
         groups: list[tuple[str, SourceTotals]] = []
 
         def summed() -> Iterator[tuple[str, WordTable]]:
@@ -168,6 +168,15 @@ class _RunSums(Step[SumTask | Tally, Tally]):
             position = (first.prefix * BLOCKS + task.first_block) / BLOCKS ** (first.depth + 1)
             tally.parts.append(Part(position, name, sha256(data), groups))
         return tally
+
+
+def _counter_for(task: SumTask) -> WordCounter:
+    """One that will seldom have to grow: a row takes some 13 bytes, and most words come more than once."""
+    sizes: Counter[str] = Counter()
+    for file in task.files:
+        sizes[file.source] += file.size
+    block = max(sizes.values()) // len(task.files[0].checksums)
+    return WordCounter(min(max(block, min(*sizes.values(), _AT_ONCE_BYTES)) // 32, 2**18))
 
 
 def _by_source(task: SumTask, run: Run) -> Iterator[tuple[str, list[Blocks]]]:

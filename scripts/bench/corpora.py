@@ -1,5 +1,7 @@
 """The benchmark's inputs. Each is made once, from the real corpus unless it is called generated."""
 
+import csv
+import io
 import os
 import re
 import shutil
@@ -14,6 +16,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 SOURCES = ("english", "multilingual", "cjk", "code")
+
+
+def _stored_as(form: str, texts: list[str]) -> bytes:
+    records = [{"id": number, "text": text} for number, text in enumerate(texts)]
+    if form == "txt":
+        return "".join(texts).encode()
+    if form == "json":
+        return orjson.dumps(records)
+    if form == "jsonl":
+        return b"".join(orjson.dumps(record) + b"\n" for record in records)
+    if form == "arrow":
+        sink, table = pa.BufferOutputStream(), pa.Table.from_pylist(records)
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table, 1000)
+        return sink.getvalue()
+    file = io.StringIO()
+    csv.writer(file, delimiter="," if form == "csv" else "\t").writerows([("id", "text"), *enumerate(texts)])
+    return file.getvalue().encode()
 
 
 class Corpora:
@@ -55,6 +75,69 @@ class Corpora:
                 pq.write_table(pa.table({"text": texts}), file, row_group_size=1000)
 
         return self._made("full-parquet", make)
+
+    def records(self, size: str, form: str, compression: str = "") -> Path:
+        """The corpus without its held-out text, as `txt`, `jsonl`, `json`, `csv`, `tsv` or `arrow`."""
+
+        def make(folder: Path) -> None:
+            suffix = f".{form}.{compression}".rstrip(".")
+            for file, texts in self._parts(size, folder, suffix):
+                with pa.output_stream(file) as stream:  # compresses by the name
+                    stream.write(_stored_as(form, texts))
+
+        return self._made(f"{size}-{form}-{compression}".rstrip("-"), make)
+
+    def one_file(self, compression: str) -> Path:
+        """The full corpus as one compressed file of JSON Lines."""
+
+        def make(folder: Path) -> None:
+            with pa.output_stream(folder / f"part-000.jsonl.{compression}") as stream:
+                for part in sorted(self.jsonl("full").glob("*/part-*.jsonl")):
+                    stream.write(part.read_bytes())
+
+        return self._made(f"one-{compression}", make)
+
+    def twenty_megabytes(self) -> Path:
+        """Of English."""
+
+        def make(folder: Path) -> None:
+            text = (self.text("full") / "english/part-000.txt").read_bytes()[:20_000_000]
+            (folder / "part-000.txt").write_bytes(text[: text.rindex(b"\n") + 1])
+
+        return self._made("twenty-megabytes", make)
+
+    def slices(self, files: int, size: int) -> Path:
+        """So many files of real text, a hundred to a folder."""
+
+        def make(folder: Path) -> None:
+            text = b"".join(file.read_bytes() for file in sorted(self.text("full").glob("english/*.txt")))
+            for number in range(files):
+                file = folder / f"{number // 100:03}/part-{number:05}.txt"
+                file.parent.mkdir(exist_ok=True)
+                file.write_text(text[number * size : (number + 1) * size].decode(errors="ignore"))
+
+        return self._made(f"slices-{files}-{size}", make)
+
+    def sources(self, count: int) -> Path:
+        """A config of so many sources, each with a file of 3 kB and another that is held out."""
+        files = sorted(self.slices(2 * count, 3000).glob("*/*.txt"))
+        pairs = enumerate(zip(files[::2], files[1::2], strict=True))
+        tables = (f"[[sources]]\nname = 's{n}'\npaths = ['{a}']\nheldout = ['{b}']\n" for n, (a, b) in pairs)
+        config = self.folder / f"sources-{count}.toml"
+        config.write_text("".join(tables))
+        return config
+
+    def linked_folders(self) -> Path:
+        """Generated: nine folders, each with a file and a link to every other."""
+
+        def make(folder: Path) -> None:
+            for number in range(9):
+                (folder / str(number)).mkdir()
+                (folder / f"{number}/a.txt").write_text(f"This is folder {number}.\n")
+                for other in {*range(9)} - {number}:
+                    (folder / f"{number}/to-{other}").symlink_to(f"../{other}")
+
+        return self._made("linked-folders", make)
 
     def russian(self) -> Path:
         """The small corpus's documents that are mostly Cyrillic: train.jsonl, and heldout.txt."""
