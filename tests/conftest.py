@@ -9,19 +9,13 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.makers import hub_folder
+from tests.stores import ENVIRONMENT, GcsStore, HubStore, S3Front
 from tests.support import ROOT, free_port, real_documents, server, write_corpus
 
 GUARD = Path(__file__).parent / "guard"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
-os.environ.update(
-    PYTHONPATH=os.pathsep.join([str(GUARD), str(ROOT)]),
-    NO_GCE_CHECK="true",
-    AWS_EC2_METADATA_DISABLED="true",
-    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # or gcsfs asks Google, over gRPC, what kind a bucket is
-    TOKENIZERS_PARALLELISM="false",
-    NO_PROXY="127.0.0.1,localhost",
-)
+os.environ.update(ENVIRONMENT, PYTHONPATH=os.pathsep.join([str(GUARD), str(ROOT)]), TOKENIZERS_PARALLELISM="false")
 # A suite that was started in the background ignores Ctrl-C, and so would every process that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
@@ -57,17 +51,24 @@ def roberta():
 
 
 @pytest.fixture(scope="session")
-def s3_options():
-    """Storage options for a moto server."""
+def _s3_front():
     port = free_port()
-    with server([sys.executable, ROOT / "tests/s3_server.py", port], port):
-        yield {
-            "s3": {
-                "endpoint_url": f"http://127.0.0.1:{port}",
-                "key": "test-key-id",
-                "secret": "test-secret-0451",
-            }
-        }
+    with server([sys.executable, ROOT / "tests/s3_server.py", port], port), S3Front(port) as front:
+        yield front
+
+
+@pytest.fixture(scope="session")
+def s3_options(_s3_front):
+    """Storage options for a moto server."""
+    return _s3_front.options
+
+
+@pytest.fixture
+def s3_store(_s3_front):
+    """The log and the faults of that server."""
+    _s3_front.reset()
+    yield _s3_front
+    _s3_front.reset()
 
 
 @pytest.fixture
@@ -80,20 +81,25 @@ def s3(s3_options):
     return f"s3://{bucket}"
 
 
-@pytest.fixture(scope="session")
-def gcs_options():
-    """Storage options for a GCS emulator."""
-    port = free_port()
-    start = ["-m", "gcp_storage_emulator", "start", "--host", "127.0.0.1", "--port", port, "--in-memory"]
-    with server([sys.executable, *start], port):
-        yield {"gs": {"endpoint_url": f"http://127.0.0.1:{port}", "token": "anon", "project": "test"}}
+@pytest.fixture
+def gcs_store():
+    """Takes writes to one object at any rate, unless a test sets `write_seconds`."""
+    with GcsStore(write_seconds=0) as store:
+        yield store
 
 
 @pytest.fixture
-def gcs(gcs_options):
-    """The URL of a new bucket."""
-    import fsspec
+def gcs_options(gcs_store):
+    return gcs_store.options
 
-    bucket = uuid.uuid4().hex
-    fsspec.filesystem("gs", **gcs_options["gs"]).mkdir(bucket)
-    return f"gs://{bucket}"
+
+@pytest.fixture
+def gcs(gcs_store):
+    """The URL of a new bucket."""
+    return gcs_store.make_bucket(uuid.uuid4().hex)
+
+
+@pytest.fixture
+def hub_store():
+    with HubStore() as store:
+        yield store
