@@ -1,15 +1,18 @@
 import os
 import runpy
+import shutil
 import signal
 import sys
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from bpe.storage import Location, retrying
 from tests.makers import hub_folder
-from tests.stores import ENVIRONMENT, GcsStore, HubStore, S3Front
+from tests.stores import ENVIRONMENT, AzureFront, GcsStore, HubStore, S3Front
 from tests.support import ROOT, free_port, real_documents, server, write_corpus
 
 GUARD = Path(__file__).parent / "guard"
@@ -103,3 +106,55 @@ def gcs(gcs_store):
 def hub_store():
     with HubStore() as store:
         yield store
+
+
+@pytest.fixture(scope="session")
+def _azure_front(tmp_path_factory):
+    program = shutil.which("azurite-blob") or shutil.which("azurite-blob", path=Path(sys.prefix, "node_modules/.bin"))
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Azurite is not installed; .ci/run installs it")
+    port = free_port()
+    command = [program, "--blobHost", "127.0.0.1", "--blobPort", port, "--disableTelemetry", "--silent"]
+    command += ["--inMemoryPersistence", "--skipApiVersionCheck"]
+    environment = os.environ | {"AZURITE_ACCOUNTS": f"{AzureFront.ACCOUNT}:{AzureFront.KEY}"}
+    with server(command, port, env=environment, cwd=tmp_path_factory.mktemp("azurite")), AzureFront(port) as front:
+        yield front
+
+
+@pytest.fixture
+def azure_store(_azure_front):
+    _azure_front.reset()
+    return _azure_front
+
+
+@pytest.fixture
+def azure_options(azure_store):
+    """Storage options for Azurite."""
+    return azure_store.options
+
+
+@pytest.fixture
+def azure(azure_options):
+    """The URL of a new container."""
+    from azure.storage.blob import BlobServiceClient
+
+    container = uuid.uuid4().hex
+    with BlobServiceClient.from_connection_string(azure_options["az"]["connection_string"]) as client:
+        client.create_container(container)
+    return f"az://{container}"
+
+
+@pytest.fixture(params=["gcs", "s3", "azure"])
+def cloud_bucket(request):
+    """A new bucket on each of the three clouds, and its store with an empty log."""
+    store, url = request.getfixturevalue(f"{request.param}_store"), request.getfixturevalue(request.param)
+    store.reset()
+    return Location.of(url, store.options), store
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds that storage waits before it tries again: they are noted, and not spent."""
+    noted = []
+    monkeypatch.setattr(retrying, "time", SimpleNamespace(sleep=noted.append))
+    return noted

@@ -10,15 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import pipelines
-from bpe import BpeError, InputError, Tokenizer, storage
+from bpe import BpeError, InputError, Tokenizer
 from bpe.redaction import redact
 from bpe.storage import Location
 from tests.support import jsonl, model_bytes, real_documents, run_bpe, write
 
-
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(storage, "RETRY_PAUSES", (0.01,) * 3)
+pytestmark = pytest.mark.usefixtures("pauses")
 
 
 @pytest.fixture
@@ -30,7 +27,7 @@ def files(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("store", ["s3", "gcs"])
+@pytest.mark.parametrize("store", ["s3", "gcs", "azure"])
 def test_the_whole_job_in_a_bucket(request, store, files, model):
     bucket, options = request.getfixturevalue(store), request.getfixturevalue(f"{store}_options")
     root = Location.of(bucket, options)

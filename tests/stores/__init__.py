@@ -25,6 +25,7 @@ Clients need `ENVIRONMENT` among their variables, or their libraries look for a 
 |------------|--------------------------------------------------------------------------------|
 | `GcsStore` | Cloud Storage's JSON API                                                       |
 | `HubStore` | The Hugging Face Hub                                                           |
+| `WebStore` | A web server with ranges, ETags and encodings                                  |
 | `S3Front`  | S3: it passes requests on to moto, and adds the delay, the faults and the log  |
 | `AzureFront` | Azure Blob Storage, likewise in front of Azurite                             |
 
@@ -35,8 +36,9 @@ from tests.stores.fronts import AzureFront, S3Front
 from tests.stores.gcs import GcsStore
 from tests.stores.hub import HubStore
 from tests.stores.process import gcs_process
+from tests.stores.web import WebStore
 
-__all__ = ["ENVIRONMENT", "AzureFront", "GcsStore", "HubStore", "S3Front", "gcs_process"]
+__all__ = ["ENVIRONMENT", "AzureFront", "GcsStore", "HubStore", "S3Front", "WebStore", "gcs_process"]
 
 ENVIRONMENT = {
     "NO_GCE_CHECK": "true",

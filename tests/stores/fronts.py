@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import re
 from urllib.parse import unquote
 
 from tests.stores.server import LoopbackStore, Reply, Request
@@ -58,7 +59,9 @@ class AzureFront(_Front):
 
     @property
     def options(self) -> dict[str, dict[str, str]]:
-        account = f"AccountName={self.ACCOUNT};AccountKey={self.KEY};BlobEndpoint={self.url}/{self.ACCOUNT}"
+        # Only for a host of this name does the client put the account into the paths within a batch.
+        endpoint = f"{self.url.replace('127.0.0.1', 'localhost')}/{self.ACCOUNT}"
+        account = f"AccountName={self.ACCOUNT};AccountKey={self.KEY};BlobEndpoint={endpoint}"
         return {"az": {"connection_string": f"DefaultEndpointsProtocol=http;{account}"}}
 
     def reset(self) -> None:
@@ -78,6 +81,8 @@ class AzureFront(_Front):
 
     def answer(self, kind: str, path: str, request: Request) -> Reply:
         pending = {"x-ms-copy-status": "pending", "x-ms-copy-id": "1", "x-ms-blob-type": "BlockBlob"}
+        if kind == "batch":
+            return self._batch(request)
         if kind == "copy" and self.copy_polls:
             self._pending[path] = request, self.copy_polls
             return Reply(202, b"", pending)
@@ -89,3 +94,12 @@ class AzureFront(_Front):
             if super().answer("copy", path, copy).status >= 400:
                 return Reply(200, b"", pending | {"x-ms-copy-status": "failed"})
         return super().answer(kind, path, request)
+
+    def _batch(self, request: Request) -> Reply:
+        """Azurite cannot read the boundary that the Python client writes, so the calls go to it one by one."""
+        body = ""
+        for target, lines in re.findall(r"DELETE (\S+) HTTP/1.1\r\n(.*?)\r\n\r\n", request.body.decode(), re.S):
+            headers = dict(line.split(": ", 1) for line in lines.splitlines())
+            status = super().answer("delete", "", Request("DELETE", target, headers, b"")).status
+            body += f"--batch\r\nContent-Type: application/http\r\n\r\nHTTP/1.1 {status} Done\r\nx-ms-version: 1\r\n\r\n\r\n"
+        return Reply(202, f"{body}--batch--\r\n".encode(), {"Content-Type": "multipart/mixed; boundary=batch"})

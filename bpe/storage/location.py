@@ -1,0 +1,328 @@
+"""A file or folder on any store."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+import fsspec
+
+from bpe import redaction
+from bpe.errors import InputError, NotFound, StorageError
+from bpe.storage import retrying
+from bpe.storage.connecting import EXTRAS, connect
+from bpe.storage.entry import Entry
+from bpe.storage.retrying import Changed, Forbidden
+from bpe.storage.stores.disk import Disk
+from bpe.storage.stores.store import Bytes, Page, Scan, Store
+from bpe.types import Url
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+_CACHES = ("simplecache", "filecache", "blockcache", "cached")
+_DISK = Disk(fsspec.filesystem("file"))
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder. It holds no connection, so it can be sent to workers."""
+
+    path: str  # as its file system spells it
+    origin: str = field(default="", repr=False)  # the URL that the file system was made from; empty if local
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, url: Url, options: Mapping[str, Any] | None = None) -> Location:
+        """`options` holds a table of fsspec arguments for each protocol, or arguments for all of them."""
+        url = os.fspath(url).removeprefix("file://").removeprefix("local://")
+        if not url:
+            raise InputError("a path is empty")
+        if "://" not in url:
+            return cls(os.path.abspath(os.path.expanduser(url)), "", options or {})
+        backend, path = connect(url, options or {})
+        location = cls(path if url.startswith("http") else path.rstrip("/"), url, options or {})
+        vars(location)["_backend"] = backend
+        return location
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_backend"}
+
+    @functools.cached_property
+    def _backend(self) -> Store:
+        return connect(self.origin, self.options)[0] if self.origin else _DISK
+
+    @property
+    def fs(self) -> Any:
+        return self._backend.fs
+
+    @property
+    def protocol(self) -> str:
+        return self.origin.partition("://")[0] or "file"
+
+    @property
+    def is_local(self) -> bool:
+        return not self.origin
+
+    @property
+    def is_http(self) -> bool:
+        return self.protocol in ("http", "https")
+
+    @property
+    def url(self) -> str:
+        """With any secrets that it has. `str()` gives the form to show."""
+        if self.is_local or self.is_http:
+            return self.path
+        first, chained, rest = self.origin.partition("::")
+        root = self.fs._strip_protocol(first).strip("/")
+        before = first[: first.rfind(root)] if root and root in first else first
+        return before + self.path.lstrip("/") + chained + rest
+
+    @functools.cached_property
+    def store(self) -> str:
+        """Tells apart hosts, accounts and archives, and takes the spellings of one as the same."""
+        if self.is_local:
+            return ""
+        link, *inner = [link for link in self.origin.split("::") if link not in _CACHES]
+        protocol = link.partition("://")[0]
+        host = fsspec.get_filesystem_class(protocol)._get_kwargs_from_urls(link) if "://" in link else {}
+        archive = Location.of("::".join(inner), self.options).identity if inner else None
+        return repr((EXTRAS.get(protocol, protocol), host, archive))
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """Equal for two ways to one file, and for no others."""
+        return self.store, os.path.realpath(self.path) if self.is_local else self.path
+
+    def __str__(self) -> str:
+        url = self.url
+        return redaction.redact_url(url.partition("?")[0] + "?***" if self.is_http and "?" in url else url)
+
+    def at(self, path: str) -> Location:
+        """Another path on the same file system."""
+        other = Location(path, self.origin, self.options)
+        vars(other).update(_backend=self._backend, store=self.store)
+        return other
+
+    def __truediv__(self, name: str) -> Location:
+        path, mark, query = self.path.partition("?") if self.is_http else (self.path, "", "")
+        return self.at(f"{path.rstrip('/')}/{name}{mark}{query}") if name else self
+
+    @property
+    def name(self) -> str:
+        return (self.path.partition("?")[0] if self.is_http else self.path).rpartition("/")[2]
+
+    @property
+    def parent(self) -> Location:
+        return self.at(self.path.rpartition("/")[0] or "/")
+
+    def attempt(self, verb: str, action: Callable[[], T]) -> T:
+        """Do something to this file, again after a pause if the error may pass."""
+        return retrying.attempt(lambda: f"{verb} {self}", action, self.is_local)
+
+    def each(self, action: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+        """Map a function that makes requests to this store, with as many of them side by side as suits it."""
+        if self._backend.at_once == 1 or len(items) < 2:
+            return list(map(action, items))
+        with ThreadPoolExecutor(self._backend.at_once) as pool:
+            return list(pool.map(action, items))
+
+    def entry(self) -> Entry | None:
+        """None if no file is here. On an object store this is one request, and no listing."""
+        try:
+            return self.attempt("look up", lambda: self._backend.entry(self.path))
+        except NotFound:
+            return None
+
+    def is_folder(self) -> bool:
+        try:
+            return self.attempt("look up", lambda: self._backend.is_folder(self.path))
+        except NotFound:
+            return False
+
+    def _list(self, scan: Scan) -> Page:
+        """Each page is tried again by itself, so that one error does not undo a long listing."""
+        files: dict[str, Entry] = {}
+        folders: set[str] = set()
+        token = None
+        while True:
+            try:
+                page = self.attempt("list", functools.partial(self._backend.page, scan, token))
+            except NotFound:
+                if token:
+                    raise
+                return Page({}, [])
+            files |= page.files
+            folders.update(page.folders)
+            if not (token := page.following):
+                return Page(dict(sorted(files.items())), sorted(folders))
+
+    def files(self, start: str = "") -> dict[str, Entry]:
+        """Every file below this folder, by its path from here; or those whose path begins with `start`."""
+        return self._list(Scan(self.path, start, is_deep=True)).files
+
+    def level(self, start: str = "") -> tuple[dict[str, Entry], list[str]]:
+        """The files and the folders that are directly in this folder; or those whose name begins with `start`."""
+        page = self._list(Scan(self.path, start))
+        return page.files, page.folders
+
+    def children(self) -> list[str]:
+        files, folders = self.level()
+        return sorted({*files, *folders})
+
+    def read(self, start: int | None = None, end: int | None = None, *, version: str = "") -> bytes:
+        """The file, or its bytes in [start, end), in one request.
+
+        With a range or a `version`, these are the bytes as they are stored, which is what a listing's size counts:
+        an object with `Content-Encoding: gzip` stays packed. With neither, such an object is unpacked.
+
+        With the `version` of a listing's entry, the bytes are of that version and all there, the range may reach
+        beyond the end, and `Changed` is raised if that version cannot be had. A disk, GCS, S3, Azure, the Hub and web
+        servers show this in the request itself. Other stores get a look-up afterwards.
+        """
+        if version:
+            return self._read_as_listed(start or 0, end, Entry.of_version(version))
+        if start is None and end is None:
+            return self.attempt("read", lambda: self._backend.content(self.path))
+        if end is not None and end <= (start or 0):
+            return b""
+        return self.attempt("read", lambda: self._backend.fetch(self.path, start or 0, end, None)).data
+
+    def _read_as_listed(self, start: int, end: int | None, listed: Entry) -> bytes:
+        if listed.size >= 0:
+            end = listed.size if end is None else min(end, listed.size)
+        if end is not None and end <= start:
+            self.check_version(listed.version)
+            return b""
+
+        def fetch() -> bytes:
+            is_whole = (start, end) == (0, listed.size)
+            data, is_as_listed = self._backend.fetch(self.path, start, None if is_whole else end, listed)
+            if not is_as_listed:
+                self.check_version(listed.version)
+            if end is not None and listed.size >= 0 and len(data) != end - start:
+                raise OSError(f"asked for {end - start} bytes at {start} and got {len(data)}")
+            return data
+
+        try:
+            return self.attempt("read", fetch)
+        except (Changed, Forbidden):
+            raise
+        except StorageError:
+            self.check_version(listed.version)  # servers word a failed condition in many ways, so look for ourselves
+            raise
+
+    def check_version(self, version: str) -> None:
+        """Raise `Changed` unless the file is still this version."""
+        entry = self.entry()
+        if entry is None or entry.version != version:
+            what = "was removed" if entry is None else "changed"
+            raise Changed(f"{self} {what} during the run; run the job again once the corpus is at rest") from None
+
+    def read_if_there(self) -> bytes | None:
+        try:
+            return self.read()
+        except NotFound:
+            return None
+
+    def serves_ranges(self, size: int) -> bool:
+        """Some web servers answer a request for a range with the whole file. Only they are asked."""
+        return self.attempt("read", lambda: self._backend.serves_ranges(self.path, size))
+
+    def download(self, target: str) -> None:
+        """Copy a file that is not served in ranges to this machine."""
+        self.attempt("read", lambda: self._backend.download(self.path, target))
+
+    def write(self, data: Bytes) -> None:
+        """Write the whole file or nothing. (`with fs.open(...)` would publish a part after an error.)"""
+        self.attempt("write", lambda: self._backend.write(self.path, data))
+
+    def create(self, data: bytes) -> bytes:
+        """Write the file unless it is there. Returns what it then holds: of several writers, the first's."""
+
+        def action() -> None:
+            if not self.entry():  # for the stores that ignore the condition
+                self._backend.create(self.path, data)
+
+        try:
+            self.attempt("write", action)
+        except StorageError:
+            if not self.entry():  # servers word a lost race in many ways, so look for ourselves
+                raise
+        there = self.read()
+        if there != data and data.startswith(there) and not self.is_local:  # our own write, cut short
+            self.write(data)
+            return data
+        return there
+
+    def replace(self, seen: Entry | None, data: bytes) -> bool:
+        """Write the file if it is still as it was seen, or still missing. Says whether it did.
+
+        GCS, S3 and Azure enforce the condition. Elsewhere, a look just before has to do.
+        """
+        if self.entry() != seen:
+            return False
+        try:
+            self.attempt("write", lambda: self._backend.replace(self.path, data, seen))
+        except StorageError:
+            if self.entry() == seen:
+                raise
+            return False
+        return True
+
+    def copy_from(self, source: Location) -> None:
+        """For files that never change: on a local disk the copy is a second link."""
+        if self._backend.can_copy_from(source._backend):
+            self.attempt("write", lambda: self._backend.copy(source.path, self.path))
+        else:
+            self.write(source.read())
+
+    def remove(self) -> None:
+        """Remove this file, if it is there."""
+        with contextlib.suppress(NotFound):
+            self.attempt("remove", lambda: self._backend.remove(self.path))
+
+    def remove_files(self, names: Iterable[str]) -> None:
+        """Remove these files below this folder, and the folders that are then empty, this one too.
+
+        There is no way to remove a folder with whatever it holds: callers name what is theirs. An object store
+        removes them in batches, and in no particular order.
+        """
+        names = list(names)
+        left = self._remove_batches([(self / name).path for name in names])
+        for paths in (left[:1], left[1:]):  # one first: if that is refused, the others are not asked for
+            self.each(lambda path: self.at(path).remove(), paths)
+        folders = {str(folder) for name in names for folder in PurePosixPath(name).parents[:-1]}
+        for folder in [*sorted(folders, reverse=True), ""]:
+            (self / folder).remove_if_empty()
+
+    def _remove_batches(self, paths: list[str]) -> list[str]:
+        """Returns the paths that may be left. One by one they get exact errors, and need no batches of the store."""
+        size, gone = self._backend.batch_size, set[str]()
+
+        def remove(start: int) -> None:
+            gone.update(self.attempt("remove", lambda: self._backend.remove_batch(paths[start : start + size])))
+
+        with contextlib.suppress(StorageError):
+            self.each(remove, range(0, len(paths), size) if len(paths) > 1 else ())
+        return [path for path in paths if path not in gone]
+
+    def remove_if_empty(self) -> None:
+        self._backend.remove_if_empty(self.path)
+
+    def remove_empty_folders(self) -> None:
+        """This one and those below it, which a removal that was cut short leaves."""
+        for folder in self.attempt("list", lambda: self._backend.folders_below(self.path)):
+            self.at(folder).remove_if_empty()
+
+    def retention(self) -> int:
+        """For how many seconds this store keeps a removed file and bills it. 0 also if it does not tell."""
+        with contextlib.suppress(StorageError):  # to read a bucket's settings takes a permission of its own
+            return self.attempt("look up", lambda: self._backend.retention(self.path))
+        return 0
