@@ -243,7 +243,7 @@ class FailingFileSystem(MemoryFileSystem):
 def failing(monkeypatch, tmp_path):
     """Gives a URL whose store raises `fault(n)` at its nth write."""
     fsspec.register_implementation("failing", FailingFileSystem, clobber=True)
-    monkeypatch.setattr(storage, "RETRY_PAUSES", (0,) * 5)
+    monkeypatch.setattr(storage.retrying, "PAUSES", (0,) * 5)
 
     def arrange(fault):
         writes = itertools.count()
