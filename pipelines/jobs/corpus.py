@@ -1,5 +1,6 @@
 """From options to listed sources, and what is recorded and shown of them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from bpe.storage import Location
 from bpe.types import Json
 from bpe.words.texts import to_arrow
 from pipelines.corpus import detect
-from pipelines.corpus.listing import Selection, list_source, without
+from pipelines.corpus.listing import HeldOut, Selection, list_source
 from pipelines.corpus.plan import Shard
 from pipelines.corpus.reader import open_file, read_files
 from pipelines.corpus.reading import Reading
@@ -34,8 +35,8 @@ def locate(url: str, options: Options) -> Location:
 def declared_sources(options: Options) -> tuple[SourceOptions, ...]:
     if options.inputs and options.sources:
         raise InputError("give inputs or [[sources]], not both")
-    names = [source.name for source in options.sources]
-    if twice := {name for name in names if names.count(name) > 1}:
+    names = Counter(source.name for source in options.sources)
+    if twice := {name for name, count in names.items() if count > 1}:
         raise InputError(f"two sources are named {min(twice)!r}")
     return (SourceOptions(name=DEFAULT_SOURCE, paths=options.inputs),) if options.inputs else options.sources
 
@@ -44,18 +45,26 @@ def read_settings(source: SourceOptions, options: Options) -> ReadSettings:
     return ReadSettings(*(getattr(source, name, None) or getattr(options, name) for name in ReadSettings._fields))
 
 
-def _list(source: SourceOptions, urls: Sequence[str], options: Options, may_be_empty: bool = False) -> Listing:
+def _list(
+    sources: Sequence[tuple[SourceOptions, Sequence[str]]], options: Options, may_be_empty: bool = False
+) -> list[Listing]:
+    """List each source at the URLs that come with it."""
     output, work = (locate(url, options) if url else None for url in (options.output, options.work_dir))
-    include, exclude = (
-        getattr(options, n) if getattr(source, n) is None else getattr(source, n) for n in ("include", "exclude")
-    )
-    paths = [locate(url, options) for url in urls]
-    selection = Selection(include, exclude, output, work)
-    return list_source(source.name, paths, read_settings(source, options), selection, may_be_empty=may_be_empty)
+    located = [(source, [locate(url, options) for url in urls]) for source, urls in sources]
+
+    def listed(item: tuple[SourceOptions, list[Location]]) -> Listing:
+        source, paths = item
+        include = options.include if source.include is None else source.include
+        exclude = options.exclude if source.exclude is None else source.exclude
+        selection = Selection(include, exclude, output, work)
+        return list_source(source.name, paths, read_settings(source, options), selection, may_be_empty=may_be_empty)
+
+    remote = next((path for _, paths in located for path in paths if not path.is_local), None)
+    return remote.each(listed, located) if remote else list(map(listed, located))
 
 
 def list_heldout(sources: Sequence[SourceOptions], options: Options) -> list[Listing]:
-    return [_list(source, source.heldout, options) for source in sources if source.heldout]
+    return _list([(source, source.heldout) for source in sources if source.heldout], options)
 
 
 def list_training(options: Options, *, may_be_empty: bool = False) -> list[Listing]:
@@ -64,8 +73,9 @@ def list_training(options: Options, *, may_be_empty: bool = False) -> list[Listi
         raise InputError("no input: name files, folders or globs, or a --config with [[sources]]")
     if pathless := [source.name for source in sources if not source.paths]:
         raise InputError(f"the source {pathless[0]!r} has no paths")
-    heldout = list_heldout(sources, options)
-    return [without(_list(source, source.paths, options, may_be_empty), heldout) for source in sources]
+    heldout = HeldOut(list_heldout(sources, options))
+    listings = _list([(source, source.paths) for source in sources], options, may_be_empty)
+    return [heldout.taken_from(listing) for listing in listings]
 
 
 def input_rows(listings: Sequence[Listing]) -> list[keys.InputRow]:
@@ -93,14 +103,16 @@ def record_inputs(listings: Sequence[Listing]) -> tuple[Inputs, bytes]:
 
 def describe_plan(listings: Sequence[Listing], shards: Sequence[Shard], rules: SplitRules, sample: bool) -> Json:
     """For --dry-run."""
+    shards_of = Counter(shard.source for shard in shards)
+    splitter = Splitter(replace(rules, steps=SplitRules.of("gpt2").steps)) if sample else None
     sources = {
         listing.source.name: {
             "files": len(listing.files),
             "bytes": sum(max(file.size, 0) for file in listing.files),
-            "shards": sum(shard.source == number for shard in shards),
+            "shards": shards_of[number],
             "first_files": [str(listing.source.locate(file)) for file in listing.files[:5]],
             "formats": _formats(listing),
-            "sample": _sample(listing, rules) if sample else None,
+            "sample": _sample(listing, splitter) if splitter else None,
         }
         for number, listing in enumerate(listings)
     }
@@ -124,8 +136,7 @@ def _formats(listing: Listing) -> dict[str, int]:
     return formats
 
 
-def _sample(listing: Listing, rules: SplitRules) -> str | None:
-    splitter = Splitter(replace(rules, steps=SplitRules.of("gpt2").steps))
+def _sample(listing: Listing, splitter: Splitter) -> str | None:
     for documents in read_files(listing.source, listing.files[:_FILES_SAMPLED], splitter):
         if document := next(filter(bytes.strip, documents), None):
             return document[:800].decode(errors="ignore")[:200]

@@ -101,5 +101,6 @@ class AzureFront(_Front):
         for target, lines in re.findall(r"DELETE (\S+) HTTP/1.1\r\n(.*?)\r\n\r\n", request.body.decode(), re.S):
             headers = dict(line.split(": ", 1) for line in lines.splitlines())
             status = super().answer("delete", "", Request("DELETE", target, headers, b"")).status
-            body += f"--batch\r\nContent-Type: application/http\r\n\r\nHTTP/1.1 {status} Done\r\nx-ms-version: 1\r\n\r\n\r\n"
+            body += "--batch\r\nContent-Type: application/http\r\n\r\n"
+            body += f"HTTP/1.1 {status} Done\r\nContent-Length: 0\r\n\r\n\r\n"
         return Reply(202, f"{body}--batch--\r\n".encode(), {"Content-Type": "multipart/mixed; boundary=batch"})

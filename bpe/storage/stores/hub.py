@@ -22,6 +22,8 @@ def _entry(item: Any) -> Entry | None:
 
 
 class Hub(Store):
+    at_once = 8
+
     @classmethod
     def connect(cls, url: str, arguments: Mapping[str, Any]) -> tuple[Store, str]:
         store, path = super().connect(url, arguments)

@@ -14,6 +14,8 @@ _TOLD_BY_CONTENT = ("identity", "gzip", "x-gzip", "zstd")  # encodings that need
 
 
 class Web(Store):
+    at_once = 8
+
     def _get(self, url: str, headers: dict[str, str], take: Callable[[Any], Awaitable[T]]) -> T:
         """Ask for the bytes as they are stored, and leave them so. Sizes and ranges mean nothing otherwise."""
 
