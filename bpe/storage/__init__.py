@@ -7,7 +7,7 @@ from bpe.errors import NotFound, StorageError
 from bpe.storage.connecting import EXTRAS
 from bpe.storage.entry import Entry
 from bpe.storage.location import Location
-from bpe.storage.retrying import Changed, Forbidden
+from bpe.storage.retrying import Changed, Forbidden, log
 from bpe.storage.stores.disk import whole_name
 
-__all__ = ["EXTRAS", "Changed", "Entry", "Forbidden", "Location", "NotFound", "StorageError", "whole_name"]
+__all__ = ["EXTRAS", "Changed", "Entry", "Forbidden", "Location", "NotFound", "StorageError", "log", "whole_name"]

@@ -24,7 +24,7 @@ _NOTICEABLE_WAIT = 10
 _LASTING = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _LASTING_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EINVAL)
 
-log = logging.getLogger("bpe.storage")
+log = logging.getLogger("bpe.storage")  # for trouble that ends nothing; a job shows it as warnings
 
 
 class Forbidden(StorageError):

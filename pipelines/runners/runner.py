@@ -14,8 +14,10 @@ from pipelines.options import Options
 from pipelines.runners.display import Display
 from pipelines.steps.chain import Run, Steps
 from pipelines.steps.tickets import ShardQueue, Ticket
+from pipelines.work.count_files import BLOCKS
 from pipelines.work.folder import WorkFolder
-from pipelines.work.progress import LocalProgress, Progress, RemoteProgress
+from pipelines.work.progress import LocalProgress, Progress
+from pipelines.work.remote_progress import RemoteProgress
 
 
 class Job(NamedTuple):
@@ -122,6 +124,8 @@ class LocalRunner(Runner):
 
 
 class DaskRunner(Runner):
+    _width = 1  # set for each job
+
     def _has_flag(self, *names: str) -> bool:
         return any(flag.startswith(names) for flag in self.options.beam_args)
 
@@ -133,15 +137,17 @@ class DaskRunner(Runner):
     def beam_runner(self) -> Any:
         try:
             import distributed  # noqa: F401
-            from apache_beam.runners.dask import dask_runner
+
+            from pipelines.runners.dask_graph import GatheringDaskRunner
         except ImportError:
             raise InputError("--runner dask needs beam-bpe's dask extra, as in pip install '.[dask]'") from None
         logging.getLogger("distributed").setLevel(logging.ERROR)
-        return dask_runner.DaskRunner()
+        return GatheringDaskRunner(self._width)
 
     @contextlib.contextmanager
     def flags(self, job: Job) -> Iterator[list[str]]:
-        # Left alone, the runner gives 128 shards to one worker. Every later step has as many partitions.
+        self._width = min(4 * self.workers, max(len(job.shards), BLOCKS))
+        # Left alone, the runner gives 128 shards to one worker.
         is_set = self._has_flag("--dask_npartitions", "--dask_partition_size")
         yield [] if is_set else [f"--dask_partition_size={len(job.shards) // 1024 + 1}"]
 

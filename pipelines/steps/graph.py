@@ -55,6 +55,7 @@ class Fused(beam.DoFn):
     def __init__(self, steps: Sequence[Step[Any, Any]], later: Sequence[Step[Any, Any]], run: Run) -> None:
         super().__init__()
         self._steps, self._later, self._run = steps, later, run
+        self.spreads = steps[-1].spreads
 
     def process(self, group: Any) -> list[Any]:
         names, messages = zip(*group[1], strict=True)
@@ -67,7 +68,7 @@ class Fused(beam.DoFn):
             failure = Failure.of(error)
         else:
             count(self._steps[-1].counters(results))
-            keys = itertools.count() if self._steps[-1].spreads else itertools.repeat(GATHERED)
+            keys = itertools.count() if self.spreads else itertools.repeat(GATHERED)
             return [(key, (run.work.run, result)) for key, result in zip(keys, results, strict=False)]
         gc.collect()  # what the step held, before a retry takes as much again
         with contextlib.suppress(BpeError):

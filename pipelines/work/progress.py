@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import json
 import threading
 import time
 import traceback
@@ -14,19 +11,20 @@ from typing import Any, NamedTuple
 
 from bpe.errors import BpeError, InputError, StorageError
 from bpe.redaction import redact
+from bpe.storage import Changed, Forbidden
 from pipelines.work.files import DamagedWork
-from pipelines.work.folder import PLAN, STOP, WorkFolder, unique
 from pipelines.work.pickling import Shared
 
-_MIRROR_SECONDS = 2.0
-_STOP, _TOO_LATE = b"stop", b"too late"
+STOPPED, _TOO_LATE = b"stop", b"too late"
 
 
 class Stopped(BpeError):
     """The launcher asked the steps to stop."""
 
 
-_KINDS = {kind.__name__: kind for kind in (InputError, DamagedWork, StorageError, Stopped, BpeError)}
+_KINDS = {
+    kind.__name__: kind for kind in (InputError, DamagedWork, Forbidden, Changed, StorageError, Stopped, BpeError)
+}
 
 
 def describe(error: BaseException) -> str:
@@ -48,6 +46,11 @@ class Failure(NamedTuple):
     def of(cls, error: BaseException) -> Failure:
         kind = next((name for name, kind in _KINDS.items() if isinstance(error, kind)), "BpeError")
         return cls(kind, describe(error), redact("".join(traceback.format_exception(error))))
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether the step would fail alike if the runner tried it again."""
+        return self.kind in ("InputError", "Forbidden", "Changed")
 
     def error(self) -> BpeError:
         error = _KINDS[self.kind](self.message)
@@ -85,7 +88,7 @@ class Progress:
         with self._lock:
             self.began.setdefault(stage, time.monotonic())
             self.state.done[stage] += amount
-        if self._verdict == _STOP:
+        if self._verdict == STOPPED:
             raise Stopped("the job was stopped")
 
     def note(self, text: str) -> None:
@@ -116,7 +119,7 @@ class Progress:
 
     def stop(self) -> bool:
         """Ask the steps to stop. False if it is too late for that."""
-        return self._decide(_STOP) == _STOP
+        return self._decide(STOPPED) == STOPPED
 
 
 class LocalProgress(Shared, Progress):
@@ -125,50 +128,3 @@ class LocalProgress(Shared, Progress):
     def fail(self, failure: Failure) -> None:
         super().fail(failure)
         self.stop()  # the local runner tries no step again
-
-
-class RemoteProgress(Progress):
-    """Each worker process mirrors its own to a small file in the run's folder, which the launcher polls."""
-
-    def __init__(self, work: WorkFolder) -> None:
-        super().__init__()
-        self._work, self._file, self._flushed = work, work.file(f"progress/{unique()}.json"), 0.0
-
-    def __reduce__(self) -> Any:
-        return _of_this_process, (self._work,)
-
-    def advance(self, stage: str, amount: int) -> None:
-        super().advance(stage, amount)
-        if time.monotonic() - self._flushed > _MIRROR_SECONDS:
-            self.flush()
-
-    def flush(self) -> None:
-        self._flushed = time.monotonic()
-        with self._lock:
-            state = json.dumps(vars(self.state))
-        with contextlib.suppress(StorageError):  # progress is not worth failing for
-            if self._work.file(STOP).read_if_there() == _STOP:
-                self._verdict = _STOP
-            elif self._work.file(PLAN).entry():  # else this is a late repeat, and the run has been tidied
-                self._file.write(state.encode())
-
-    def poll(self) -> State:
-        merged = State(totals=dict(self.state.totals))
-        with contextlib.suppress(StorageError, ValueError):
-            for name in self._file.parent.children():
-                state = json.loads((self._file.parent / name).read())
-                merged.done.update(state["done"])
-                merged.totals |= state["totals"]
-                merged.notes += state["notes"]
-                if state["failure"] and not (merged.failure and merged.failure.kind == "InputError"):
-                    merged.failure = Failure(*state["failure"])
-            self.state = merged
-        return self.state
-
-    def _decide(self, wish: bytes) -> bytes:
-        return self._work.file(STOP).create(wish)
-
-
-@functools.lru_cache(16)
-def _of_this_process(work: WorkFolder) -> RemoteProgress:
-    return RemoteProgress(work)

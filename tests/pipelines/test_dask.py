@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import pipelines
+from bpe import InputError
 from bpe.storage import Location
 from tests.support import BPE, free_port, model_bytes, real_documents, run_bpe, server, wait_until, write
 
@@ -56,6 +57,21 @@ def test_retraining_and_evaluation(job, model, corpus):
         f"{bucket}/out", on=f"{bucket}/in", config=config, work_dir=f"{bucket}/work", shard_size="1MB"
     )
     assert remote["models"][0]["total"] == pipelines.evaluate(model, on=corpus)["models"][0]["total"]
+
+
+def test_the_tasks_grow_as_the_shards_do(cluster, job, monkeypatch):
+    """The graph is taken at the door of the cluster, and not run."""
+    from distributed import Client
+
+    def refuse(_, bags):
+        raise InputError(f"{len(dict(bags[0].dask))} tasks")
+
+    monkeypatch.setattr(Client, "compute", refuse)
+    config, bucket = job
+    (bucket / "large.txt").write(b"Some words.\n" * 512 * 100)
+    with pytest.raises(InputError, match="tasks") as raised:
+        pipelines.train(f"{bucket}/large.txt", config=config, shard_size=1200, quiet=True)
+    assert 512 < int(str(raised.value).split()[0]) < 4 * 512
 
 
 @pytest.mark.parametrize("kill", [False, True])

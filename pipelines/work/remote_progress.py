@@ -1,0 +1,136 @@
+"""Progress of workers on other machines, by way of small files in the run's folder.
+
+    progress/PROCESS-SLOT.json      all that one worker process has done so far, with a serial number
+
+Cloud Storage takes one write a second to an object, and some accounts may create objects but not replace them. So a
+process writes to its first slot that is free, and the launcher goes by each process's highest serial number.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import json
+import math
+import time
+from typing import Any
+
+from bpe.errors import StorageError
+from bpe.storage import Entry, Forbidden, log
+from bpe.types import Json
+from pipelines.work.folder import PLAN, STOP, WorkFolder, unique
+from pipelines.work.progress import STOPPED, Failure, Progress, State
+
+MIRROR_SECONDS = 2.0
+_SLOT_SECONDS = 1.2  # from the end of one write to a slot until the next
+_TROUBLED_SECONDS = 30.0  # between reports, once the store has failed or refused one
+
+
+class RemoteProgress(Progress):
+    """The launcher's side. A step that is sent this gets its own process's `_Mirror`."""
+
+    def __init__(self, work: WorkFolder) -> None:
+        super().__init__()
+        self._work, self._folder = work, work.file("progress")
+        self._seen: dict[str, tuple[Entry, Json]] = {}
+        self._is_refused = False
+
+    def __reduce__(self) -> Any:
+        return _of_this_process, (self._work,)
+
+    def _decide(self, wish: bytes) -> bytes:
+        return self._work.file(STOP).create(wish)
+
+    def poll(self) -> State:
+        if self._is_refused:
+            return self.state
+        try:
+            self._read_what_changed()
+        except Forbidden as error:
+            self._is_refused = True
+            self.state.notes.append(f"the job's progress cannot be shown: {error}")
+            return self.state
+        except StorageError:  # the next poll may do better
+            return self.state
+        reports = sorted(self._seen.items(), key=lambda item: item[1][1]["serial"])
+        latest = {name.partition("-")[0]: report for name, (_, report) in reports}
+        merged = State(totals=dict(self.state.totals))
+        for report in latest.values():
+            merged.done.update(report["done"])
+            merged.totals |= report["totals"]
+            merged.notes += report["notes"]
+            if report["failure"] and not (merged.failure and merged.failure.is_lasting):
+                merged.failure = Failure(*report["failure"])
+        self.state = merged
+        return merged
+
+    def _read_what_changed(self) -> None:
+        def read(name: str) -> None:
+            with contextlib.suppress(ValueError):  # gone, or not whole yet
+                self._seen[name] = listed[name], json.loads((self._folder / name).read_if_there() or b"")
+
+        listed = {name: entry for name, entry in self._folder.files().items() if name.endswith(".json")}
+        known = {name: entry for name, (entry, _) in self._seen.items() if entry.mark}
+        self._folder.each(read, [name for name, entry in listed.items() if entry != known.get(name)])
+
+
+class _Mirror(RemoteProgress):
+    """A worker process's side. Progress is not worth failing for, so after an error it reports less often."""
+
+    def __init__(self, work: WorkFolder) -> None:
+        super().__init__(work)
+        self._name, self._serials = unique(), itertools.count()
+        self._free_at: list[float] = []  # by slot
+        self._pause, self._due = MIRROR_SECONDS, 0.0
+        self._mirrored = ""
+        self._may_replace, self._is_sound = True, True
+
+    def advance(self, stage: str, amount: int) -> None:
+        super().advance(stage, amount)
+        if time.monotonic() >= self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            now, state = time.monotonic(), json.dumps(vars(self.state))
+            is_due = now >= self._due
+            if not is_due and (state == self._mirrored or not (self._is_sound or self.state.failure)):
+                return
+            self._due = now + self._pause if is_due else self._due
+            report = json.loads(state) | {"serial": next(self._serials)}
+        try:
+            if is_due and self._work.file(STOP).read_if_there() == STOPPED:
+                self._verdict = STOPPED
+            elif state != self._mirrored and self._work.file(PLAN).entry():  # else the run has been tidied away
+                self._write(report)
+            self._mirrored, self._is_sound = state, True
+        except StorageError as error:
+            log.warning("cannot report progress: %s", error)
+            self._is_sound = False
+            self._due = math.inf if isinstance(error, Forbidden) else time.monotonic() + _TROUBLED_SECONDS
+
+    def _write(self, report: Json) -> None:
+        with self._lock:
+            now = time.monotonic()
+            free = (slot for slot, at in enumerate(self._free_at) if at <= now and self._may_replace)
+            if is_new := (slot := next(free, len(self._free_at))) == len(self._free_at):
+                self._free_at.append(math.inf)
+            self._free_at[slot] = math.inf
+        try:
+            (self._folder / f"{self._name}-{slot}.json").write(json.dumps(report).encode())
+        except Forbidden:
+            if is_new:
+                raise
+            self._may_replace, self._pause = False, _TROUBLED_SECONDS
+            self.note(
+                f"the workers may not replace files in {self._work.root}. To publish, their account must be allowed "
+                "to list, replace and remove files there and in the output (roles/storage.objectAdmin on GCS)"
+            )
+        finally:
+            self._free_at[slot] = time.monotonic() + _SLOT_SECONDS
+
+
+@functools.lru_cache(16)
+def _of_this_process(work: WorkFolder) -> _Mirror:
+    return _Mirror(work)
