@@ -11,6 +11,7 @@ from typing import Any
 
 from numba.core import event
 
+from bpe import storage
 from bpe.errors import BpeError, InputError, StorageError
 from bpe.types import Json
 from pipelines.interrupts import interrupts
@@ -91,19 +92,30 @@ class _CompileNotice(event.Listener):
         pass
 
 
+class _StorageWarnings(logging.Handler):
+    def __init__(self, display: Display) -> None:
+        super().__init__(logging.WARNING)
+        self._display = display
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._display.warn(record.getMessage())
+
+
 @contextlib.contextmanager
 def watched(display: Display) -> Iterator[None]:
-    """Around a whole job: say when Numba compiles, and keep Beam's log noise out."""
+    """Around a whole job: say when Numba compiles or a store makes us wait, and keep Beam's log noise out."""
     beam_log, handler = logging.getLogger("apache_beam"), logging.NullHandler()
     level = beam_log.level
     beam_log.setLevel(logging.CRITICAL)
     logging.root.addHandler(handler)  # or Beam would install one that prints
+    storage.log.addHandler(waits := _StorageWarnings(display))
     try:
         with event.install_listener("numba:compile", _CompileNotice(display)), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="apache_beam|google|distributed|dask")
             yield
     finally:
         display.close()
+        storage.log.removeHandler(waits)
         logging.root.removeHandler(handler)
         beam_log.setLevel(level)
 
@@ -149,7 +161,7 @@ def _watch(submission: _Submission, runner: Runner, run: Run, display: Display) 
         state = run.progress.poll()
         if runner.waits:
             display.update(state)
-        if state.failure and (submission.error or state.failure.kind == "InputError"):  # no retry will mend that
+        if state.failure and (submission.error or state.failure.is_lasting):
             raise state.failure.error()
         if has_ended:
             break
