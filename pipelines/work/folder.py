@@ -150,7 +150,8 @@ class WorkFolder:
         }
         self._remove([name for folder in spare for name in runs[folder]])
         if not living:
-            self._remove([name for key, names in shards.items() for name in self._spare_shard_files(key, names)])
+            found = self.root.each(lambda key: self._spare_shard_files(key, shards[key]), list(shards))
+            self._remove([name for names in found for name in names])
         self.abandon()  # last: while its files are there, the same command may finish this job
 
     def abandon(self) -> None:
@@ -165,12 +166,16 @@ class WorkFolder:
         recent = [name for name in runs if "/checkpoint-" not in name and (not _is_old(name) or self._is_alive(name))]
         busy_jobs = {folder.rpartition("/")[0] for folder in recent}
         names = [name for folder in runs if folder.rpartition("/")[0] not in busy_jobs for name in runs[folder]]
-        for key, files in shards.items():
+
+        def unneeded(key: str) -> list[str]:
             if key not in needed:
-                names += self._all_shard_files(key, files)
-            elif not recent:
-                names += self._spare_shard_files(key, files)
-        sizes = {str(self.root / name): entry.size for name in names if (entry := (self.root / name).entry())}
+                return self._all_shard_files(key, shards[key])
+            return [] if recent else self._spare_shard_files(key, shards[key])
+
+        names += [name for found in self.root.each(unneeded, list(shards)) for name in found]
+        listed = {f"shards/{name}": entry for name, entry in (self.root / "shards").level()[0].items()}
+        entries = self.root.each(lambda name: listed.get(name) or (self.root / name).entry(), names)
+        sizes = {str(self.root / name): entry.size for name, entry in zip(names, entries, strict=True) if entry}
         if not dry_run:
             self._remove(names)
         return sizes
