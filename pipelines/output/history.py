@@ -167,7 +167,7 @@ class History:
             latest = self.latest()
         except InputError as error:
             warnings.append(str(error))
-        rows = [self._row(name, latest) for name in names]
+        rows = self.root.each(lambda name: self._row(name, latest), names)
         return {"latest": (latest and latest.version) or None, "versions": rows, "warnings": warnings}
 
     def _row(self, name: str, latest: Pointer | None) -> Json:

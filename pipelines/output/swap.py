@@ -22,7 +22,7 @@ from typing import NamedTuple
 from bpe.errors import StorageError
 from bpe.formats.folder import COUNTS, STAGING
 from bpe.formats.manifest import MANIFEST, sha256
-from bpe.storage import Location, whole_name
+from bpe.storage import Location, log, whole_name
 from pipelines.work.folder import unique
 
 Contents = Mapping[str, bytes | Location]  # by name: a file's bytes, or where to copy it from
@@ -69,10 +69,12 @@ class Swap:
             if self._withdraw(claim, file, data, error) == claim.old:
                 raise
         is_done = self._manifest() == new
-        with contextlib.suppress(StorageError):  # the next command tries again
+        try:
             if not is_done:
                 self._drop(claim, file.read_if_there() == data)
             self.settle()
+        except StorageError as error:
+            log.warning("%s is left for the next command to remove: %s", self._staging, error)
         return is_done
 
     def _withdraw(self, claim: _Claim, file: Location, data: bytes, error: StorageError) -> str:
@@ -109,13 +111,20 @@ class Swap:
         _put(self._folder, {name: self._staging / claim.stage / "old" / name for name in claim.replaced})
 
     def _remove(self, names: Collection[str]) -> None:
+        parts = {name for name in names if name.startswith(f"{COUNTS}/")}
         for name in names:
-            (self._folder / name).remove()
-        (self._folder / COUNTS).remove_if_empty()
+            if name not in parts:
+                (self._folder / name).remove()
+        (self._folder / COUNTS).remove_files(name.partition("/")[2] for name in sorted(parts))
 
     def _drop(self, claim: _Claim, holds_claim: bool) -> None:
         staged = [f"{claim.stage}/{name}" for name in (self._staging / claim.stage).files()]
-        self._staging.remove_files([f"{claim.old}.json", *staged] if holds_claim else staged)
+        self._unstage([f"{claim.old}.json", *staged] if holds_claim else staged)
+
+    def _unstage(self, names: Collection[str]) -> None:
+        """Claims go first: one that outlived a part of its stage would be carried out with files missing."""
+        self._staging.remove_files(name for name in names if "/" not in name)
+        self._staging.remove_files(name for name in names if "/" in name)
 
     def settle(self) -> None:
         """Finish or undo a swap that was cut short, and remove what no swap can need any more."""
@@ -151,7 +160,7 @@ class Swap:
         names = {name: _STAGED.fullmatch(whole_name(name)) for name in self._staging.files()}
         spare = [name for name, found in names.items() if (found[1] != state if found else _STAGED_BY_1_0.match(name))]
         if state_of(self._manifest()) == state:
-            self._staging.remove_files(sorted(spare, key=lambda name: "/" in name))
+            self._unstage(spare)
 
     def is_begun_by_1_0(self) -> bool:
         """Release 1.0 wrote its files in place, and marked the folder until it had cleaned up."""
@@ -168,7 +177,7 @@ def _put(folder: Location, contents: Contents) -> None:
             (folder / name).write(content)
 
     last = [name for name in ("tokenizer.json", MANIFEST) if name in contents]
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(16) as pool:
         list(pool.map(put, [name for name in contents if name not in last]))
     for name in last:
         put(name)
