@@ -5,8 +5,11 @@ runs the job that it finds there.
 """
 
 import argparse
+import contextlib
+import re
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 import pipelines
 from bpe.errors import BpeError, InputError
@@ -19,6 +22,14 @@ from pipelines.options import WRITING
 from pipelines.runners.dataflow import DataflowRunner
 from pipelines.terminal import safe
 
+SLOW_SECONDS = 300.0
+_SLOW = (
+    "this launch has taken 5 minutes. Dataflow allows 12, the pull of the image included, and then reports "
+    '"Timeout in polling result file". The time goes to listing the corpus and opening its large files: '
+    "give the launch a larger launcherMachineType, and keep the corpus in the job's region"
+)
+_DEFAULT_BUCKET = re.compile(r"gs://dataflow-staging-[-a-z0-9]+-\d+(?=/|$)")
+
 
 def main(arguments: Sequence[str]) -> int:
     """Returns the exit status. Any but 0 shows in Dataflow as a failed job."""
@@ -26,11 +37,32 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--config", required=True)
     parser.add_argument("--command", choices=WRITING, default="retrain")
     parameters, beam_args = parser.parse_known_args(arguments)
+    if bucket := next(filter(None, map(_DEFAULT_BUCKET.search, beam_args)), None):
+        _warn(
+            f"this launch stages its files in Dataflow's default bucket, {bucket[0]}, which the job's account may "
+            "not be allowed to write; give it a stagingLocation and a tempLocation"
+        )
     try:
-        return _launch(parameters.command, parameters.config, beam_args)
+        with _warning_if_slow():
+            return _launch(parameters.command, parameters.config, beam_args)
     except BpeError as error:
         print(safe(f"error: {error}"), file=sys.stderr)
         return error.exit_status
+
+
+def _warn(text: str) -> None:
+    print(safe(f"warning: {text}"), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _warning_if_slow() -> Iterator[None]:
+    """Dataflow ends a slow launch without saying why, so the reason goes into the log before that."""
+    timer = threading.Timer(SLOW_SECONDS, _warn, [_SLOW])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _launch(command: str, config: str, beam_args: list[str]) -> int:

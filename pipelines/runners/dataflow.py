@@ -1,6 +1,7 @@
 """Google Cloud Dataflow: what is checked before a job, and how it is submitted."""
 
 import contextlib
+import math
 import os
 import re
 import tempfile
@@ -13,6 +14,7 @@ from bpe.errors import BpeError, InputError
 from bpe.redaction import redact
 from bpe.storage import Location
 from bpe.types import Json
+from pipelines.corpus.plan import shard_cost
 from pipelines.options import Options
 from pipelines.runners import wheel
 from pipelines.runners.dataflow_job import DataflowJob
@@ -24,6 +26,7 @@ _PROJECT = re.compile(r"([-a-z0-9.]+:)?[a-z][-a-z0-9]+[a-z0-9]")
 _REGION = re.compile(r"[a-z]+(-[a-z]+)+\d+")
 _GCS_FOLDER = re.compile(r"gs://[a-z0-9][-_a-z0-9.]+[a-z0-9]/.*")
 _LABEL = re.compile(r"[^\W\d_][-\w]{0,62}=[-\w]{0,63}")
+_BYTES_A_WORKER = 10**10  # a few minutes' counting, which is about what a worker takes to start
 _SECRET_FLAGS = (
     "--s3_access_key_id",
     "--s3_secret_access_key",
@@ -33,7 +36,7 @@ _SECRET_FLAGS = (
 
 
 class DataflowRunner(Runner):
-    poll_seconds = 5.0  # each poll reads a file for every worker process
+    poll_seconds = 5.0  # each poll is a listing, and a read for every worker process that has moved on
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -41,11 +44,14 @@ class DataflowRunner(Runner):
         self._project: str = given["project"] or options.project or ""
         self._region: str = given["region"] or options.region or ""
         self._folders = {name: given[name] for name in ("temp_location", "staging_location") if given[name]}
+        self._most_workers: int = given["max_num_workers"] or self.workers
+        self._is_sized = bool(given["num_workers"]) or given["autoscaling_algorithm"] == "NONE"
         self._template: str | None = given["template_location"]
         self._is_dry_run = bool(given["dry_run"])  # as Beam reads it: even "False" is true
         self.waits = options.wait and not (self._template or self._is_dry_run)
         self.coordinator_memory = options.coordinator_memory
         self._protocols: set[str] = set()
+        self._warnings: list[str] = []
         self._beam: Any = None
         self._job: DataflowJob | None = None
 
@@ -122,6 +128,8 @@ class DataflowRunner(Runner):
         # The run's folder is cleaned up. If no launcher waits, that happens while the job still runs.
         flags = self._service_flags(job.command, job.work.file("") if self.waits else job.work.root)
         flags.append(f"--job_name=bpe-{job.command}-{job.work.run.lower()}")
+        flags += [] if self._is_sized else [f"--num_workers={self._first_workers(job)}"]
+        self._warnings = [] if self._is_dry_run else list(self._soft_deletes(job.work.root))
         with tempfile.TemporaryDirectory(prefix="bpe-") as folder, self._explained():
             if image := self.options.worker_image:
                 flags += [f"--sdk_container_image={image}", "--sdk_location=container"]
@@ -131,6 +139,23 @@ class DataflowRunner(Runner):
             yield flags
         if self._is_dry_run:
             job.work.abandon()
+
+    def _first_workers(self, job: Job) -> int:
+        """Dataflow sizes a job by its input, which here is a few kB of tickets, whatever the corpus."""
+        unread = [shard for shard in job.shards if not shard.stored]
+        wanted = math.ceil(sum(map(shard_cost, unread)) / _BYTES_A_WORKER)
+        return max(1, min(wanted, len(unread), self._most_workers))
+
+    def _soft_deletes(self, work: Location) -> Iterator[str]:
+        """Warnings. Beam has its own, in a log that we keep quiet, and knows nothing of the work folder."""
+        folders = [work, *(Location.of(url, self.options.storage_options) for url in self._folders.values())]
+        for bucket, folder in {folder.path.partition("/")[0]: folder for folder in folders}.items():
+            if seconds := folder.retention():
+                yield (
+                    f"gs://{bucket} keeps deleted files for {seconds / 86400:.0f} days, and bills them. This job "
+                    "deletes its work files there; give --work-dir and any temporary folders a bucket without soft "
+                    "delete (gcloud storage buckets create gs://NAME --soft-delete-duration=0)"
+                )
 
     def _service_flags(self, kind: str, work: Location) -> list[str]:
         labels = {"beam-bpe": kind, "beam-bpe-version": re.sub(r"\W", "-", __version__)} | self.options.labels
@@ -167,6 +192,8 @@ class DataflowRunner(Runner):
             raise BpeError(f"cannot submit the job to Dataflow: {describe(error)}{cure * is_denied}") from error
 
     def submitted(self, result: Any, display: Display) -> Json:
+        for warning in self._warnings:
+            display.warn(warning)
         if self._is_dry_run:
             return {"submitted": False}
         if self._template:

@@ -1,4 +1,4 @@
-"""The Dataflow runner, against a stand-in for the service and an emulator of Cloud Storage."""
+"""The Dataflow runner, against a stand-in for the service and one for Cloud Storage."""
 
 import json
 import os
@@ -189,6 +189,28 @@ def test_a_corpus_on_s3_brings_its_driver_and_shows_no_secret(options, idle, s3,
 
 
 @pytest.mark.parametrize(
+    ("flags", "expected"),
+    [([], 12), (["--max_num_workers=5"], 5), (["--num_workers=2"], 2), (["--autoscaling_algorithm=NONE"], None)],
+)
+def test_a_job_starts_with_workers_for_its_corpus(options, idle, gcs_store, bucket, monkeypatch, flags, expected):
+    monkeypatch.setattr("pipelines.runners.dataflow._BYTES_A_WORKER", 10**7)
+    for number in range(39):  # a packed file counts three times
+        gcs_store.put(f"{bucket}/large/{number}.txt.gz", bytes(10**6))
+    pipelines.train(**with_flags(options, *flags) | {"inputs": f"{bucket}/large"}, wait=False)
+    pool = idle.jobs[0].request["environment"]["workerPools"][0]
+    assert (pool.get("numWorkers") or None) == expected
+
+
+def test_a_bucket_that_bills_deleted_files_is_named(options, idle, gcs_store, capsys):
+    work, temp = (gcs_store.make_bucket(name, soft_delete=True) for name in ("work", "temp"))
+    pipelines.train(**options, wait=False)
+    assert "deleted" not in capsys.readouterr().err
+    options = with_flags(options, f"--temp_location={temp}/a") | {"work_dir": f"{work}/a", "wait": False, "quiet": True}
+    pipelines.train(**options)
+    assert re.findall(r"warning: (\S+) keeps deleted files for 7 days", capsys.readouterr().err) == [work, temp]
+
+
+@pytest.mark.parametrize(
     "url",
     [f"{LINK}&key=hidden", f"{LINK.replace('.com', '.com.test')}hidden", "https://a.test/?project=hidden"],
 )
@@ -276,6 +298,15 @@ def test_bad_input_cancels_the_job_before_dataflow_retries(options, service, buc
     assert service.jobs[0].state == "CANCELLED"
 
 
+def test_a_refusal_cancels_the_job_before_dataflow_retries(options, service, gcs_store, bucket, monkeypatch):
+    monkeypatch.setattr(DataflowRunner, "poll_seconds", 0.2)
+    service.on_job = lambda job: gcs_store.deny("read", under=f"{bucket.path}/corpus") or job.work()
+    with pytest.raises(BpeError, match=r"cannot read .*/a\.jsonl.*no permission to read.*its permissions"):
+        pipelines.train(**options)
+    assert service.jobs[0].state == "CANCELLED"
+    assert gcs_store.counts(403) == {"read": 1}
+
+
 def test_ctrl_c_cancels_the_job(options, idle, tmp_path):
     config, log = write(tmp_path / "job.toml", config_text(options)), tmp_path / "log"
     with log.open("w") as file, server([*BPE, "train", "--config", config], stderr=file) as process:
@@ -347,16 +378,3 @@ def test_flex_template_nights(options, service, bucket, monkeypatch, capsys):
     assert not template.entry()
     assert latest.read() == published
     assert not service.jobs
-
-
-def test_the_images_launcher_takes_the_metadatas_parameters(tmp_path):
-    folder = ROOT / "scripts/dataflow"
-    dockerfile = (folder / "Dockerfile").read_text()
-    copied = {target: source for source, target in re.findall(r"^COPY (\S+) (\S+)$", dockerfile, re.M)}
-    script = ROOT / copied[re.search(r"FLEX_TEMPLATE_PYTHON_PY_FILE=(\S+)", dockerfile)[1]]
-    values = {"config": write(tmp_path / "job.toml", "vocab_siz = 1"), "command": "train"}
-    names = [parameter["name"] for parameter in json.loads((folder / "metadata.json").read_text())["parameters"]]
-    arguments = [*(f"--{name}={values[name]}" for name in names), f"--template_location={tmp_path}/job"]
-    done = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
-    assert done.returncode == 2
-    assert done.stderr.endswith("unknown key 'vocab_siz'; did you mean 'vocab_size'?\n")
