@@ -1,27 +1,24 @@
 import os
 import runpy
+import shutil
 import signal
 import sys
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from bpe.storage import Location, retrying
 from tests.makers import hub_folder
+from tests.stores import ENVIRONMENT, AzureFront, GcsStore, HubStore, S3Front
 from tests.support import ROOT, free_port, real_documents, server, write_corpus
 
 GUARD = Path(__file__).parent / "guard"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
-os.environ.update(
-    PYTHONPATH=os.pathsep.join([str(GUARD), str(ROOT)]),
-    NO_GCE_CHECK="true",
-    AWS_EC2_METADATA_DISABLED="true",
-    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # or gcsfs asks Google, over gRPC, what kind a bucket is
-    TOKENIZERS_PARALLELISM="false",
-    NO_PROXY="127.0.0.1,localhost",
-)
+os.environ.update(ENVIRONMENT, PYTHONPATH=os.pathsep.join([str(GUARD), str(ROOT)]), TOKENIZERS_PARALLELISM="false")
 # A suite that was started in the background ignores Ctrl-C, and so would every process that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
@@ -57,17 +54,24 @@ def roberta():
 
 
 @pytest.fixture(scope="session")
-def s3_options():
-    """Storage options for a moto server."""
+def _s3_front():
     port = free_port()
-    with server([sys.executable, ROOT / "tests/s3_server.py", port], port):
-        yield {
-            "s3": {
-                "endpoint_url": f"http://127.0.0.1:{port}",
-                "key": "test-key-id",
-                "secret": "test-secret-0451",
-            }
-        }
+    with server([sys.executable, ROOT / "tests/s3_server.py", port], port), S3Front(port) as front:
+        yield front
+
+
+@pytest.fixture(scope="session")
+def s3_options(_s3_front):
+    """Storage options for a moto server."""
+    return _s3_front.options
+
+
+@pytest.fixture
+def s3_store(_s3_front):
+    """The log and the faults of that server."""
+    _s3_front.reset()
+    yield _s3_front
+    _s3_front.reset()
 
 
 @pytest.fixture
@@ -80,20 +84,77 @@ def s3(s3_options):
     return f"s3://{bucket}"
 
 
-@pytest.fixture(scope="session")
-def gcs_options():
-    """Storage options for a GCS emulator."""
-    port = free_port()
-    start = ["-m", "gcp_storage_emulator", "start", "--host", "127.0.0.1", "--port", port, "--in-memory"]
-    with server([sys.executable, *start], port):
-        yield {"gs": {"endpoint_url": f"http://127.0.0.1:{port}", "token": "anon", "project": "test"}}
+@pytest.fixture
+def gcs_store():
+    """Takes writes to one object at any rate, unless a test sets `write_seconds`."""
+    with GcsStore(write_seconds=0) as store:
+        yield store
 
 
 @pytest.fixture
-def gcs(gcs_options):
-    """The URL of a new bucket."""
-    import fsspec
+def gcs_options(gcs_store):
+    return gcs_store.options
 
-    bucket = uuid.uuid4().hex
-    fsspec.filesystem("gs", **gcs_options["gs"]).mkdir(bucket)
-    return f"gs://{bucket}"
+
+@pytest.fixture
+def gcs(gcs_store):
+    """The URL of a new bucket."""
+    return gcs_store.make_bucket(uuid.uuid4().hex)
+
+
+@pytest.fixture
+def hub_store():
+    with HubStore() as store:
+        yield store
+
+
+@pytest.fixture(scope="session")
+def _azure_front(tmp_path_factory):
+    program = shutil.which("azurite-blob") or shutil.which("azurite-blob", path=Path(sys.prefix, "node_modules/.bin"))
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Azurite is not installed; .ci/run installs it")
+    port = free_port()
+    command = [program, "--blobHost", "127.0.0.1", "--blobPort", port, "--disableTelemetry", "--silent"]
+    command += ["--inMemoryPersistence", "--skipApiVersionCheck"]
+    environment = os.environ | {"AZURITE_ACCOUNTS": f"{AzureFront.ACCOUNT}:{AzureFront.KEY}"}
+    with server(command, port, env=environment, cwd=tmp_path_factory.mktemp("azurite")), AzureFront(port) as front:
+        yield front
+
+
+@pytest.fixture
+def azure_store(_azure_front):
+    _azure_front.reset()
+    return _azure_front
+
+
+@pytest.fixture
+def azure_options(azure_store):
+    """Storage options for Azurite."""
+    return azure_store.options
+
+
+@pytest.fixture
+def azure(azure_options):
+    """The URL of a new container."""
+    from azure.storage.blob import BlobServiceClient
+
+    container = uuid.uuid4().hex
+    with BlobServiceClient.from_connection_string(azure_options["az"]["connection_string"]) as client:
+        client.create_container(container)
+    return f"az://{container}"
+
+
+@pytest.fixture(params=["gcs", "s3", "azure"])
+def cloud_bucket(request):
+    """A new bucket on each of the three clouds, and its store with an empty log."""
+    store, url = request.getfixturevalue(f"{request.param}_store"), request.getfixturevalue(request.param)
+    store.reset()
+    return Location.of(url, store.options), store
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds that storage waits before it tries again: they are noted, and not spent."""
+    noted = []
+    monkeypatch.setattr(retrying, "time", SimpleNamespace(sleep=noted.append))
+    return noted
