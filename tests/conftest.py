@@ -11,7 +11,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from bpe.storage import Location, retrying
-from tests.makers import hub_folder
 from tests.stores import ENVIRONMENT, AzureFront, GcsStore, HubStore, S3Front
 from tests.support import ROOT, free_port, real_documents, server, write_corpus
 
@@ -45,11 +44,15 @@ def model(corpus, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def gpt2():
+    from tests.makers import hub_folder
+
     return hub_folder("openai-community/gpt2") / "tokenizer.json"
 
 
 @pytest.fixture(scope="session")
 def roberta():
+    from tests.makers import hub_folder
+
     return hub_folder("FacebookAI/roberta-base") / "tokenizer.json"
 
 
@@ -110,9 +113,11 @@ def hub_store():
 
 @pytest.fixture(scope="session")
 def _azure_front(tmp_path_factory):
-    program = shutil.which("azurite-blob") or shutil.which("azurite-blob", path=Path(sys.prefix, "node_modules/.bin"))
+    program = shutil.which("azurite-blob") or shutil.which("azurite-blob", path=ROOT / ".venv/node_modules/.bin")
     if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Azurite is not installed; .ci/run installs it")
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+            "Azurite is not installed; .ci/run installs it"
+        )
     port = free_port()
     command = [program, "--blobHost", "127.0.0.1", "--blobPort", port, "--disableTelemetry", "--silent"]
     command += ["--inMemoryPersistence", "--skipApiVersionCheck"]

@@ -18,10 +18,12 @@ TEXT = b"Some words, and some more words.\n" * 100
 
 def put_packed(file, data):
     """As `gcloud storage cp -Z` stores a file."""
+    from azure.storage.blob import ContentSettings
+
     encoding = {
         "gs": {"fixed_key_metadata": {"content_encoding": "gzip"}},
         "s3": {"ContentEncoding": "gzip"},
-        "az": {"content_settings": {"content_encoding": "gzip"}},
+        "az": {"content_settings": ContentSettings(content_encoding="gzip")},
     }
     file.fs.pipe_file(file.path, data, **encoding[file.protocol])
 
@@ -140,7 +142,7 @@ def test_a_store_that_names_a_wait_gets_it(cloud_bucket, pauses, caplog, status)
 
 def test_waits_have_a_limit_and_may_be_dates(pauses):
     with WebStore() as store:
-        store.throttle(1, seconds=7200)
+        store.throttle(2, seconds=7200)  # a look-up tries HEAD, and then GET
         with pytest.raises(StorageError, match="a wait of 7200 s, so try again later"):
             Location.of(f"{store.url}/a.txt").entry()
         assert not pauses

@@ -29,26 +29,6 @@ class Web(Store):
 
         return fsspec.asyn.sync(self.fs.loop, get)
 
-    def entry(self, path: str) -> Entry | None:
-        """As fsspec's own look-up, which would answer a refused HEAD with a GET at once."""
-
-        async def look_up() -> dict[str, Any]:
-            from fsspec.implementations.http import _file_info
-
-            session = await self.fs.set_session()
-            info: dict[str, Any] = {}
-            for method in ("head", "get"):
-                try:
-                    info |= await _file_info(self.fs.encode_url(path), session, method, **self.fs.kwargs)
-                except Exception as error:  # a signed URL, for one, may be good for GET alone
-                    if method == "get" or getattr(error, "status", None) == 429:
-                        raise
-                if info.get("size") is not None:
-                    break
-            return info
-
-        return Entry.of_info(fsspec.asyn.sync(self.fs.loop, look_up))
-
     def is_folder(self, path: str) -> bool:
         return False
 
