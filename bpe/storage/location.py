@@ -126,11 +126,16 @@ class Location:
         """Do something to this file, again after a pause if the error may pass."""
         return retrying.attempt(lambda: f"{verb} {self}", action, self.is_local)
 
+    @property
+    def at_once(self) -> int:
+        """How many requests to this store are worth making side by side."""
+        return self._backend.at_once
+
     def each(self, action: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
         """Map a function that makes requests to this store, with as many of them side by side as suits it."""
-        if self._backend.at_once == 1 or len(items) < 2:
+        if self.at_once == 1 or len(items) < 2:
             return list(map(action, items))
-        with ThreadPoolExecutor(self._backend.at_once) as pool:
+        with ThreadPoolExecutor(self.at_once) as pool:
             return list(pool.map(action, items))
 
     def entry(self) -> Entry | None:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
-from pipelines.corpus import streams
 from pipelines.corpus.formats import columnar
 from pipelines.corpus.reader import open_file
 from pipelines.corpus.reading import Reading
@@ -18,6 +17,7 @@ from pipelines.corpus.source import InputFile, Listing, Piece, Source
 
 SMALLEST_SHARD, LARGEST_SHARD = 4 * 10**6, 256 * 10**6
 _FILE_COST = 4096  # opening a file costs about as much as counting this many bytes
+_FAR_FILE_COST = 2**17  # and this many more over a network, with many requests under way
 _PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|parquet)$", re.I)
 
 Ranges = dict[tuple[int, int], tuple[str, int]]  # of a file, whose counts are stored: their key, and an index there
@@ -42,6 +42,7 @@ def shard_cost(shard: Shard) -> int:
 def choose_shard_size(listings: Sequence[Listing], workers: int) -> int:
     """Enough shards to keep the workers evenly busy, and no more: each repeats the common words."""
     total = sum(_cost(Piece(file, 0, file.size)) for listing in listings for file in listing.files)
+    total += sum(_FAR_FILE_COST * len(files) for source, files in listings if source.is_far)
     return min(max(total // (8 * workers), SMALLEST_SHARD), LARGEST_SHARD)
 
 
@@ -65,7 +66,7 @@ def plan_shards(
                 else:
                     fresh.append(piece)
         shards += [Shard(number, [p for p, _ in held], (key, [i for _, i in held])) for key, held in reused.items()]
-        shards += [Shard(number, pieces) for pieces in _group(fresh, shard_size)]
+        shards += [Shard(number, pieces) for pieces in _group(fresh, shard_size, _FAR_FILE_COST * source.is_far)]
     return sorted(shards, key=lambda shard: 0 if shard.stored else -shard_cost(shard))  # the small ones fill the gaps
 
 
@@ -92,7 +93,7 @@ def _tiling(file: InputFile, ranges: Iterable[tuple[int, int]]) -> list[Piece] |
 
 def _cut(source: Source, file: InputFile, splitter: Splitter | None, shard_size: int) -> list[Piece] | None:
     reading = Reading(source.locate(file), source.settings)
-    if not splitter or not streams.serves_ranges(reading.location, file.size):
+    if not splitter or not reading.location.serves_ranges(file.size):
         return None
     parts = -(-file.size // shard_size)
     cuts = [file.size * part // parts for part in range(1, parts)]
@@ -108,12 +109,12 @@ def _cut(source: Source, file: InputFile, splitter: Splitter | None, shard_size:
     return [Piece(file, start, end) for start, end in itertools.pairwise(sorted({0, *cuts, file.size}))]
 
 
-def _group(pieces: list[Piece], shard_size: int) -> Iterator[list[Piece]]:
+def _group(pieces: list[Piece], shard_size: int, extra: int) -> Iterator[list[Piece]]:
     """A piece joins the shard before it if that leaves the shard nearer to the size wanted."""
     group: list[Piece] = []
     size = 0
     for piece in pieces:
-        cost = _cost(piece)
+        cost = _cost(piece) + extra
         if group and size + cost // 2 > shard_size:
             yield group
             group, size = [], 0

@@ -6,14 +6,18 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from bpe.errors import BpeError, InputError, StorageError
+from bpe.errors import InputError, StorageError
 from bpe.splitting.splitter import Splitter
+from bpe.storage import Changed
 from bpe.words.texts import Texts
 from pipelines.corpus import detect, streams
 from pipelines.corpus.formats import columnar, records, tabular, text
 from pipelines.corpus.formats.lines import Span
 from pipelines.corpus.reading import Reading, Statistics
 from pipelines.corpus.source import InputFile, Piece, Source
+from pipelines.corpus.stored import expect, open_stored
+
+_OVERHANG = 2 * streams.BLOCK  # how far a reader usually goes past its piece, to end its last document
 
 
 class OpenFile:
@@ -62,25 +66,15 @@ class OpenFile:
 
 @contextlib.contextmanager
 def open_file(file: InputFile, reading: Reading) -> Iterator[OpenFile]:
-    """On leaving, also after an error, checks that the file is still the one that was listed."""
     try:
-        with streams.open_stored(reading.location, file.size) as stored:
+        with open_stored(reading.location, file) as stored:
             yield OpenFile(stored, reading)
-    except BpeError as error:
-        _check_version(file, reading)
-        raise (
-            InputError(str(error)) if isinstance(error, StorageError) and reading.location.is_local else error
-        ) from None
+    except StorageError as error:
+        if reading.location.is_local and not isinstance(error, Changed):
+            raise InputError(str(error)) from None
+        raise
     except OSError as error:
         raise StorageError(f"cannot read {reading.location}: {error}") from None
-    _check_version(file, reading)
-
-
-def _check_version(file: InputFile, reading: Reading) -> None:
-    entry = reading.location.entry()
-    if file.version and (entry is None or entry.version != file.version):
-        what = "was removed" if entry is None else "changed"
-        raise BpeError(f"{reading.location} {what} during the run; run the job again once the corpus is at rest")
 
 
 def read_piece(piece: Piece, reading: Reading, splitter: Splitter, advance: Callable[[int], None]) -> Iterator[Texts]:
@@ -115,6 +109,8 @@ def _read(file: OpenFile, piece: Piece, reading: Reading, splitter: Splitter) ->
     if form == "binary":
         _skip_binary(piece.file, bool(file.compression), reading)
         return
+    if form not in detect.COLUMNAR or file.compression:
+        expect(file.stored, [(max(piece.start - splitter.margin, detect.HEAD), piece.end + _OVERHANG)])
     if form in detect.COLUMNAR:
         with streams.spooled(file.blocks()) if file.compression else contextlib.nullcontext(file.stored) as stored:
             if form == "parquet":

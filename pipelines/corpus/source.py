@@ -43,6 +43,11 @@ class Source:
     roots: tuple[Location, ...]
     settings: ReadSettings
 
+    @property
+    def is_far(self) -> bool:
+        """Whether its files come over a network, where each request takes time."""
+        return all(root.at_once > 1 for root in self.roots)
+
     def locate(self, file: InputFile) -> Location:
         return self.roots[file.root] / file.path
 

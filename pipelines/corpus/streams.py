@@ -1,4 +1,4 @@
-"""Bytes from storage: in ranges, decompressed, and turned into UTF-8."""
+"""Streams of bytes: in blocks, decompressed, and turned into UTF-8."""
 
 import codecs
 import contextlib
@@ -13,10 +13,8 @@ from typing import IO, Any
 import pyarrow as pa
 
 from bpe.errors import InputError, StorageError
-from bpe.storage import Location
 
 BLOCK = 2**20  # with its words' offsets, a block stays in the processor's cache
-_REMOTE_BLOCK = 2**23
 _COMPRESSIONS = {
     "gzip": rb"\x1f\x8b\x08",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
@@ -29,72 +27,9 @@ _COMPRESSIONS = {
 codecs.register_error("bpe-mark", lambda error: ("\udcff", error.end))
 
 
-class _Ranges(io.RawIOBase):
-    """A remote file, read by one request for each range so that any of them can be retried."""
-
-    def __init__(self, location: Location, size: int) -> None:
-        self._location, self._size, self._at = location, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        location, start, end = self._location, self._at, min(self._at + len(buffer), self._size)
-
-        def fetch() -> bytes:
-            data = location.fs.cat_file(location.path, start=start, end=end)
-            if len(data) != end - start:
-                raise OSError(f"asked for {end - start} bytes at {start} and got {len(data)}")
-            return data
-
-        if start >= end:
-            return 0
-        buffer[: end - start] = location.attempt("read", fetch)
-        self._at = end
-        return end - start
-
-
-def serves_ranges(location: Location, size: int) -> bool:
-    """Some web servers answer a request for a range with the whole file."""
-
-    def probe() -> bool:
-        with location.fs.open(location.path, block_size=0, headers=headers) as answer:
-            return len(answer.read(2) + answer.read(2)) == 1
-
-    if not location.is_http:
-        return True
-    headers = {**location.fs.kwargs.get("headers", {}), "Range": "bytes=0-0"}
-    return size > 1 and location.attempt("read", probe)
-
-
-@contextlib.contextmanager
-def open_stored(location: Location, size: int) -> Iterator[io.BufferedIOBase]:
-    """The file as it is stored, open for seeking."""
-    if location.is_local:
-        with location.attempt("read", lambda: open(location.path, "rb")) as file:
-            yield file
-    elif serves_ranges(location, size):
-        yield _Ranges(location, size)  # type: ignore[misc]
-    else:
-        with tempfile.NamedTemporaryFile() as copy:
-            location.attempt("read", lambda: location.fs.get_file(location.path, copy.name))
-            yield copy.file  # type: ignore[misc]
-
-
-def read_blocks(file: IO[bytes] | io.BufferedIOBase, start: int = 0) -> Iterator[bytes]:
-    """Remote reads start small, for those who want only a file's head, and grow to save requests."""
+def read_blocks(file: IO[bytes], start: int = 0) -> Iterator[bytes]:
     file.seek(start)
-    size = BLOCK
-    while data := file.read(size):
-        yield from (data[at : at + BLOCK] for at in range(0, len(data), BLOCK))
-        size = min(4 * size, _REMOTE_BLOCK) if isinstance(file, _Ranges) else BLOCK
+    yield from iter(lambda: file.read(BLOCK), b"")
 
 
 class _BlockReader(io.RawIOBase):

@@ -14,6 +14,7 @@ from pipelines.corpus.formats.fields import same_name
 from pipelines.corpus.reader import open_file
 from pipelines.corpus.reading import BadRecord, Reading
 from pipelines.corpus.source import Piece
+from pipelines.corpus.stored import expect
 
 DEFAULT_SOURCE = "default"
 _COLUMNS = {"word": pa.large_binary(), "count": pa.int64(), "source": pa.dictionary(pa.int32(), pa.string())}
@@ -60,6 +61,7 @@ def read_any_table(piece: Piece, reading: Reading, advance: Callable[[int], None
         if [name.strip().lower() for name in columns] not in (_SCHEMA.names, _SCHEMA.names[:2]):
             raise BadRecord(f"a word table has the columns word and count; this has {', '.join(names)}")
         groups = [i for i, start in enumerate(columnar.row_group_starts(parquet)) if piece.start <= start < piece.end]
+        expect(file.stored, [(piece.start, piece.end)])
         for batch in parquet.iter_batches(streams.BLOCK // 8, groups, columns, use_threads=False) if groups else ():
             yield from _by_source(*(batch.column(name) for name in columns))
     advance(piece.size)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
+from pipelines.corpus.ahead import opened_ahead
 from pipelines.corpus.plan import Shard, shard_cost
 from pipelines.corpus.reader import read_piece
 from pipelines.corpus.reading import Reading, Statistics
@@ -113,8 +114,11 @@ class _Counting:
         self._run.progress.advance("count", amount)
 
     def _batches(self) -> Iterator[tuple[int, Texts]]:
-        for index, (piece, reading) in enumerate(zip(self._shard.pieces, self.readings, strict=True)):
-            yield from ((index, documents) for documents in read_piece(piece, reading, self._splitter, self._advance))
+        pieces = zip(self._shard.pieces, self.readings, strict=True)
+        readers = [read_piece(piece, reading, self._splitter, self._advance) for piece, reading in pieces]
+        is_far = self._step.sources[self._shard.source].is_far
+        for index, batches in enumerate(opened_ahead(self._shard.pieces, readers) if is_far else readers):
+            yield from ((index, documents) for documents in batches)
 
     def _count(self, is_first: bool) -> tuple[dict[int, Statistics], list[CountFile]]:
         """What one thread makes of the batches that it gets: their added tokens by piece, and count files."""

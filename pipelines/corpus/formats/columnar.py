@@ -1,6 +1,7 @@
 """Parquet and Arrow IPC. A piece of a Parquet file owns the row groups that start in it."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from bpe.splitting.splitter import is_utf8
 from bpe.words.texts import Texts
 from pipelines.corpus.formats.fields import first_step
 from pipelines.corpus.reading import MAX_RECORD, BadRecord, Reading
+from pipelines.corpus.stored import expect
 from pipelines.corpus.streams import BLOCK, as_file, read_blocks
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -99,9 +101,13 @@ def open_parquet(file: Any) -> pq.ParquetFile:
     return pq.ParquetFile(file, buffer_size=2**22, pre_buffer=False, page_checksum_verification=True)
 
 
+def _span(column: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    start = column.dictionary_page_offset or column.data_page_offset
+    return start, start + column.total_compressed_size
+
+
 def row_group_starts(parquet: pq.ParquetFile) -> list[int]:
-    columns = (parquet.metadata.row_group(group).column(0) for group in range(parquet.num_row_groups))
-    return [column.dictionary_page_offset or column.data_page_offset for column in columns]
+    return [_span(parquet.metadata.row_group(group).column(0))[0] for group in range(parquet.num_row_groups)]
 
 
 def _batch_rows(rows: int, size: int, has_dictionary: bool) -> int:
@@ -114,20 +120,19 @@ def read_parquet(file: Any, start: int, end: float, reading: Reading) -> Iterato
     with explained(reading, "Parquet"):
         parquet = open_parquet(file)
         names, leaf = _resolve(parquet.schema_arrow, reading.settings.text_field)
-        row = 0
-        for index, group_start in enumerate(row_group_starts(parquet)):
-            group = parquet.metadata.row_group(index)
-            group_end = row + group.num_rows
-            if start <= group_start < end and group.num_rows:
-                column = group.column(leaf)
-                rows = _batch_rows(group.num_rows, column.total_uncompressed_size, column.has_dictionary_page)
-                for batch in parquet.iter_batches(rows, [index], [column.path_in_schema], use_threads=False):
-                    yield from _documents(batch, names, row, reading)
-                    row += len(batch)
-                if row != group_end:
-                    raise ValueError(f"row group {index} lacks {group_end - row} of its rows")
-                reading.bytes_read += column.total_compressed_size
-            row = group_end
+        groups = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
+        first_rows = list(itertools.accumulate((group.num_rows for group in groups), initial=0))
+        own = [i for i, place in enumerate(row_group_starts(parquet)) if start <= place < end and groups[i].num_rows]
+        expect(file, (_span(groups[index].column(leaf)) for index in own))
+        for index in own:
+            column, row = groups[index].column(leaf), first_rows[index]
+            rows = _batch_rows(groups[index].num_rows, column.total_uncompressed_size, column.has_dictionary_page)
+            for batch in parquet.iter_batches(rows, [index], [column.path_in_schema], use_threads=False):
+                yield from _documents(batch, names, row, reading)
+                row += len(batch)
+            if row != first_rows[index + 1]:
+                raise ValueError(f"row group {index} lacks {first_rows[index + 1] - row} of its rows")
+            reading.bytes_read += column.total_compressed_size
 
 
 def read_arrow(file: Any, reading: Reading) -> Iterator[Texts]:
@@ -135,11 +140,13 @@ def read_arrow(file: Any, reading: Reading) -> Iterator[Texts]:
         file.seek(0)
         if file.read(6) == b"ARROW1":
             reader = pa.ipc.open_file(file)
+            expect(file, [(0, file.seek(0, 2))])
             record_batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
-            file.seek(-len(_END_OF_STREAM), 2)  # a stream that is cut between batches would read as whole
+            size = file.seek(-len(_END_OF_STREAM), 2)  # a stream that is cut between batches would read as whole
             if file.read(len(_END_OF_STREAM)) != _END_OF_STREAM:
                 raise ValueError("it has no end-of-stream mark")
+            expect(file, [(0, size + len(_END_OF_STREAM))])
             reader = record_batches = pa.ipc.open_stream(as_file(read_blocks(file)))
         names, _ = _resolve(reader.schema, reading.settings.text_field)
         row = 0
