@@ -47,7 +47,7 @@ def _ids(values: Sequence[int]) -> pa.Array:
 
 
 def _json(value: Any) -> bytes:
-    return json.dumps(value, ensure_ascii=False).encode() + b"\n"
+    return json.dumps(value, ensure_ascii=False, check_circular=False).encode() + b"\n"
 
 
 def shipped_files(vocabulary: Vocabulary, ids: dict[str, int], pairs: list[list[str]]) -> dict[str, bytes]:

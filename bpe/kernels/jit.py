@@ -1,5 +1,6 @@
 """How kernels are compiled and cached."""
 
+import contextlib
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 
 Array = np.ndarray[Any, Any]
 
@@ -22,13 +24,23 @@ _CACHE_TAG = f"{zlib.crc32(_SOURCES):08x}{'_checked' if numba.config.BOUNDSCHECK
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class _QuickCache(FunctionCache):
+    """Numba's own cache first readies the whole compiler, which takes 0.2 s and which finished code does not need."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return self._load_overload(signature, context)
+        except Exception:
+            return super().load_overload(signature, context)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls."""
     function.__qualname__ += f"_{_CACHE_TAG}"
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no folder to cache in, as in a read-only container
-        return numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # no folder to cache in, as in a read-only container
+        compiled._cache = _QuickCache(function)
+    return compiled
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:

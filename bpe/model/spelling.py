@@ -1,5 +1,6 @@
 """Two ways to write a token's bytes as text."""
 
+import codecs
 import unicodedata
 
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -7,13 +8,14 @@ _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
 BYTE_ORDER = _VISIBLE + _HIDDEN  # the order of the byte tokens' ids
 
 _SPELLING = {byte: byte for byte in _VISIBLE} | {byte: 0x100 + i for i, byte in enumerate(_HIDDEN)}
+_LETTERS = "".join(chr(_SPELLING[byte]) for byte in range(256))
 _BYTES = {chr(letter): byte for byte, letter in _SPELLING.items()}
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
 def spell(token: bytes) -> str:
     """GPT-2's spelling, with one visible character for each byte: `b" the"` is `"Ġthe"`."""
-    return token.decode("latin-1").translate(_SPELLING)
+    return codecs.charmap_decode(token, "strict", _LETTERS)[0]  # type: ignore[arg-type]
 
 
 def unspell(spelled: str) -> bytes | None:

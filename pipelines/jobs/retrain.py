@@ -85,11 +85,12 @@ def _run(invocation: Invocation, history: History, as_of: float) -> Json:
         check_fingerprint=check_fingerprint,
     )
     manifest = recipe.manifest(inputs).but(version=version)
+    is_large = invocation.has_large_table(plan)
     rest = (
         MixSources(manifest, {source.name: 0 for source in plan.sources}, sha256(input_list))
-        | recipe.learn(options, invocation.runner.coordinator_memory, invocation.has_large_table(plan))
+        | recipe.learn(options, invocation.runner.coordinator_memory, is_large)
         | Check(history, version, checks)
-        | publish_version(history, version, latest, as_of)
+        | publish_version(history, version, latest, as_of, is_large)
     )
     whole = night.from_shards(rest)
     return invocation.run(night.from_sums(rest) or whole, input_list, fallback=whole)

@@ -24,7 +24,7 @@ from pipelines.output.swap import Swap
 from pipelines.runners.runner import Job
 from pipelines.steps.count import CountWords, ReadTables
 from pipelines.steps.mix import MixSources
-from pipelines.steps.publish import Publish
+from pipelines.steps.publish import CheckParts, publish
 from pipelines.work import keys
 from pipelines.work.folder import WorkFolder
 
@@ -81,8 +81,9 @@ def _run(invocation: Invocation, command: str) -> Json:
         | plan.sum_words()
         | MixSources(recipe.manifest(inputs), known, sha256(input_list))
     )
-    learn = recipe.learn(options, invocation.runner.coordinator_memory, invocation.has_large_table(plan))
-    steps = (counted | learn if command == "train" else counted) | Publish(output)
+    is_large, memory = invocation.has_large_table(plan), invocation.runner.coordinator_memory
+    middle = recipe.learn(options, memory, is_large) if command == "train" else CheckParts().steps(is_large)
+    steps = counted | middle | publish(output, is_large)
     with output.saying_what_stands():
         return nothing | invocation.run(Job(command, steps, plan.shards, work), input_list)
 

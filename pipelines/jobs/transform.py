@@ -28,7 +28,7 @@ from pipelines.steps.count import counters
 from pipelines.steps.counting import CountWriter, words_of
 from pipelines.steps.messages import Tally
 from pipelines.steps.mix import MixSources
-from pipelines.steps.publish import Finish, Publish
+from pipelines.steps.publish import Finish, publish
 from pipelines.steps.sum import sum_words
 from pipelines.work import keys
 from pipelines.work.folder import WorkFolder, new_run
@@ -72,7 +72,7 @@ class TrainVocabulary(beam.PTransform):
             sum_words(_ROUNDS, 0, 1.0)
             | MixSources(recipe.manifest(Inputs()), {})
             | recipe.learn(options, memory, on_workers=True)
-            | Publish(output)
+            | publish(output, on_workers=True)
             | Finish()
         )
         summaries = graph.apply((start, tallies) | beam.Flatten(), steps, Run(work, Progress()), memory)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import bpe
 from bpe.errors import BpeError, InputError, StorageError
@@ -15,7 +16,7 @@ from bpe.formats.manifest import LATEST, MANIFEST, Manifest, sha256
 from bpe.splitting import unicode
 from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
-from pipelines.output.swap import Swap
+from pipelines.output.swap import Claim, Contents, Swap
 from pipelines.work.files import WorkFile
 from pipelines.work.folder import unique
 
@@ -57,6 +58,12 @@ def settled(location: Location) -> Location:
 
 def open_model(location: Location, rules: SplitRules | None = None) -> Model:
     return load_model(settled(location), rules)
+
+
+class Change(NamedTuple):
+    manifest: Manifest
+    claim: Claim | None  # None if this manifest stands already
+    contents: Contents
 
 
 @dataclass(frozen=True)
@@ -104,22 +111,28 @@ class OutputFolder:
 
     def publish(self, manifest: Manifest, files: Files) -> Manifest:
         """Write the output, and return its manifest. Two attempts at one run may do this at once."""
-        swap = Swap(self.location)
-        contents = {name: file.location if isinstance(file, WorkFile) else file for name, file in files.items()}
         for _ in range(_TRIES):
-            swap.settle()
-            old = (self.location / MANIFEST).read_if_there()
-            standing = self.manifest()
-            if standing and standing.run == manifest.run:
-                return standing
-            if old is not None and not self.overwrite:
-                raise InputError(f"another job has finished {self.location} meanwhile; use --overwrite to replace it")
-            alike = self._named_like_ours() - files.keys()
-            stale = alike if swap.is_begun_by_1_0() else alike.intersection(standing.files if standing else ())
-            new = _completed(manifest, files, [str(self.location / name) for name in sorted(alike - stale)])
-            if swap.replace(old, new.sealed(), contents, stale):
-                return new
+            change = self.change(manifest, files)
+            if not change.claim or Swap(self.location).replace(change.claim, change.contents):
+                return change.manifest
         raise BpeError(f"{self.location} keeps changing; is something else writing it?")
+
+    def change(self, manifest: Manifest, files: Files) -> Change:
+        """What it takes to publish into the folder as it is now."""
+        swap = Swap(self.location)
+        swap.settle()
+        old = (self.location / MANIFEST).read_if_there()
+        standing = self.manifest()
+        if standing and standing.run == manifest.run:
+            return Change(standing, None, {})
+        if old is not None and not self.overwrite:
+            raise InputError(f"another job has finished {self.location} meanwhile; use --overwrite to replace it")
+        alike = self._named_like_ours() - files.keys()
+        stale = alike if swap.is_begun_by_1_0() else alike.intersection(standing.files if standing else ())
+        new = _completed(manifest, files, [str(self.location / name) for name in sorted(alike - stale)])
+        contents = {name: file.location if isinstance(file, WorkFile) else file for name, file in files.items()}
+        sealed = new.sealed()
+        return Change(new, swap.claim(old, sealed, files, stale), {**contents, MANIFEST: sealed})
 
 
 def _completed(manifest: Manifest, files: Files, strays: list[str]) -> Manifest:

@@ -15,7 +15,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from bpe.storage import Location, log, whole_name
 from pipelines.work.folder import unique
 
 Contents = Mapping[str, bytes | Location]  # by name: a file's bytes, or where to copy it from
+Puts = Mapping[Location, bytes | Location]  # the same, by place
 
 _STAGED = re.compile(r"([0-9a-f]{16})(?:\.json|-[0-9a-f]{12}/(?:new|old)/.+)")
 _STAGED_BY_1_0 = re.compile(r"started|[0-9a-f]{12}/.+")
@@ -35,13 +36,17 @@ def state_of(manifest: bytes | None) -> str:
     return sha256(manifest or b"")[:16]
 
 
-class _Claim(NamedTuple):
+class Claim(NamedTuple):
     stage: str
     old: str
     new: str
     added: list[str]
     replaced: list[str]
     stale: list[str]  # of the old output, with no successor
+
+    @property
+    def data(self) -> bytes:
+        return json.dumps(self).encode()
 
 
 class Swap:
@@ -54,30 +59,60 @@ class Swap:
     def _names(self) -> set[str]:
         return {*self._folder.children(), *(f"{COUNTS}/{name}" for name in (self._folder / COUNTS).children())}
 
-    def replace(self, old: bytes | None, new: bytes, contents: Contents, stale: Collection[str]) -> bool:
-        """Go from the manifest `old` to `new`. False if another writer came first."""
-        names, there = {*contents, MANIFEST}, self._names()
+    def claim(self, old: bytes | None, new: bytes, names: Collection[str], stale: Collection[str]) -> Claim:
+        """What going from the manifest `old` to `new`, with files of these names, would take. Nothing is written."""
+        names, there = {*names, MANIFEST}, self._names()
         stage = f"{state_of(old)}-{unique()}"
-        claim = _Claim(stage, state_of(old), state_of(new), sorted(names - there), sorted(names & there), sorted(stale))
-        file, data = self._staging / f"{claim.old}.json", json.dumps(claim).encode()
-        try:
-            _put(self._staging / stage / "old", {name: self._folder / name for name in claim.replaced})
-            _put(self._staging / stage / "new", {**contents, MANIFEST: new})
-            if file.create(data) == data and self._manifest() == old:
-                self._forwards(claim)
-        except StorageError as error:
-            if self._withdraw(claim, file, data, error) == claim.old:
-                raise
-        is_done = self._manifest() == new
+        return Claim(stage, state_of(old), state_of(new), sorted(names - there), sorted(names & there), sorted(stale))
+
+    def replace(self, claim: Claim, contents: Contents) -> bool:
+        """Do it all. `contents` has the manifest too. False if another writer came first."""
+        return self.complete(claim, self.stake(claim, contents))
+
+    def to_stage(self, claim: Claim, contents: Contents) -> Puts:
+        stage = self._staging / claim.stage
+        olds = {stage / "old" / name: self._folder / name for name in claim.replaced}
+        return {**olds, **{stage / "new" / name: content for name, content in contents.items()}}
+
+    def to_folder(self, claim: Claim, side: str = "new") -> Puts:
+        names = claim.added + claim.replaced if side == "new" else claim.replaced
+        return {self._folder / name: self._staging / claim.stage / side / name for name in names}
+
+    def stake(self, claim: Claim, contents: Contents, done: Collection[str] = ()) -> bool:
+        """Fill the stage, and make the claim. Says whether it holds. The paths that are `done` are there already."""
+        file = self._claim_file(claim)
+        with self._undone_on_failure(claim):
+            if file.read_if_there() != claim.data:  # else another attempt has come this far
+                _put(self.to_stage(claim, contents), done)
+            return file.create(claim.data) == claim.data and state_of(self._manifest()) == claim.old
+        return False
+
+    def complete(self, claim: Claim, holds: bool, done: Collection[str] = ()) -> bool:
+        """Carry out a claim if it holds, and clear its stage either way. Says whether the new output stands."""
+        with self._undone_on_failure(claim):
+            if holds:
+                _put(self.to_folder(claim), done)
+        is_done = state_of(self._manifest()) == claim.new
         try:
             if not is_done:
-                self._drop(claim, file.read_if_there() == data)
+                self._drop(claim, self._claim_file(claim).read_if_there() == claim.data)
             self.settle()
         except StorageError as error:
             log.warning("%s is left for the next command to remove: %s", self._staging, error)
         return is_done
 
-    def _withdraw(self, claim: _Claim, file: Location, data: bytes, error: StorageError) -> str:
+    def _claim_file(self, claim: Claim) -> Location:
+        return self._staging / f"{claim.old}.json"
+
+    @contextlib.contextmanager
+    def _undone_on_failure(self, claim: Claim) -> Iterator[None]:
+        try:
+            yield
+        except StorageError as error:
+            if self._withdraw(claim, error) == claim.old:
+                raise
+
+    def _withdraw(self, claim: Claim, error: StorageError) -> str:
         """Undo a swap that failed, unless the folder has moved on meanwhile. Returns the folder's state."""
         try:
             staged = self._staging / claim.stage / "new" / MANIFEST
@@ -87,14 +122,14 @@ class Swap:
             if not is_pending or state_of(self._manifest()) == claim.new:
                 return state_of(self._manifest())
             self._staging.remove_files(f"{claim.stage}/new/{name}" for name in claim.added + claim.replaced)
-            if (claimed := file.read_if_there()) == data:
+            if (claimed := self._claim_file(claim).read_if_there()) == claim.data:
                 self._backwards(claim)
-            self._drop(claim, claimed is not None and data.startswith(claimed))
+            self._drop(claim, claimed is not None and claim.data.startswith(claimed))
             return claim.old
         except StorageError:
             raise StorageError(f"{error}\nThe next command on {self._folder} will finish or undo the swap.") from None
 
-    def _is_pending(self, claim: _Claim) -> bool:
+    def _is_pending(self, claim: Claim) -> bool:
         """Whether the old manifest stands; or part of one, from a store that cannot write a file in one step."""
         manifest = self._manifest()
         if state_of(manifest) in (claim.old, claim.new) or manifest is None:
@@ -103,12 +138,9 @@ class Swap:
             return not json.loads(manifest)
         return True
 
-    def _forwards(self, claim: _Claim) -> None:
-        _put(self._folder, {name: self._staging / claim.stage / "new" / name for name in claim.added + claim.replaced})
-
-    def _backwards(self, claim: _Claim) -> None:
+    def _backwards(self, claim: Claim) -> None:
         self._remove(claim.added)
-        _put(self._folder, {name: self._staging / claim.stage / "old" / name for name in claim.replaced})
+        _put(self.to_folder(claim, "old"))
 
     def _remove(self, names: Collection[str]) -> None:
         parts = {name for name in names if name.startswith(f"{COUNTS}/")}
@@ -117,7 +149,7 @@ class Swap:
                 (self._folder / name).remove()
         (self._folder / COUNTS).remove_files(name.partition("/")[2] for name in sorted(parts))
 
-    def _drop(self, claim: _Claim, holds_claim: bool) -> None:
+    def _drop(self, claim: Claim, holds_claim: bool) -> None:
         staged = [f"{claim.stage}/{name}" for name in (self._staging / claim.stage).files()]
         self._unstage([f"{claim.old}.json", *staged] if holds_claim else staged)
 
@@ -136,15 +168,15 @@ class Swap:
             self._sweep(state_of(manifest))
         self._staging.remove_empty_folders()
 
-    def _read_claim(self, name: str) -> _Claim | None:
+    def _read_claim(self, name: str) -> Claim | None:
         with contextlib.suppress(ValueError, TypeError):
-            return _Claim(*json.loads((self._staging / name).read_if_there() or b""))
+            return Claim(*json.loads((self._staging / name).read_if_there() or b""))
         return None
 
-    def _carry_out(self, claim: _Claim) -> None:
+    def _carry_out(self, claim: Claim) -> None:
         try:
             if self._is_pending(claim) and (self._staging / claim.stage / "new" / MANIFEST).entry():
-                self._forwards(claim)
+                _put(self.to_folder(claim))
             elif self._is_pending(claim):
                 self._backwards(claim)
                 self._drop(claim, holds_claim=True)
@@ -167,17 +199,17 @@ class Swap:
         return bool((self._staging / "started").entry())
 
 
-def _put(folder: Location, contents: Contents) -> None:
+def _put(puts: Puts, done: Collection[str] = ()) -> None:
     """Write files. Those by which tools take a folder for a model come last."""
 
-    def put(name: str) -> None:
-        if isinstance(content := contents[name], Location):
-            (folder / name).copy_from(content)
+    def put(file: Location) -> None:
+        if isinstance(content := puts[file], Location):
+            file.copy_from(content)
         else:
-            (folder / name).write(content)
+            file.write(content)
 
-    last = [name for name in ("tokenizer.json", MANIFEST) if name in contents]
+    last = [file for name in ("tokenizer.json", MANIFEST) for file in puts if file.name == name]
     with ThreadPoolExecutor(16) as pool:
-        list(pool.map(put, [name for name in contents if name not in last]))
-    for name in last:
-        put(name)
+        list(pool.map(put, [file for file in puts if file not in last and file.path not in done]))
+    for file in last:
+        put(file)

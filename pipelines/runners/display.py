@@ -14,6 +14,8 @@ _LABELS = {
     "sum": "Summing",
     "measure": "Measuring",
     "sample": "Sampling",
+    "verify": "Verifying",
+    "publish": "Copying",
     "load": "Loading",
     "merge": "Merging",
 }

@@ -55,8 +55,7 @@ class _Submission(threading.Thread):
         runner = self._runner
         steps = self._job.steps | (Report() if runner.waits else Finish())
         try:
-            starting = getattr(runner, "starting", lambda _, steps, __: contextlib.nullcontext(steps))
-            with starting(self._tickets, steps, self._run) as started:
+            with runner.starting(self._tickets, steps, self._run) as started:
                 self._submit(started)
         except SystemExit:  # from Beam's parser, which has said why
             self.error = InputError("Beam refused the arguments after --")

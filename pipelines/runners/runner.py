@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 from bpe.errors import InputError
 from bpe.storage import Location
 from bpe.types import Json
-from pipelines import machine
 from pipelines.corpus.plan import Shard
 from pipelines.options import Options
 from pipelines.runners.display import Display
 from pipelines.steps.chain import Run, Steps
-from pipelines.steps.tickets import ShardQueue, Ticket
+from pipelines.steps.tickets import Ticket
 from pipelines.work.count_files import BLOCKS
 from pipelines.work.folder import WorkFolder
-from pipelines.work.progress import LocalProgress, Progress
+from pipelines.work.progress import Progress
 from pipelines.work.remote_progress import RemoteProgress
 
 
@@ -68,9 +67,10 @@ class Runner:
     def begin(self, work: WorkFolder) -> Run:
         return Run(work, RemoteProgress(work) if self.waits else Progress())
 
-    def dealing(self, tickets: list[Ticket], steps: Steps[Ticket, Any]) -> Steps[Ticket, Any]:
-        """The steps, with whatever this runner needs to share out the shards well."""
-        return steps
+    @contextlib.contextmanager
+    def starting(self, tickets: list[Ticket], steps: Steps[Ticket, Any], run: Run) -> Iterator[Steps[Ticket, Any]]:
+        """Around the job, from before Beam is imported. Gives the steps for the graph."""
+        yield steps
 
     def submitted(self, result: Any, display: Display) -> Json:
         """Called once Beam has taken the job. Returns what the summary should say of it."""
@@ -84,43 +84,6 @@ class Runner:
     def cancel(self, result: Any) -> None:
         with contextlib.suppress(NotImplementedError):
             result.cancel()
-
-
-class LocalRunner(Runner):
-    """Threads in this process, which is real parallelism because the kernels release the interpreter lock.
-
-    `DirectRunner` would download a binary, and the FnApiRunner's other modes open ports.
-    """
-
-    is_local = True
-    poll_seconds = 0.1
-
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.workers = options.workers or machine.cores()
-
-    def check(self, locations: Sequence[Location]) -> None:
-        for flag in self.options.beam_args:
-            if flag.startswith(("--runner", "--direct_running_mode")):
-                raise InputError(f"{flag.partition('=')[0]} after -- needs another --runner than local")
-
-    def beam_runner(self) -> Any:
-        from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-
-        return FnApiRunner()
-
-    @contextlib.contextmanager
-    def flags(self, job: Job) -> Iterator[list[str]]:
-        yield ["--direct_running_mode=in_memory", f"--direct_num_workers={self.workers}"]
-
-    def begin(self, work: WorkFolder) -> Run:
-        return Run(work, LocalProgress(), self.workers)
-
-    def dealing(self, tickets: list[Ticket], steps: Steps[Ticket, Any]) -> Steps[Ticket, Any]:
-        return ShardQueue(tickets) | steps
-
-    def cancel(self, result: Any) -> None:
-        """The steps stop when they next report their progress."""
 
 
 class DaskRunner(Runner):

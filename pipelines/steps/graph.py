@@ -24,8 +24,9 @@ GATHERED = 0  # the key that brings all messages to one step
 
 
 def shards(pipeline: beam.Pipeline, tickets: list[Ticket], run: Run) -> beam.PCollection:
+    """A local run's threads take the shards by themselves. Elsewhere, a shuffle deals them out."""
     groups = [(ticket.number, [(run.work.run, ticket)]) for ticket in tickets]
-    return pipeline | "Shards" >> beam.Create(groups).with_output_types(Any)
+    return pipeline | "Shards" >> beam.Create(groups, reshuffle=not run.threads).with_output_types(Any)
 
 
 def apply(elements: beam.PCollection, chain: Steps[Any, Any], run: Run, memory: int | None) -> beam.PCollection:

@@ -100,7 +100,7 @@ class _MeasureParts(Spread[Sample, _Weighted, Array, Sample]):
 
     exact: bool
 
-    label = "Measure"
+    label, stage = "Measure", "measure"
 
     def tasks(self, message: Sample, run: Run) -> list[_Weighted]:
         fits = message.draft.manifest.statistics.table_bytes <= message.budget
@@ -135,7 +135,7 @@ class _MeasureParts(Spread[Sample, _Weighted, Array, Sample]):
 
 
 class _SampleParts(Spread[Sample, _Weighted, CountFile, Sample]):
-    label = "Sample"
+    label, stage = "Sample", "sample"
 
     def tasks(self, message: Sample, run: Run) -> list[_Weighted]:
         parts = _parts(message.draft, run) if message.threshold > 1 else ()

@@ -18,7 +18,9 @@ Result = TypeVar("Result")
 class Spread(abc.ABC, Generic[A, Task, Result, B]):
     """From one message to another, by way of tasks that do not depend on each other."""
 
-    label: str  # in Beam's graph; in lower case, the stage for progress
+    label = ""  # in Beam's graph
+    stage = ""  # for progress
+    threads = 0  # for the tasks, if they mostly wait; else there is one for each core
 
     @abc.abstractmethod
     def tasks(self, message: A, run: Run) -> Sequence[Task]: ...
@@ -47,7 +49,7 @@ class _Deal(Step[Any, _Numbered]):
     def __call__(self, messages: Iterable[Any], run: Run) -> Iterator[_Numbered]:
         (message,) = messages
         if tasks := self.spread.tasks(message, run):
-            run.progress.expect(self.spread.label.lower(), len(tasks))
+            run.progress.expect(self.spread.stage, len(tasks))
         yield from (_Numbered(number, task) for number, task in enumerate(tasks))
         yield _Numbered(-1, (len(tasks), message))
 
@@ -61,10 +63,10 @@ class _Do(Step[_Numbered, _Numbered]):
             if task.number < 0:
                 return task
             result = self._spread.do(task.content, run)
-            run.progress.advance(self.label.lower(), 1)
+            run.progress.advance(self._spread.stage, 1)
             return _Numbered(task.number, result)
 
-        with ThreadPoolExecutor(run.cores) as pool:
+        with ThreadPoolExecutor(self._spread.threads or run.cores) as pool:
             yield from pool.map(do, messages)
 
 

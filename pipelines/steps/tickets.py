@@ -2,19 +2,15 @@
 
 import itertools
 import json
-import threading
 import zlib
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from bpe.errors import InputError, NotFound
 from pipelines.corpus.plan import Shard
 from pipelines.corpus.source import InputFile, Piece
-from pipelines.steps.chain import Run, Step
 from pipelines.work.files import DamagedWork
 from pipelines.work.folder import PLAN, WorkFolder
-from pipelines.work.pickling import Shared
 
 
 class Ticket(NamedTuple):
@@ -44,25 +40,3 @@ def write_plan(work: WorkFolder, shards: Iterable[Shard]) -> list[Ticket]:
     work.file(PLAN).write(b"".join(lines))
     places = itertools.pairwise(itertools.accumulate(map(len, lines), initial=0))
     return [Ticket(number, start, end, zlib.crc32(lines[number])) for number, (start, end) in enumerate(places)]
-
-
-class ShardQueue(Shared, Step[Ticket, Ticket]):
-    """Lets each thread of a local run take whichever shard is next, so that all threads finish together.
-
-    Beam's local runner would deal the shards out in advance. A repeat of a step gets the shards that it got before.
-    """
-
-    def __init__(self, tickets: Iterable[Ticket]) -> None:
-        self._waiting, self._lock = deque(tickets), threading.Lock()
-        self._taken: dict[int, list[Ticket]] = {}
-
-    def __call__(self, messages: Iterable[Ticket], run: Run) -> Iterator[Ticket]:
-        (own,) = messages
-        taken = self._taken.setdefault(own.number, [])
-        for index in itertools.count():
-            with self._lock:
-                if index == len(taken) and self._waiting:
-                    taken.append(self._waiting.popleft())
-                if index == len(taken):
-                    return
-            yield taken[index]

@@ -14,7 +14,7 @@ from pipelines.output.history import History
 from pipelines.output.summary import Summary
 from pipelines.steps.chain import Run, Step, Steps
 from pipelines.steps.messages import Draft, Trained
-from pipelines.steps.publish import Publish
+from pipelines.steps.publish import publish, published
 
 DIFF = "diff.json"
 
@@ -47,10 +47,12 @@ class Check(Step[Trained, Trained]):
         yield replace(draft, files=files, manifest=draft.manifest.but(version=version))
 
 
-def publish_version(history: History, version: Version, seen: Pointer, as_of: float) -> Steps[Draft, Summary]:
+def publish_version(
+    history: History, version: Version, seen: Pointer, as_of: float, on_workers: bool
+) -> Steps[Draft, Summary]:
     """Steps that write a version, and make it the latest if it has passed and the pointer is still as `seen`."""
-    publish = Publish(OutputFolder(history.folder(version.name)))
-    return publish | _MovePointer(history, version, seen, as_of, publish)
+    output = OutputFolder(history.folder(version.name))
+    return publish(output, on_workers) | _MovePointer(history, version, seen, as_of, output)
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class _MovePointer(Step[Summary, Summary]):
     version: Version
     seen: Pointer
     as_of: float
-    publish: Publish
+    output: OutputFolder
 
     def __call__(self, messages: Iterable[Summary], run: Run) -> Iterator[Summary]:
         (summary,) = messages
@@ -71,7 +73,7 @@ class _MovePointer(Step[Summary, Summary]):
             yield with_status(summary, self.history, "superseded")
 
     def outcome(self, run: Run) -> Summary | None:
-        summary = self.publish.outcome(run)
+        summary = published(self.output, run)
         if summary and self.history.has_published(self.version.name):
             return with_status(summary, self.history, "published")
         return with_status(summary, self.history, "rejected") if summary and summary.failed_checks else None

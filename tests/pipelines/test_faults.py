@@ -183,7 +183,7 @@ def test_a_failed_merge_lets_go_of_the_trainer(corpus, tmp_path, monkeypatch):
 def test_of_two_jobs_into_one_output_one_is_refused(corpus, s3, s3_options, monkeypatch, sizes):
     from pipelines.output.swap import Swap
 
-    replace, together = Swap.replace, threading.Barrier(2, timeout=100)
+    replace, together = Swap.stake, threading.Barrier(2, timeout=100)
 
     def at_once(*arguments):
         together.wait()
@@ -192,7 +192,7 @@ def test_of_two_jobs_into_one_output_one_is_refused(corpus, s3, s3_options, monk
     def job(size):
         return pipelines.train(corpus, output=f"{s3}/out", storage_options=s3_options, vocab_size=size, quiet=True)
 
-    monkeypatch.setattr(Swap, "replace", at_once)
+    monkeypatch.setattr(Swap, "stake", at_once)
     with ThreadPoolExecutor(2) as pool:
         won, lost = sorted([pool.submit(job, size) for size in sizes], key=lambda job: bool(job.exception()))
     assert isinstance(lost.exception(), InputError) and "another job" in str(lost.exception())
