@@ -165,3 +165,11 @@ def reclaim_pool(words: Words, pairs: Pairs, floor: int, thorough: bool) -> None
             used += end - start
         row[SIZE] = used - row[START]
     pairs.used[POOL] = used
+
+
+@kernel
+def copy_lists(pool: Array, starts: Array, sizes: Array, shift: int, target: Array, places: Array) -> None:
+    """Copy each pair's positions, plus `shift`, to its place in another pool."""
+    for pair in range(len(places)):
+        for i in range(sizes[pair]):
+            target[u(places[pair] + i)] = pool[u(starts[pair] + i)] + shift

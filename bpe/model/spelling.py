@@ -15,7 +15,7 @@ _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 def spell(token: bytes) -> str:
     """GPT-2's spelling, with one visible character for each byte: `b" the"` is `"Ġthe"`."""
-    return codecs.charmap_decode(token, "strict", _LETTERS)[0]  # type: ignore[arg-type]
+    return codecs.charmap_decode(token, "strict", _LETTERS)[0]
 
 
 def unspell(spelled: str) -> bytes | None:

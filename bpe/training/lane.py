@@ -1,5 +1,7 @@
 """One thread's share of the merge loop: the arrays that the kernels work on, and their upkeep."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -38,17 +40,6 @@ def lay_out(tables: Sequence[WordTable], ids: Array, separator: int) -> Layout:
     return Layout(laid, np.ones(separator + 1, np.uint32), group_ends, group_counts)
 
 
-def joined(layouts: Sequence[Layout]) -> Layout:
-    """The words of several lanes, as one lane's."""
-    starts = np.cumsum([0, *(len(layout.cells) - 1 for layout in layouts)])
-    return Layout(
-        np.concatenate([layouts[0].cells[:1], *(layout.cells[1:] for layout in layouts)]),
-        layouts[0].spans,
-        np.concatenate([layout.group_ends + start for layout, start in zip(layouts, starts, strict=False)]),
-        np.concatenate([layout.group_counts for layout in layouts]),
-    )
-
-
 class Lane:
     def __init__(self, layout: Layout, tokens: Texts, meeting: merge.Meeting) -> None:
         self.layout = layout
@@ -61,6 +52,33 @@ class Lane:
         self._changes = merge.Changes(hits, np.zeros((2 * ids, 2), np.int64), np.empty(2 * ids + 1, np.uint32))
         self._rows = np.empty(256, np.int64)
         self._pool = np.empty(int(len(layout.cells) * _POOL_PER_CELL) + 2, np.uint32)
+
+    @classmethod
+    def joined(cls, lanes: Sequence[Lane], meeting: merge.Meeting, rules: merge.Rules) -> Lane:
+        """One lane that goes on for several, during a pause. All lanes have the same rows of pairs."""
+        first, layouts = lanes[0], [lane.layout for lane in lanes]
+        shifts = np.cumsum([0, *(len(layout.cells) - 1 for layout in layouts[:-1])]).tolist()
+        layout = Layout(
+            np.concatenate([first.layout.cells[:1], *(layout.cells[1:] for layout in layouts)]),
+            first.layout.spans,
+            np.concatenate([layout.group_ends + shift for layout, shift in zip(layouts, shifts, strict=True)]),
+            np.concatenate([layout.group_counts for layout in layouts]),
+        )
+        joined = cls(layout, Texts.of([]), meeting)
+        joined.tokens, joined.merges, joined._current = first.tokens, first.merges, joined._words()
+        rows = first._living(rules)
+        lists = [lane._living(rules)[:, [pairs.START, pairs.SIZE]].T.copy() for lane in lanes]
+        rows[:, pairs.SIZE] = total = sum(sizes for _, sizes in lists)
+        rows[:, pairs.START] = places = 1 + np.cumsum(total) - total
+        for lane, shift, (starts, sizes) in zip(lanes, shifts, lists, strict=True):
+            pairs.copy_lists(lane._pool, starts, sizes, shift, joined._pool, places)
+            places = places + sizes
+        joined._index(rows, 1 + int(np.sum(total)), rules.by_bytes)
+        return joined
+
+    def _living(self, rules: merge.Rules) -> Array:
+        rows = self._pairs.rows[: self._pairs.used[pairs.PAIRS]]
+        return rows[rows[:, pairs.COUNT] >= rules.floor]
 
     def _words(self) -> cells.Words:
         pages = np.arange(0, len(self.layout.cells), 1 << cells.PAGE_BITS)
@@ -115,9 +133,7 @@ class Lane:
                 if why == merge.NEEDS_TEXT:
                     self.tokens = self.tokens._replace(text=_grown(self.tokens.text, 2 * len(self.tokens.text)))
                 elif why == merge.NEEDS_PAIRS:
-                    rows = self._pairs.rows[: self._pairs.used[pairs.PAIRS]]
-                    alive = rows[rows[:, pairs.COUNT] >= rules.floor]
-                    self._index(alive, int(self._pairs.used[pairs.POOL]), rules.by_bytes)
+                    self._index(self._living(rules), int(self._pairs.used[pairs.POOL]), rules.by_bytes)
                 else:
                     return token, why, time.thread_time() - began
         except BaseException:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from bpe.kernels.pairs import Tokens
 from bpe.model.encoder import Encoder
 from bpe.model.spelling import unspell
 from bpe.model.vocabulary import Merge, Vocabulary
-from bpe.training.lane import Lane, Layout, joined, lay_out
+from bpe.training.lane import Lane, Layout, lay_out
 from bpe.words.table import MAX_COUNT, WordTable, overflow
 from bpe.words.texts import Array, Texts
 
@@ -23,7 +23,7 @@ _MAX_THREADS = 8  # every lane repeats the upkeep of the pair counts, so more wo
 _MIN_LANE_CELLS = 2**21
 _MAX_LANE_CELLS = 2**31  # positions are 32-bit
 _PAUSE_SECONDS = 0.05
-_BUSY_SHARE = 0.7  # lanes that get less of their cores than this are better off with half as many
+_BUSY_SHARE = 0.8  # of the time, that the busiest lane works unless other programs take the cores
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,16 @@ class Trainer:
         tokens = list(base.tokens)
         for left, right, _ in merges.tolist():
             tokens.append(tokens[left] + tokens[right])
-        self._make_lanes(layouts, Texts.of(tokens), merges)
+        seats = zip(layouts, self._meetings(len(layouts)), strict=True)
+        self._lanes = [Lane(layout, Texts.of(tokens), meeting) for layout, meeting in seats]
+        self._lanes[0].merges[self._first : self._next] = merges
         self._lowest = min(max(rules.min_frequency, 1) * rules.unit, MAX_COUNT)
         self._floor = MAX_COUNT
         self._best_left = 0
 
-    def _make_lanes(self, layouts: Sequence[Layout], tokens: Texts, merges: Array) -> None:
-        signals = np.zeros(len(layouts) * merge.STRIDE, np.int64)
-        posts = np.empty((len(layouts), 2, 4 * self._stop + 8), np.int64)
-        self._lanes = [Lane(layout, tokens, merge.Meeting(lane, signals, posts)) for lane, layout in enumerate(layouts)]
-        self._lanes[0].merges[self._first : self._next] = merges
+    def _meetings(self, lanes: int) -> list[merge.Meeting]:
+        signals, posts = np.zeros(lanes * merge.STRIDE, np.int64), np.empty((lanes, 2, 4 * self._stop + 8), np.int64)
+        return [merge.Meeting(lane, signals, posts) for lane in range(lanes)]
 
     @classmethod
     def start(cls, base: Vocabulary, rules: MergeRules, tables: list[WordTable], threads: int = 1) -> Trainer:
@@ -88,42 +88,36 @@ class Trainer:
             while self._next < self._stop:
                 began = time.monotonic()
                 rules = self._track_pairs(in_each_lane)
-                why = yield from self._merge(in_each_lane, rules, patience=(time.monotonic() - began) / 2)
-                if why == merge.REACHED and self._next < self._stop:
-                    self._halve_lanes()
-                elif rules.floor == self._lowest:
+                yield from self._merge(in_each_lane, rules, patience=max(time.monotonic() - began, 0.6) / 4)
+                if rules.floor == self._lowest:
                     break
-                else:
-                    self._floor //= 8
             if self._next < self._rules.vocab_size:
                 self._best_left = int(self._count_pairs(in_each_lane)[1].max(initial=0))
 
-    def _merge(
-        self, in_each_lane: Callable[..., list[Any]], rules: merge.Rules, patience: float
-    ) -> Generator[int, None, int]:
-        """Merge until the floor or the end, or until other programs have held the lanes up for `patience` seconds.
+    def _merge(self, in_each_lane: Callable[..., list[Any]], rules: merge.Rules, patience: float) -> Iterator[int]:
+        """Merge until the floor or the end.
 
-        Lanes meet in every merge, so one that has to share its core stops them all.
+        Lanes meet in every merge, so one that has to share its core stops them all. Once they have been held up for
+        `patience` seconds more than they have not, half as many go on.
         """
-        why, stride, lost = merge.REACHED, 1, 0.0
-        while why == merge.REACHED and self._next < self._stop and not (lost > patience and self._can_halve()):
+        why, stride, held_up = merge.REACHED, 1, 0.0
+        while why == merge.REACHED and self._next < self._stop:
             began, stop = time.monotonic(), min(self._next + stride, self._stop)
             results = in_each_lane(lambda lane: lane.merge(rules, self._next, stop))  # noqa: B023
             (self._next, why, _), seconds = results[0], time.monotonic() - began
             stride = 2 * stride if seconds < _PAUSE_SECONDS else max(stride // 2, 1)
-            lost = max(lost + _BUSY_SHARE * seconds - max(busy for *_, busy in results) - _PAUSE_SECONDS / 50, 0)
+            is_held_up = max(busy for *_, busy in results) < _BUSY_SHARE * seconds
+            held_up = held_up + min(seconds, 2 * _PAUSE_SECONDS) if is_held_up else max(held_up - seconds, 0)
+            if held_up > patience:
+                self._halve_lanes(rules)
+                held_up = 0
             yield self._next - self._first
-        return why
 
-    def _can_halve(self) -> bool:
-        sizes = [len(lane.layout.cells) for lane in self._lanes]
-        return len(sizes) > 1 and 2 * max(sizes) <= _MAX_LANE_CELLS
-
-    def _halve_lanes(self) -> None:
-        (layouts, merges), (text, offsets) = self.snapshot(), self._lanes[0].tokens
-        self._lanes.clear()
-        layouts = [joined(layouts[lane : lane + 2]) for lane in range(0, len(layouts), 2)]
-        self._make_lanes(layouts, Texts(text[: offsets[self._next]], offsets[: self._next + 1]), merges)
+    def _halve_lanes(self, rules: merge.Rules) -> None:
+        lanes = self._lanes
+        if len(lanes) > 1 and 2 * max(len(lane.layout.cells) for lane in lanes) <= _MAX_LANE_CELLS:
+            meetings = self._meetings(-(-len(lanes) // 2))
+            self._lanes = [Lane.joined(lanes[2 * one.lane :][:2], one, rules) for one in meetings]
 
     @property
     def token_bytes(self) -> int:
@@ -149,7 +143,7 @@ class Trainer:
         # In natural text the last merge has about 1/25 of an even share of all pairs among the tokens.
         # A floor well below that is rarely reached, and reaching it only costs another count.
         guess = min(int(counts.sum(dtype=float) / (100 * self._stop)), int(counts.max(initial=0)) // 4)
-        self._floor = floor = max(min(guess, self._floor), self._lowest)
+        self._floor = floor = max(min(guess, self._floor // 8), self._lowest)
         by_bytes, tracked = self._rules.tie_break == "bytes", counts >= floor
         in_each_lane(lambda lane: lane.track(keys[tracked], counts[tracked], by_bytes))
         taken = Texts.of(self._taken())

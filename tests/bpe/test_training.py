@@ -1,6 +1,7 @@
 import collections
 import itertools
 import random
+import types
 from fractions import Fraction
 
 import numpy as np
@@ -219,3 +220,13 @@ def test_sampling_fits_its_budget_without_bias_in_any_partitioning(real_counts):
     assert sample.total(sample.words.lengths) == pytest.approx(table.total(table.words.lengths), rel=0.05)
     halves = [sampling.sample(half, threshold) for half in (table.slice(0, 999), table.slice(999, len(table)))]
     assert as_dict(WordTable.joined(halves)) == as_dict(sample)
+
+
+@pytest.mark.parametrize(("threads", "tie_break"), [(2, "ids"), (5, "bytes")])
+def test_lanes_that_are_held_up_join_and_change_nothing(tiny_lanes, real_counts, monkeypatch, threads, tie_break):
+    expected = train(real_counts, 3000, tie_break=tie_break)
+    clock = itertools.count()  # every pause takes a second, in which the lanes get next to nothing of their cores
+    monkeypatch.setattr(trainer, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
+    running = Trainer.start(BYTES, MergeRules(3000, tie_break=tie_break), [table_of(real_counts)], threads)
+    lanes = [len(running.snapshot()[0]) for _ in running.run()]
+    assert (lanes[0], lanes[-1]) == (threads, 1) and running.vocabulary() == expected
