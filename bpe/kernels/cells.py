@@ -43,11 +43,12 @@ def home(key: int, size: int) -> np.uint64:
 
 
 @helper
-def count_at(words: Words, position: int) -> int:
+def group_at(words: Words, position: int) -> tuple[int, int]:
+    """The count of the word at a position, and where the words with that count end."""
     group = u(words.first_groups[u(position) >> u(PAGE_BITS)])
     while words.group_ends[group] <= position:
         group += u(1)
-    return words.group_counts[group]
+    return words.group_counts[group], words.group_ends[group]
 
 
 @kernel

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe.kernels.cells import Words, count_at, pair_key
+from bpe.kernels.cells import Words, group_at, home, pair_key
 from bpe.kernels.instructions import load_acquire, prefetch, sleep, store_release, trailing_zeros
 from bpe.kernels.jit import Array, helper, kernel, u
 from bpe.kernels.pairs import (
@@ -96,7 +96,7 @@ def _replace(words: Words, pool: Array, row: Array, token: int, changes: Changes
     cells, key, end = words.cells, row[KEY], row[START] + row[SIZE]
     first = halves(key)[0]
     middle, span = u(words.spans[first]), u(words.spans[token])
-    hits = touched = 0
+    hits = touched = count = group_end = 0
     for i in range(row[START], min(row[START] + AHEAD, end)):
         prefetch(cells, pool[i])
     for block in range(row[START], end, 64):
@@ -111,7 +111,8 @@ def _replace(words: Words, pool: Array, row: Array, token: int, changes: Changes
             changes.hits[u(hits), 0], changes.hits[u(hits), 1] = position, left
             changes.hits[u(hits), 2] = right
             hits += 1
-            count = count_at(words, np.int64(position))
+            if np.int64(position) >= group_end:  # positions ascend
+                count, group_end = group_at(words, np.int64(position))
             touched = _note(changes, touched, left + left, count)
             touched = _note(changes, touched, right + right + u(1), count)
     return hits, touched
@@ -152,10 +153,25 @@ def _exchange(meeting: Meeting, token: int, changes: Changes, touched: int) -> i
 
 
 @helper
+def _old_key(key: int, neighbour: int) -> int:
+    """The pair that a neighbour made with its half of the merged one."""
+    first, second = halves(key)
+    return pair_key(second, neighbour >> 1) if neighbour & 1 else pair_key(neighbour >> 1, first)
+
+
+@helper
+def _fetch_old_pairs(pairs: Pairs, key: int, neighbours: Array) -> None:
+    for neighbour in neighbours:
+        prefetch(pairs.slots, home(_old_key(key, neighbour), len(pairs.slots)))
+    for neighbour in neighbours:
+        prefetch(pairs.rows, 4 * (pairs.slots[home(_old_key(key, neighbour), len(pairs.slots))] - 1))
+
+
+@helper
 def _recount(pairs: Pairs, tokens: Tokens, rules: Rules, key: int, token: int, changes: Changes, touched: int) -> None:
     """Move the weights from the old pairs to the new, and give those worth tracking room in the pool."""
-    first, second = halves(key)
-    separator = len(changes.neighbours) // 2 - 1
+    first, separator = halves(key)[0], len(changes.neighbours) // 2 - 1
+    _fetch_old_pairs(pairs, key, changes.touched[:touched])
     for i in range(touched):
         neighbour = np.int64(changes.touched[i])
         other, on_right = neighbour >> 1, neighbour & 1
@@ -163,7 +179,7 @@ def _recount(pairs: Pairs, tokens: Tokens, rules: Rules, key: int, token: int, c
         changes.neighbours[neighbour, PLACE] = 0
         if other == separator:
             continue
-        old = pairs.slots[slot_of(pairs, pair_key(second, other) if on_right else pair_key(other, first))]
+        old = pairs.slots[slot_of(pairs, _old_key(key, neighbour))]
         if old and other != token:
             pairs.rows[old - 1, COUNT] -= weight
         if neighbour == 2 * first + 1:  # in `abab`, (c,a) lasted only until the second `ab` was replaced

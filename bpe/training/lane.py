@@ -55,7 +55,7 @@ class Lane:
 
     @classmethod
     def joined(cls, lanes: Sequence[Lane], meeting: merge.Meeting, rules: merge.Rules) -> Lane:
-        """One lane that goes on for several, during a pause. All lanes have the same rows of pairs."""
+        """One lane that goes on for several, during a pause. All lanes track the same pairs."""
         first, layouts = lanes[0], [lane.layout for lane in lanes]
         shifts = np.cumsum([0, *(len(layout.cells) - 1 for layout in layouts[:-1])]).tolist()
         layout = Layout(
@@ -66,8 +66,8 @@ class Lane:
         )
         joined = cls(layout, Texts.of([]), meeting)
         joined.tokens, joined.merges, joined._current = first.tokens, first.merges, joined._words()
-        rows = first._living(rules)
-        lists = [lane._living(rules)[:, [pairs.START, pairs.SIZE]].T.copy() for lane in lanes]
+        by_key = [rows[rows[:, pairs.KEY].argsort()] for rows in (lane._living(rules) for lane in lanes)]
+        rows, lists = by_key[0], [own[:, [pairs.START, pairs.SIZE]].T.copy() for own in by_key]
         rows[:, pairs.SIZE] = total = sum(sizes for _, sizes in lists)
         rows[:, pairs.START] = places = 1 + np.cumsum(total) - total
         for lane, shift, (starts, sizes) in zip(lanes, shifts, lists, strict=True):

@@ -225,8 +225,9 @@ def test_sampling_fits_its_budget_without_bias_in_any_partitioning(real_counts):
 @pytest.mark.parametrize(("threads", "tie_break"), [(2, "ids"), (5, "bytes")])
 def test_lanes_that_are_held_up_join_and_change_nothing(tiny_lanes, real_counts, monkeypatch, threads, tie_break):
     expected = train(real_counts, 3000, tie_break=tie_break)
-    clock = itertools.count()  # every pause takes a second, in which the lanes get next to nothing of their cores
+    # From the eighth pause or so, each takes a second, in which the lanes get next to nothing of their cores.
+    clock = itertools.chain([0] * 17, itertools.count())
     monkeypatch.setattr(trainer, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
     running = Trainer.start(BYTES, MergeRules(3000, tie_break=tie_break), [table_of(real_counts)], threads)
-    lanes = [len(running.snapshot()[0]) for _ in running.run()]
-    assert (lanes[0], lanes[-1]) == (threads, 1) and running.vocabulary() == expected
+    lanes = {made: len(running.snapshot()[0]) for made in running.run()}
+    assert (lanes[127], lanes[3000 - 256]) == (threads, 1) and running.vocabulary() == expected
