@@ -1,18 +1,29 @@
 import argparse
 from pathlib import Path
 
+from scripts.bench.cores import Cores
 from scripts.bench.corpora import Corpora
 from scripts.bench.peers import PEERS
+from scripts.bench.remote import Remote
+from scripts.bench.sizes import Sizes
 from scripts.bench.suites import Suites
 
-NAMES = ("full", "small", "variants", "unusual", "chains", "extending", "quality", "retraining", "scale")
+
+class All(Suites, Cores, Sizes, Remote):
+    """Each public method is a suite."""
+
+
+NAMES = (
+    *("full", "small", "variants", "unusual", "chains", "extending", "quality"),
+    *("counting", "lock", "one_file", "busy", "retraining", "sources", "scale", "remote"),
+)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="scripts/benchmark",
         description="Measure beam-bpe beside its peers, and print Markdown tables.",
-        epilog="suites:\n" + "\n".join(f"  {name:<12}{getattr(Suites, name).__doc__}" for name in NAMES),
+        epilog="suites:\n" + "\n".join(f"  {name:<12}{getattr(All, name).__doc__}" for name in NAMES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="by default, all")
@@ -35,7 +46,7 @@ def main() -> None:
         parser.error(f"there is no suite {min(unknown)}")
     folder = arguments.folder.absolute()
     (folder / "results").mkdir(parents=True, exist_ok=True)
-    suites = Suites(Corpora(folder), folder / "results", arguments.rounds, arguments.full_peers)
+    suites = All(Corpora(folder), folder / "results", arguments.rounds, arguments.full_peers)
     suites.warm_up()
     for name in arguments.suites or NAMES:
         getattr(suites, name)()

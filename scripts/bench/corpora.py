@@ -69,12 +69,12 @@ class Corpora:
 
         return self._made(f"{size}-text", make)
 
-    def parquet(self) -> Path:
+    def parquet(self, size: str = "full", compression: str = "snappy") -> Path:
         def make(folder: Path) -> None:
-            for file, texts in self._parts("full", folder, ".parquet"):
-                pq.write_table(pa.table({"text": texts}), file, row_group_size=1000)
+            for file, texts in self._parts(size, folder, ".parquet"):
+                pq.write_table(pa.table({"text": texts}), file, row_group_size=1000, compression=compression)
 
-        return self._made("full-parquet", make)
+        return self._made(f"{size}-parquet-{compression}", make)
 
     def records(self, size: str, form: str, compression: str = "") -> Path:
         """The corpus without its held-out text, as `txt`, `jsonl`, `json`, `csv`, `tsv` or `arrow`."""

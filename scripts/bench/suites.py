@@ -1,28 +1,22 @@
-"""What is measured. Each suite prints a Markdown table."""
+"""Speed and quality, beside peers and beside our own plain run. Each suite prints a Markdown table."""
 
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from bpe.splitting.steps import PATTERNS
+from scripts.bench.base import BPE, HERE, OURS, SAME_WORK, TIMES, Bench, install
 from scripts.bench.chart import bar_chart
-from scripts.bench.corpora import SOURCES, Corpora
+from scripts.bench.corpora import SOURCES
 from scripts.bench.measure import Command, Measurement, in_turn, print_table, run
 from scripts.bench.peers import PEERS
 
-HERE = Path(__file__).parent
-BPE = Path(sys.executable).with_name("bpe")
-OURS = "beam-bpe"
 SMOLLM2 = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
-SAME_WORK = ("--pattern", "gpt2", "--documents", "line")
-TIMES = ["Seconds", "Range", "Peak GB"]
 REQUIREMENTS = (
     *("gigabpe==0.1.0", "gigatoken==0.10.0", "rustbpe==0.1.0", "ffbpe==0.1.10"),
     *("sentencepiece==0.2.3", "tokenizers==0.23.3"),
@@ -35,40 +29,12 @@ EXPRESSIONS = {
 }
 
 
-def _install(python: Path | str, *requirements: str) -> None:
-    subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "uv",
-            "pip",
-            "install",
-            "-q",
-            "--compile-bytecode",
-            "--python",
-            python,
-            *requirements,
-        ],
-        check=True,
-    )
-
-
-@dataclass
-class Suites:
-    corpora: Corpora
-    out: Path
-    rounds: int
-    full_peers: Sequence[str]
-
-    def _ours(self, *arguments: object, job: str = "train", name: str = OURS) -> Command:
-        size = ("--vocab-size", 32_000) if job == "train" else ()
-        return [BPE, job, *size, "--output", self.out / name, "--overwrite", "--json", "--quiet", *arguments]
-
+class Suites(Bench):
     def _peer(self, name: str, text: Path, expression: str = PATTERNS["gpt2"][0]) -> Command:
         python = self.corpora.folder / "peers/bin/python"
         if not python.exists():
             subprocess.run([sys.executable, "-m", "venv", python.parent.parent], check=True)
-        _install(python, *REQUIREMENTS)
+        install(python, *REQUIREMENTS)
         return [python, HERE / "peers.py", name, text, self.out / f"{name}.json", expression]
 
     def _merges_equal(self, peer: str) -> str:
@@ -78,11 +44,6 @@ class Suites:
         ours = json.loads((self.out / OURS / "merges.json").read_text())
         # gigabpe starts from only the bytes that occur, which leaves it room for a few more merges.
         return "equal" if theirs[: len(ours)] == ours else "DIFFERENT"
-
-    def warm_up(self) -> None:
-        """Compile the kernels, for both widths of cell."""
-        for size in (300, 70_000):
-            run(self._ours(self.corpora.text("small") / "cjk", "--vocab-size", size))
 
     def _against(self, title: str, text: Path, peers: Sequence[str], repeated: Sequence[str]) -> dict[str, Measurement]:
         commands = {OURS: self._ours(text, *SAME_WORK)} | {peer: self._peer(peer, text) for peer in peers}
@@ -119,12 +80,14 @@ class Suites:
         print(f"\nFirst run, compiling: {cold.seconds:.1f} s. bpe --help: {helped.seconds:.2f} s.")
 
     def variants(self) -> None:
-        """Other patterns, formats and sizes, and counting alone."""
+        """Other patterns, formats and sizes."""
         text, corpora = self.corpora.text("full"), self.corpora
         commands = {
             "Text, gpt2": self._ours(text, *SAME_WORK),
             "Default pattern": self._ours(text, "--documents", "line"),
             "JSON Lines": self._ours(*(corpora.jsonl("full") / source for source in SOURCES), *SAME_WORK),
+            "JSON Lines, zstd, NFC": self._ours(corpora.records("full", "jsonl", "zst"), *SAME_WORK, "--normalize=nfc"),
+            "CSV": self._ours(corpora.records("full", "csv"), *SAME_WORK),
             "Parquet": self._ours(corpora.parquet(), *SAME_WORK),
             "200,000 tokens": self._ours(text, *SAME_WORK, "--vocab-size", 200_000),
             "Ten copies": self._ours(corpora.tenfold(), *SAME_WORK),
@@ -132,12 +95,6 @@ class Suites:
         results = in_turn(commands, lambda name: 1 if name == "Ten copies" else self.rounds)
         rows = [[name, *r.cells(), f"{r.seconds / results['Text, gpt2'].seconds:.2f}"] for name, r in results.items()]
         print_table("Variants of the full corpus", ["Work", *TIMES, "Times the first"], rows)
-
-        counts = {str(n): self._ours(text, *SAME_WORK, "--workers", n, job="count", name="counts") for n in (1, 2)}
-        summaries = {name: result.summary for name, result in in_turn(counts, lambda _: self.rounds).items()}
-        rates = {name: s["bytes_read"] / 1e6 / s["stage_seconds"]["count"] for name, s in summaries.items()}
-        rows = [[name, f"{rate:.0f}", f"{rate / rates['1']:.2f}"] for name, rate in rates.items()]
-        print_table("The counting stage", ["Workers", "MB/s", "Times one worker"], rows)
 
     def unusual(self) -> None:
         """Custom patterns, CJK alone, and long words."""
@@ -168,7 +125,7 @@ class Suites:
 
     def extending(self) -> None:
         """Llama 3 and SmolLM2 with 4,000 Russian tokens, as transformers encodes held-out text."""
-        _install(sys.executable, "transformers", "llama-models")
+        install(sys.executable, "transformers", "llama-models")
         from llama_models.llama3 import tokenizer as llama
         from transformers import AutoTokenizer
 
@@ -186,14 +143,6 @@ class Suites:
         title = f"4,000 tokens from {(russian / 'train.jsonl').stat().st_size / 1e6:.1f} MB of Russian"
         print_table(title, ["Base", "Russian tokens", "Extended", "English tokens", "Extended"], rows)
 
-    def _sources(self, corpus: Path) -> Path:
-        heldout = self.corpora.jsonl("full") / "heldout"
-        tables = (
-            f"[[sources]]\nname = '{s}'\npaths = ['{corpus / s}']\nheldout = ['{heldout / s}.jsonl']\n" for s in SOURCES
-        )
-        (self.out / "sources.toml").write_text("".join(tables))
-        return self.out / "sources.toml"
-
     def quality(self) -> None:
         """What sampling costs, and the encoder's speed."""
         config, heldout = self._sources(self.corpora.jsonl("full")), self.corpora.jsonl("full") / "heldout"
@@ -207,51 +156,7 @@ class Suites:
         title = f"Table sampled from {exact['table_bytes'] / 1e6:.1f} to {sampled['table_bytes'] / 1e6:.1f} MB"
         print_table(title, ["Source", "Held-out tokens"], rows)
 
-        _install(sys.executable, "tiktoken")
+        install(sys.executable, "tiktoken")
         rates = run([sys.executable, HERE / "encoding.py", self.out / "exact", heldout]).summary
         rows = [[name, f"{rates[name]:.1f}", "equal" if rates["equal"] else "DIFFERENT"] for name in (OURS, "tiktoken")]
         print_table("Encoding the held-out text on one thread", ["Encoder", "MB/s", "Ids"], rows)
-
-    def retraining(self) -> None:
-        """A first night, a night with 5% more text, and a quiet night."""
-        corpus, root = self.out / "growing", self.out / "versions"
-        for folder in (corpus, root):
-            shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(self.corpora.jsonl("full"), corpus, copy_function=os.link)
-        later = [corpus / "code/part-005.jsonl", corpus / "multilingual/part-008.jsonl"]
-        for file in later:
-            file.rename(file.with_name(f".{file.name}"))  # hidden files are passed over
-        night = [BPE, "retrain", "--config", self._sources(corpus), "--output", root, "--json"]
-        nights = {"First": run(night)}
-        for file in later:
-            file.with_name(f".{file.name}").rename(file)
-        nights |= {"Two more files": run(night), "Nothing new": run(night)}
-        first = nights["First"].summary["bytes_read"]
-        rows = [
-            [name, f"{r.seconds:.1f}", f"{r.summary['bytes_read'] / first:.1%}", r.summary["status"]]
-            for name, r in nights.items()
-        ]
-        print_table("Retraining on the full corpus", ["Night", "Seconds", "Bytes read", "Status"], rows)
-        print(f"\nFiles added: {sum(file.stat().st_size for file in later) / first:.1%} of the first night's bytes.")
-
-    def scale(self) -> None:
-        """10 GB with a long tail, under the budget of a 4 GB coordinator; and a million files."""
-        work = self.out / "work"
-        shutil.rmtree(work, ignore_errors=True)
-        tail = run(self._ours(self.corpora.long_tail(), *SAME_WORK, "--max-table-size", "187MB", "--work-dir", work))
-        summary, files = tail.summary, self.corpora.million_files()
-        groups = json.loads(run([sys.executable, "-c", _ROWS, self.out / OURS / "counts"]).output)
-        sizes = [
-            sum(file.stat().st_size for file in folder.rglob("*.*")) / 1e9
-            for folder in (work, self.out / OURS / "counts")
-        ]
-        rows = [
-            [f"{summary['text_bytes'] / 1e9:.1f} GB, {groups:,} distinct words", *tail.cells()],
-            ["Planning a million files", *run(self._ours(files, "--dry-run")).cells()],
-        ]
-        print_table("Scale, on generated input", ["Work", *TIMES], rows)
-        print(f"\nStages: {summary['stage_seconds']}. Sampling: {summary['sampling']}.")
-        print(f"Shard counts take {sizes[0]:.2f} GB, and the word table {sizes[1]:.2f} GB.")
-
-
-_ROWS = "import sys, pyarrow.dataset as d; print(d.dataset(sys.argv[1]).count_rows())"

@@ -1,0 +1,97 @@
+"""How well the work spreads over cores."""
+
+import contextlib
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from scripts.bench.base import BPE, HERE, SAME_WORK, TIMES, Bench, install
+from scripts.bench.measure import in_turn, print_table
+
+_FORMS = {"txt": "Text", "jsonl": "JSON Lines", "json": "JSON", "csv": "CSV", "tsv": "TSV", "arrow": "Arrow"}
+
+
+@contextlib.contextmanager
+def _ready_to_count(inputs: Path, times: int, **options: Any) -> Iterator["subprocess.Popen[str]"]:
+    options = {"inputs": str(inputs), "pattern": "gpt2", "documents": "line"} | options
+    command = [sys.executable, str(HERE / "counting.py"), str(times), json.dumps(options)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        if not process.stdout or process.stdout.readline() != "ready\n":
+            sys.exit(f"counting {inputs} failed")
+        yield process
+
+
+class Cores(Bench):
+    def counting(self) -> None:
+        """The counting stage alone, on one worker and on two."""
+        rates: dict[int, list[float]] = {1: [], 2: []}
+        for _, workers in itertools.product(range(self.rounds + 2), rates):
+            with _ready_to_count(self.corpora.text("full"), 1, workers=workers) as process:
+                (summary,) = json.loads(process.communicate("\n")[0])
+            rates[workers].append(summary["bytes_read"] / 1e6 / summary["stage_seconds"]["count"])
+        middle = {workers: statistics.median(found) for workers, found in rates.items()}
+        rows = [
+            [n, f"{middle[n]:.0f}", f"{min(rates[n]):.0f} to {max(rates[n]):.0f}", f"{middle[n] / middle[1]:.2f}"]
+            for n in rates
+        ]
+        print_table("The counting stage", ["Workers", "MB/s", "Range", "Times one worker"], rows)
+
+    def _share_under_lock(self, inputs: Path, normalize: str) -> float:
+        """Two samplers watch one worker at once; one of them keeps only the samples in which it holds the lock."""
+        files = [self.out / name for name in ("all.txt", "locked.txt")]
+        with _ready_to_count(inputs, 5, workers=1, normalize=normalize, shard_size="64MB") as process:
+            spy = [str(BPE.with_name("py-spy")), "record", f"--pid={process.pid}", "-r400", "-fraw", "--nonblocking"]
+            samplers = [
+                subprocess.Popen([*spy, f"--output={file}", flag], stdout=subprocess.PIPE)
+                for file, flag in zip(files, ("--idle", "--gil"), strict=True)
+            ]
+            for sampler in samplers:
+                assert sampler.stdout and sampler.stdout.readline()
+            process.communicate("\n")
+        for sampler in samplers:
+            sampler.communicate()
+        stacks = (file.read_text().splitlines() for file in files)
+        every, locked = (sum(int(s.rpartition(" ")[2]) for s in lines if ";_tally " in s) for lines in stacks)
+        return locked / every
+
+    def lock(self) -> None:
+        """The share of counting that holds the interpreter lock, for each format."""
+        install(sys.executable, "py-spy")
+        folders = {
+            name: [self.corpora.records("small", form, end) for end in ("", "zst")] for form, name in _FORMS.items()
+        }
+        folders["Parquet"] = [self.corpora.parquet("small", compression) for compression in ("none", "zstd")]
+        rows = [
+            [name, *(f"{self._share_under_lock(folder, form):.1%}" for folder in both for form in ("none", "nfc"))]
+            for name, both in folders.items()
+        ]
+        print_table("Counting under the interpreter lock", ["Format", "Plain", "NFC", "zstd", "zstd and NFC"], rows)
+
+    def one_file(self) -> None:
+        """The full corpus as a single compressed file."""
+        commands = {
+            f"{kind}, {workers}": self._ours(self.corpora.one_file(kind), "--pattern=gpt2", "--workers", workers)
+            for kind, workers in itertools.product(("zst", "gz"), (1, 2))
+        }
+        results = in_turn(commands, lambda _: self.rounds)
+        rows = [[name, *r.cells(), f"{r.summary['stage_seconds']['count']:.1f}"] for name, r in results.items()]
+        print_table("One compressed file of JSON Lines", ["Compression, workers", *TIMES, "Counting"], rows)
+
+    def busy(self) -> None:
+        """Training beside as many busy processes as there are cores."""
+        flags = self.corpora.twenty_megabytes(), *SAME_WORK, "--pattern=none", "--vocab-size=30000"
+        with contextlib.ExitStack() as stack:
+            for _ in range(os.cpu_count() or 1):
+                stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+            results = in_turn({str(n): self._ours(*flags, "--workers", n) for n in (1, 2)}, lambda _: self.rounds + 2)
+        rows = [
+            [name, *r.cells(), f"{r.summary['stage_seconds']['merge']:.1f}", f"{r.seconds / results['1'].seconds:.2f}"]
+            for name, r in results.items()
+        ]
+        print_table("20 MB of lines, beside busy processes", ["Workers", *TIMES, "Merging", "Times one worker"], rows)
