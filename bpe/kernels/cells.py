@@ -79,9 +79,14 @@ def compact(words: Words) -> int:
 
 
 @helper
-def _find_rows(census: Array, cells: Array, start: int, stop: int, rows: Array) -> int:
+def _find_rows(census: Array, side: int, cells: Array, start: int, stop: int, rows: Array) -> int:
     """Write the census rows of the pairs at [start, stop) to `rows`. Returns how many pairs were new."""
     new = 0
+    if side:
+        for i in range(u(stop - start)):
+            left, right = cells[u(start) + i], cells[u(start + 1) + i]
+            rows[i] = min(left, side - 1) * side + min(right, side - 1)
+        return new
     for at in range(start, stop):
         key = pair_key(cells[u(at)], cells[u(at + 1)])
         row = home(key, len(census))
@@ -96,12 +101,12 @@ def _find_rows(census: Array, cells: Array, start: int, stop: int, rows: Array) 
 
 
 @kernel
-def take_census(words: Words, census: Array, rows: Array) -> int:
+def take_census(words: Words, census: Array, side: int, rows: Array) -> int:
     """Sum the WEIGHT, and in PLACE the occurrences, of each pair of compact cells.
 
-    `census` is a hash table whose empty rows have a negative KEY, and `rows` is scratch space. Pairs
-    with a separator are listed too, with no weight: leaving them out would cost a mispredicted branch
-    for every word.
+    `census` is a hash table whose empty rows have a negative KEY; or, while the ids are few, a square of
+    this `side` with all pairs, where the separator comes last. `rows` is scratch space. Pairs with a
+    separator are listed too, with no weight: leaving them out would cost a mispredicted branch for every word.
     """
     cells, separator = words.cells, len(words.spans) - 1
     start, pairs, every_weight = 0, 0, 0
@@ -111,7 +116,7 @@ def take_census(words: Words, census: Array, rows: Array) -> int:
             if 2 * (pairs + len(rows)) > len(census):
                 return CROWDED
             stop = min(start + len(rows), end)
-            pairs += _find_rows(census, cells, start, stop, rows)
+            pairs += _find_rows(census, side, cells, start, stop, rows)
             for at in range(start, stop):
                 row, is_real = u(rows[u(at - start)]), max(cells[u(at)], cells[u(at + 1)]) != separator
                 weight = census[row, WEIGHT] + (count & -np.int64(is_real))
@@ -123,11 +128,11 @@ def take_census(words: Words, census: Array, rows: Array) -> int:
 
 
 @kernel
-def list_positions(cells: Array, census: Array, rows: Array, pool: Array) -> None:
+def list_positions(cells: Array, census: Array, side: int, rows: Array, pool: Array) -> None:
     """Write each pair's positions to the pool, from its PLACE on. Place 0 is a bin for unwanted pairs."""
     for start in range(0, len(cells) - 1, len(rows)):
         size = min(len(rows), len(cells) - 1 - start)
-        _find_rows(census, cells, start, start + size, rows)
+        _find_rows(census, side, cells, start, start + size, rows)
         for i in range(size):
             row = u(rows[u(i)])
             rows[u(i)] = place = census[row, PLACE]

@@ -168,15 +168,20 @@ def is_utf8(data: Array, offsets: Array) -> bool:
     """Whether every document is valid UTF-8."""
     start, stop = offsets[0], offsets[-1]
     wrong = False
-    for at in range(u(start), u(max(stop - 3, start))):
-        wrong |= _is_misplaced(data[at], data[at + u(1)], data[at + u(2)], data[at + u(3)])
+    at = next_byte(data, start, stop, 0x80, 0x80)
+    has_others = at < stop
+    while at < stop:  # a stretch of ASCII needs no look
+        end = min(at + 1024, stop - 3)
+        for i in range(u(max(at - 3, start)), u(max(end, start))):
+            wrong |= _is_misplaced(data[i], data[i + u(1)], data[i + u(2)], data[i + u(3)])
+        at = next_byte(data, at + 1024, stop, 0x80, 0x80)
     for first in (start, stop):  # the first three bytes, and an imagined NUL after the last
         a = b = c = 0
         for i in range(max(first - 3, start), min(first + 3, stop + 1)):
             byte = data[i] if i < stop else 0
             wrong |= _is_misplaced(a, b, c, byte) and i >= first
             a, b, c = b, c, byte
-    for offset in offsets:  # no document starts inside a character
+    for offset in offsets if has_others else offsets[:0]:  # no document starts inside a character
         wrong |= offset < stop and data[u(offset)] & 0xC0 == 0x80
     return not wrong
 

@@ -13,6 +13,8 @@ from bpe.words.table import WordTable, overflow
 from bpe.words.texts import Array, Texts
 
 _POOL_PER_CELL = 1.125  # 1 always suffices; the rest makes reclaiming rare
+_LARGEST_SQUARE = 2**19
+_LOW_COUNTS = 2**12  # nearly all words have such a count, and their groups are looked up and not searched for
 
 
 class Layout(NamedTuple):
@@ -24,12 +26,20 @@ class Layout(NamedTuple):
     group_counts: Array
 
 
+def _distinct(counts: Array) -> Array:
+    low = np.flatnonzero(np.bincount(counts.clip(max=_LOW_COUNTS))[:_LOW_COUNTS])
+    return np.concatenate([low, np.unique(counts[counts >= _LOW_COUNTS])])
+
+
 def lay_out(tables: Sequence[WordTable], ids: Array, separator: int) -> Layout:
     """Write the words, as `ids[symbol]`, into cells in order of count."""
-    group_counts = np.unique(np.concatenate([np.unique(table.counts) for table in tables]))
-    groups = [np.searchsorted(group_counts, table.counts) for table in tables]
+    group_counts = np.unique(np.concatenate([_distinct(table.counts) for table in tables]))
+    low_groups = np.searchsorted(group_counts, np.arange(_LOW_COUNTS + 1)).astype(np.uint32)
+    groups = [low_groups.take(table.counts, mode="clip") for table in tables]
     sizes = np.zeros(len(group_counts), np.int64)
     for table, group in zip(tables, groups, strict=True):
+        high = np.flatnonzero(table.counts > _LOW_COUNTS)
+        group[high] = np.searchsorted(group_counts, table.counts[high])
         sizes += np.bincount(group, table.words.lengths + 1, len(sizes)).astype(np.int64)
     group_ends = 1 + np.cumsum(sizes)
     laid = np.empty(1 + sizes.sum(), np.uint16 if separator < 2**16 else np.uint32)
@@ -84,18 +94,18 @@ class Lane:
         pages = np.arange(0, len(self.layout.cells), 1 << cells.PAGE_BITS)
         return cells.Words(*self.layout, np.searchsorted(self.layout.group_ends, pages, "right").astype(np.uint32))
 
-    def count_pairs(self) -> tuple[Array, Array]:
-        """The key and weight of every pair in this lane."""
+    def count_pairs(self, ids: int) -> tuple[Array, Array]:
+        """The key and weight of every pair in this lane. `ids` is the number of tokens so far."""
         if self.layout.spans.max() > 1:
             self.layout = self.layout._replace(cells=self.layout.cells[: cells.compact(self._words())])
             self.layout.spans[:] = 1
         self._current = self._words()
         size, outcome = min(2**15, 1 << len(self.layout.cells).bit_length()), cells.CROWDED
+        self._side = ids + 1 if ids**2 < min(len(self.layout.cells), _LARGEST_SQUARE) else 0
         while outcome == cells.CROWDED:
             size *= 4
-            self._census = np.zeros((size, 3), np.int64)
-            self._census[:, cells.KEY] = -1
-            outcome = cells.take_census(self._current, self._census, self._rows)
+            self._census = _empty_census(size, self._side)
+            outcome = cells.take_census(self._current, self._census, self._side, self._rows)
         if outcome == cells.OVERFLOWED:
             raise overflow("a pair's count")
         found = self._census[self._census[:, cells.WEIGHT] > 0]
@@ -112,7 +122,7 @@ class Lane:
         starts = 1 + np.cumsum(sizes) - sizes
         census[:, cells.PLACE] = 0
         census[here, cells.PLACE] = starts[pair_of]
-        cells.list_positions(self.layout.cells, census, self._rows, self._pool)
+        cells.list_positions(self.layout.cells, census, self._side, self._rows, self._pool)
         self._index(np.stack([keys, counts, starts, sizes], axis=1), 1 + int(sizes.sum()), by_bytes)
 
     def _index(self, rows: Array, pool_used: int, by_bytes: bool) -> None:
@@ -139,6 +149,12 @@ class Lane:
         except BaseException:
             self._meeting.signals[self._meeting.lane * merge.STRIDE] = merge.GONE
             raise
+
+
+def _empty_census(size: int, side: int) -> Array:
+    census = np.zeros((side**2 or size, 3), np.int64)
+    census[:, cells.KEY] = (np.arange(side)[:, None] << 32 | np.arange(side)).ravel() if side else -1
+    return census
 
 
 def _grown(array: Array, rows: int) -> Array:

@@ -23,7 +23,7 @@ _MAX_THREADS = 8  # every lane repeats the upkeep of the pair counts, so more wo
 _MIN_LANE_CELLS = 2**21
 _MAX_LANE_CELLS = 2**31  # positions are 32-bit
 _PAUSE_SECONDS = 0.05
-_BUSY_SHARE = 0.8  # of the time, that the busiest lane works unless other programs take the cores
+_BUSY_SHARE = 0.6  # if no lane gets this much of its core, half as many would be as fast
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Trainer:
 
     def _count_pairs(self, in_each_lane: Callable[..., list[Any]]) -> tuple[Array, Array]:
         """The sorted keys and the counts of all pairs that are short enough to merge."""
-        by_lane = in_each_lane(Lane.count_pairs)
+        by_lane = in_each_lane(lambda lane: lane.count_pairs(self._next))
         keys = np.unique(np.concatenate([keys for keys, _ in by_lane]))
         counts = np.zeros(len(keys), np.int64)
         for lane_keys, weights in by_lane:

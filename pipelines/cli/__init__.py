@@ -17,7 +17,8 @@ from pipelines.terminal import safe
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
-    gc.set_threshold(100_000, 50)  # importing Beam makes many objects and no garbage
+    gc.set_threshold(1_000_000, 50)  # importing Beam makes many objects and no garbage
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a spinning thread for each core
     sys.setswitchinterval(0.0002)  # a thread back from a kernel should not wait long for one that parses
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from bpe.errors import InputError, StorageError
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Changed
@@ -87,7 +89,7 @@ def read_piece(piece: Piece, reading: Reading, splitter: Splitter, advance: Call
             if is_one_document:
                 statistics.documents = int(piece.start == 0 and statistics.text_bytes > 0)
             else:
-                statistics.documents += int((documents.lengths > 0).sum())
+                statistics.documents += int(np.count_nonzero(documents.offsets[1:] != documents.offsets[:-1]))
             yield documents
             done = min(max(file.stored.tell() - piece.start, reported), max(piece.size, 0))
             advance(done - reported)

@@ -38,7 +38,7 @@ class CountWriter:
     def add(self, *table: Texts | np.ndarray) -> None:
         """Takes what `WordCounter.add` does."""
         self._counter.add(*table)  # type: ignore[arg-type]
-        if len(self._counter) > 0.9 * _COUNTER_WORDS or self._counter.long_word_bytes > MAX_WORD_BYTES:
+        if len(self._counter) > 0.8 * _COUNTER_WORDS or self._counter.long_word_bytes > MAX_WORD_BYTES:
             self._hold()
         if self._held_words > MAX_WORDS or self._held_bytes > MAX_WORD_BYTES:
             self._flush()

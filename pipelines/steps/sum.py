@@ -176,7 +176,7 @@ def _counter_for(task: SumTask) -> WordCounter:
     for file in task.files:
         sizes[file.source] += file.size
     block = max(sizes.values()) // len(task.files[0].checksums)
-    return WordCounter(min(max(block, min(*sizes.values(), _AT_ONCE_BYTES)) // 32, 2**18))
+    return WordCounter(min(max(block, min(*sizes.values(), _AT_ONCE_BYTES)) // 20, 2**19))
 
 
 def _by_source(task: SumTask, run: Run) -> Iterator[tuple[str, list[Blocks]]]:
