@@ -35,7 +35,7 @@ def parquet_bytes(columns: dict[str, pa.Array]) -> bytes:
 
 
 def binary_column(values: Sequence[bytes]) -> pa.Array:
-    return Texts.of(values).to_arrow().cast(pa.binary())
+    return Texts.of(values).to_narrow_arrow(pa.binary())
 
 
 def string_column(values: Sequence[str]) -> pa.Array:

@@ -46,7 +46,7 @@ def files(vocabulary: Vocabulary) -> dict[str, bytes]:
     if why_not(vocabulary):
         return {}
     ids = vocabulary.ordinary_ids.items()
-    return {NAME: b"".join(b"%s %d\n" % (base64.b64encode(text), token) for text, token in ids)}
+    return {NAME: b"".join([b"%s %d\n" % (binascii.b2a_base64(text, newline=False), token) for text, token in ids])}
 
 
 def why_not(vocabulary: Vocabulary) -> str | None:

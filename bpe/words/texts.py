@@ -61,6 +61,13 @@ class Texts:
     def to_arrow(self, kind: pa.DataType = pa.large_binary()) -> pa.Array:  # noqa: B008
         return pa.Array.from_buffers(kind, len(self), [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)])
 
+    def to_narrow_arrow(self, kind: pa.DataType) -> pa.Array:
+        """As `binary` or `string`, without the import of Arrow's compute functions that a cast would start."""
+        if self.offsets[-1] >= 2**31:
+            raise OverflowError("an Arrow column cannot hold 2 GiB")
+        offsets = pa.py_buffer(self.offsets.astype(np.int32))
+        return pa.Array.from_buffers(kind, len(self), [None, offsets, pa.py_buffer(self.data)])
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 

@@ -35,7 +35,7 @@ def write_part(tables: Iterable[tuple[str, WordTable]]) -> memoryview:
         store_schema=False,
     ) as writer:
         for source, table in tables:
-            name = Texts.of([source.encode()]).to_arrow(pa.large_string()).cast(pa.string())
+            name = Texts.of([source.encode()]).to_narrow_arrow(pa.string())
             sources = pa.DictionaryArray.from_arrays(to_arrow(np.zeros(len(table), np.int32)), name)
             writer.write_batch(pa.record_batch([table.words.to_arrow(), to_arrow(table.counts), sources], _SCHEMA))
     return memoryview(sink.getvalue())

@@ -1,6 +1,7 @@
 """Threads in this process, which is real parallelism because the kernels release the interpreter lock."""
 
 import contextlib
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -34,7 +35,10 @@ class LocalRunner(Runner):
 
     def beam_runner(self) -> Any:
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+        from apache_beam.runners.worker.statesampler import StateSampler
 
+        # Each stage ends by waiting for this profiler's thread, which would sleep for up to 200 ms.
+        StateSampler.__init__.__defaults__ = (5,)
         return FnApiRunner()
 
     @contextlib.contextmanager
@@ -47,12 +51,16 @@ class LocalRunner(Runner):
     @contextlib.contextmanager
     def starting(self, tickets: list[Ticket], steps: Steps[Ticket, Any], run: Run) -> Iterator[Steps[Ticket, Any]]:
         pool, (first, *rest) = ThreadPoolExecutor(self.workers), steps.steps
+        has_begun = threading.Event()
+        if self.workers >= machine.cores() > 1:
+            pool.submit(has_begun.wait)  # leaves a core to the import, which all else will be waiting for
         try:
-            yield chained([_HeadStart(first, tickets, run._replace(pool=pool)), *rest])
+            yield chained([_HeadStart(first, tickets, run._replace(pool=pool), has_begun), *rest])
         except BaseException:
             run.progress.stop()
             raise
         finally:
+            has_begun.set()
             pool.shutdown(cancel_futures=True)
 
     def cancel(self, result: Any) -> None:
@@ -66,8 +74,8 @@ class _HeadStart(Shared, Step[Ticket, Any]):
     threads help with the shards that are left. So all finish together.
     """
 
-    def __init__(self, step: Step[Ticket, Any], tickets: list[Ticket], run: Run) -> None:
-        self._step, self.label = step, step.label
+    def __init__(self, step: Step[Ticket, Any], tickets: list[Ticket], run: Run, has_begun: threading.Event) -> None:
+        self._step, self.label, self._has_begun = step, step.label, has_begun
         assert run.pool
         self._results = {ticket.number: run.pool.submit(self._attempt, ticket, run) for ticket in tickets}
 
@@ -80,6 +88,7 @@ class _HeadStart(Shared, Step[Ticket, Any]):
             return failure
 
     def __call__(self, messages: Iterable[Ticket], run: Run) -> Iterator[Any]:
+        self._has_begun.set()
         for ticket in messages:
             if isinstance(result := self._results[ticket.number].result(), Failure):
                 raise result.error()
