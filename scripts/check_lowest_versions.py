@@ -25,7 +25,7 @@ TESTS = [
     *(f"tests/pipelines/test_{name}.py" for name in ("corpus", "listing", "storage", "clouds", "cli", "dask")),
     "tests/pipelines/test_dataflow.py::test_the_shipped_config_submits_a_job",
 ]
-JOBS = [
+JOBS: list[list[str | Path]] = [
     ["count", ROOT / "docs", "--normalize", "nfc", "--output", "table"],
     ["train", "--counts", "table", "--vocab-size", "1000", "--output", "model"],
     ["retrain", ROOT / "docs", "--pattern", r"regex:\p{L}+(?=\s)|\p{N}+|(?s:.)", "--output", "history"],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -135,8 +136,11 @@ class Location:
         """Map a function that makes requests to this store, with as many of them side by side as suits it."""
         if self.at_once == 1 or len(items) < 2:
             return list(map(action, items))
-        with ThreadPoolExecutor(self.at_once) as pool:
+        pool = ThreadPoolExecutor(self.at_once)
+        try:
             return list(pool.map(action, items))
+        finally:  # Ctrl-C must not sit out a wait that a store has asked of some thread
+            pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
 
     def entry(self) -> Entry | None:
         """None if no file is here. On an object store this is one request, and no listing."""

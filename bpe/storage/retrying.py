@@ -77,6 +77,7 @@ def attempt(what: Callable[[], str], action: Callable[[], T], is_local: bool = F
             if isinstance(cause, FileNotFoundError) or status == 404:
                 raise NotFound(f"cannot {what()}: no such file") from None
             reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+            reason = re.sub(r"^Forbidden: \S*\n", "Forbidden: ", reason)  # gcsfs adds its request's path
             message = redact(f"cannot {what()}: {' '.join(reason.split())}")
             if isinstance(cause, PermissionError) or status in (401, 403) or reason.startswith("Forbidden"):
                 cure = "" if is_local else "; check this account's credentials and its permissions there"

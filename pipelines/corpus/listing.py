@@ -72,6 +72,8 @@ def _hint(path: Location, root: Location) -> str:
         return " (over HTTP, name each file)"
     if root == path and path.is_folder():
         return " (the folder is empty, or all that is in it is hidden, bookkeeping or excluded)"
+    if path.protocol == "hf" and not root.is_folder():
+        return " (a data set is at hf://datasets/OWNER/NAME, and a private one needs a token in HF_TOKEN)"
     return ""
 
 

@@ -3,6 +3,7 @@
 import gzip
 import logging
 import pickle
+import threading
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
@@ -153,6 +154,23 @@ def test_waits_have_a_limit_and_may_be_dates(pauses):
     later = format_datetime(datetime.now(UTC) + timedelta(days=1), usegmt=True)
     assert 80_000 < retrying.asked_wait({"Retry-After": later}) <= 86_400
     assert retrying.asked_wait({"Retry-After": "soon"}) is None
+
+
+def test_ctrl_c_does_not_sit_out_another_threads_wait(gcs, gcs_options):
+    waiting, released, ended = threading.Event(), threading.Event(), threading.Event()
+
+    def action(is_interrupted):
+        if is_interrupted:
+            waiting.wait(30)
+            raise KeyboardInterrupt
+        waiting.set()
+        released.wait(30)
+        ended.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        Location.of(gcs, gcs_options).each(action, [True, False])
+    assert not ended.is_set()
+    released.set()
 
 
 def test_a_long_listing_goes_on_from_the_page_that_failed(gcs_store, pauses):

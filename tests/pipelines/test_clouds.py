@@ -1,5 +1,6 @@
 """Whole jobs on stand-ins for the three clouds and the Hub."""
 
+import gzip
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from pipelines.output import pointer
 from pipelines.output.history import History
 from pipelines.work.files import write_record
 from pipelines.work.folder import ScratchFolder
+from tests.stores import WebStore
 from tests.support import jsonl, model_bytes, run_bpe, translations, word_counts, write
 
 DOCUMENTS = translations("de")[:24]
@@ -120,6 +122,16 @@ def test_a_job_says_what_it_waits_for_and_what_it_is_refused(gcs, gcs_store, tmp
         pipelines.train(f"{gcs}/in", **job)
     assert f"warning: the store asks for a wait of 120 s before we list {gcs}/" in capsys.readouterr().err
     assert gcs_store.counts(403) == {"read": 1} and len(pauses) == 1
+
+
+def test_gzip_encoded_objects_give_the_words_of_their_text(gcs_store, tmp_path):
+    text = jsonl(DOCUMENTS)
+    pipelines.count(write(tmp_path / "a.jsonl", text), output=tmp_path / "plain", quiet=True)
+    with WebStore() as web:
+        for store, url in [(gcs_store, "gs://b/a.jsonl"), (web, f"{web.url}/b/a.jsonl")]:
+            store.put("b/a.jsonl", gzip.compress(text), "gzip")
+            pipelines.count(url, output=tmp_path / url[:2], storage_options=gcs_store.options, quiet=True)
+            assert word_counts(tmp_path / url[:2]) == word_counts(tmp_path / "plain")
 
 
 def test_an_edit_of_equal_size_on_the_hub_is_counted(hub_store, tmp_path):

@@ -142,6 +142,8 @@ def test_globs_on_the_hub(hub_store):
         "datasets/me/web/data/de",
     ]
     assert len(listed("hf://datasets/me/web", hub_store.options)) == 4  # all but the card
+    with pytest.raises(InputError, match=r"no matching file.*HF_TOKEN"):
+        list_source("test", [Location.of("hf://datasets/me/private/*", hub_store.options)], ReadSettings(), Selection())
 
 
 def test_the_work_for_held_out_files_grows_as_the_sources_do(tmp_path, monkeypatch):
