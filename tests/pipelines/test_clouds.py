@@ -13,7 +13,7 @@ from bpe.storage import Forbidden, Location
 from pipelines.output import pointer
 from pipelines.output.history import History
 from pipelines.work.files import write_record
-from pipelines.work.folder import ScratchFolder
+from pipelines.work.folder import ScratchFolder, WorkFolder
 from tests.stores import WebStore
 from tests.support import jsonl, model_bytes, run_bpe, translations, word_counts, write
 
@@ -46,13 +46,14 @@ def test_nights_of_retraining(cloud_bucket, tmp_path):
     table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in options.items())
     job = f"output = '{root}/vocab'\nvocab_size = 400\n[storage_options.{protocol}]\n{table}"
     config = write(tmp_path / "job.toml", f"inputs = ['{root}/in']\n{job}")
-    history = History(root / "vocab")
+    history, work = History(root / "vocab"), WorkFolder(root / "vocab/.bpe-work")
 
     def bpe(*arguments):
         return json.loads(run_bpe(*arguments, "--config", config, "--json").out)
 
     (root / "in/1.jsonl").write(jsonl(DOCUMENTS[:12]))
     first = pipelines.retrain(config=config, quiet=True)
+    first_shards = work.shard_files()
     assert pipelines.retrain(config=config, quiet=True)["status"] == "unchanged"
     (root / "in/2.jsonl").write(arrived := jsonl(DOCUMENTS[12:]))
     second = pipelines.retrain(config=config, quiet=True)
@@ -61,7 +62,7 @@ def test_nights_of_retraining(cloud_bucket, tmp_path):
     bpe("rollback", history.root)
     assert history.latest().version == first["version"]
     bpe("clean", history.root, "--keep", 0)
-    assert len((history.root / ".bpe-work/shards").files()) == 2  # the first night's record and its counts
+    assert work.shard_files() == first_shards != {}
     bpe("promote", history.root, 2)
     assert [row["status"] for row in history.describe()["versions"]] == ["published", "latest"]
     assert Tokenizer.load(str(history.root), storage_options=root.options).vocab_size == 400
