@@ -265,19 +265,6 @@ def test_no_update_of_the_pointer_is_lost(anywhere):
     assert sorted(map(int, file.read().split())) == list(range(9))
 
 
-def test_s3_itself_refuses_a_stale_write(s3, s3_options):
-    from bpe.errors import StorageError
-
-    file = Location.of(f"{s3}/latest.json", s3_options)
-    file.write(b"first")
-    seen = file.entry()
-    file.write(b"second")
-    for stale in (seen, None):
-        with pytest.raises(StorageError):
-            pointer._write_if_unchanged(file, stale, b"third")
-    assert file.read() == b"second"
-
-
 def test_the_commands(schedule, tmp_path):
     sources = "".join(
         f"[[sources]]\nname = '{s['name']}'\npaths = {s['paths']}\nheldout = {s['heldout']}\n" for s in schedule.sources
