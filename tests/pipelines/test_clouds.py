@@ -1,5 +1,6 @@
 """Whole jobs on stand-ins for the three clouds and the Hub."""
 
+import gzip
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,8 @@ from bpe.storage import Forbidden, Location
 from pipelines.output import pointer
 from pipelines.output.history import History
 from pipelines.work.files import write_record
-from pipelines.work.folder import ScratchFolder
+from pipelines.work.folder import ScratchFolder, WorkFolder
+from tests.stores import WebStore
 from tests.support import jsonl, model_bytes, run_bpe, translations, word_counts, write
 
 DOCUMENTS = translations("de")[:24]
@@ -44,13 +46,14 @@ def test_nights_of_retraining(cloud_bucket, tmp_path):
     table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in options.items())
     job = f"output = '{root}/vocab'\nvocab_size = 400\n[storage_options.{protocol}]\n{table}"
     config = write(tmp_path / "job.toml", f"inputs = ['{root}/in']\n{job}")
-    history = History(root / "vocab")
+    history, work = History(root / "vocab"), WorkFolder(root / "vocab/.bpe-work")
 
     def bpe(*arguments):
         return json.loads(run_bpe(*arguments, "--config", config, "--json").out)
 
     (root / "in/1.jsonl").write(jsonl(DOCUMENTS[:12]))
     first = pipelines.retrain(config=config, quiet=True)
+    first_shards = work.shard_files()
     assert pipelines.retrain(config=config, quiet=True)["status"] == "unchanged"
     (root / "in/2.jsonl").write(arrived := jsonl(DOCUMENTS[12:]))
     second = pipelines.retrain(config=config, quiet=True)
@@ -59,7 +62,7 @@ def test_nights_of_retraining(cloud_bucket, tmp_path):
     bpe("rollback", history.root)
     assert history.latest().version == first["version"]
     bpe("clean", history.root, "--keep", 0)
-    assert len((history.root / ".bpe-work/shards").files()) == 2  # the first night's record and its counts
+    assert work.shard_files() == first_shards != {}
     bpe("promote", history.root, 2)
     assert [row["status"] for row in history.describe()["versions"]] == ["published", "latest"]
     assert Tokenizer.load(str(history.root), storage_options=root.options).vocab_size == 400
@@ -120,6 +123,16 @@ def test_a_job_says_what_it_waits_for_and_what_it_is_refused(gcs, gcs_store, tmp
         pipelines.train(f"{gcs}/in", **job)
     assert f"warning: the store asks for a wait of 120 s before we list {gcs}/" in capsys.readouterr().err
     assert gcs_store.counts(403) == {"read": 1} and len(pauses) == 1
+
+
+def test_gzip_encoded_objects_give_the_words_of_their_text(gcs_store, tmp_path):
+    text = jsonl(DOCUMENTS)
+    pipelines.count(write(tmp_path / "a.jsonl", text), output=tmp_path / "plain", quiet=True)
+    with WebStore() as web:
+        for store, url in [(gcs_store, "gs://b/a.jsonl"), (web, f"{web.url}/b/a.jsonl")]:
+            store.put("b/a.jsonl", gzip.compress(text), "gzip")
+            pipelines.count(url, output=tmp_path / url[:2], storage_options=gcs_store.options, quiet=True)
+            assert word_counts(tmp_path / url[:2]) == word_counts(tmp_path / "plain")
 
 
 def test_an_edit_of_equal_size_on_the_hub_is_counted(hub_store, tmp_path):
