@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import functools
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -40,10 +39,18 @@ class Usage:
         ids = np.flatnonzero(uses != 0)
         return cls(len(uses), ids, uses[ids], *sums)
 
+    @classmethod
+    def sum(cls, usages: Sequence[Usage]) -> Usage:
+        sums, some = map(sum, zip(*(usage.sums for usage in usages), strict=True)), [u for u in usages if len(u.ids)]
+        if len(some) < 2:
+            return cls(usages[0].size, (some or usages)[0].ids, (some or usages)[0].counts, *sums)
+        uses = np.zeros(usages[0].size, np.int64)
+        for usage in some:
+            uses[usage.ids] += usage.counts
+        return cls.of(uses, *sums)
+
     def __add__(self, other: Usage) -> Usage:
-        uses = self.uses
-        uses[other.ids] += other.counts
-        return Usage.of(uses, *map(operator.add, self.sums, other.sums))
+        return Usage.sum([self, other])
 
     @property
     def uses(self) -> Array:
@@ -72,20 +79,27 @@ class Meter(abc.ABC):
 
     def beside_words(self, added_counts: Sequence[int], text_bytes: int) -> Usage:
         """What a text's words do not tell: its added tokens and its size."""
-        uses = np.zeros(self._size, np.int64)
-        uses[list(self._added_ids[: len(added_counts)])] = added_counts
-        return Usage.of(uses, 0, text_bytes)
+        used = {token: count for token, count in zip(self._added_ids, added_counts, strict=False) if count}
+        return Usage(self._size, np.array([*used], np.int64), np.array([*used.values()], np.int64), bytes=text_bytes)
 
-    def of_documents(self, batches: Iterable[Texts]) -> Usage:
-        splitter, counter = Splitter(self.rules), WordCounter()
-        usage = self.beside_words([], 0)
-        for documents in batches:
-            split = splitter.split(documents)
-            counter.add(split.words)
-            usage += self.beside_words(split.added_counts(len(self.rules.added)), documents.size)
-            if len(counter) > _MAX_WORDS:
-                usage += self.of_words(counter.drain())
-        return usage + self.of_words(counter.drain())
+
+def usages_of(meters: Sequence[Meter], batches: Iterable[Texts]) -> list[Usage]:
+    """Each meter's usage on some documents. They must all split text alike."""
+    rules = meters[0].rules
+    splitter, counter, usages = Splitter(rules), WordCounter(), [meter.beside_words([], 0) for meter in meters]
+
+    def with_words() -> list[Usage]:
+        table = counter.drain()
+        return [usage + meter.of_words(table) for usage, meter in zip(usages, meters, strict=True)]
+
+    for documents in batches:
+        split = splitter.split(documents)
+        counter.add(split.words)
+        seen = split.added_counts(len(rules.added)), documents.size
+        usages = [usage + meter.beside_words(*seen) for usage, meter in zip(usages, meters, strict=True)]
+        if len(counter) > _MAX_WORDS:
+            usages = with_words()
+    return with_words()
 
 
 class MergesMeter(Meter):
@@ -130,4 +144,4 @@ class Measured(NamedTuple):
     usages: dict[str, Usage]
 
     def total(self) -> Usage:
-        return functools.reduce(operator.add, self.usages.values())
+        return Usage.sum(list(self.usages.values()))

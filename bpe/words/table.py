@@ -145,6 +145,7 @@ class WordCounter:
 
 def _empty_slots(size: int) -> Array:
     """Slots that start on a cache line, so that none lies across two."""
-    memory = np.zeros(4 * size + 8, np.uint64)
+    memory = np.empty(4 * size + 8, np.uint64)
+    memory.fill(0)  # fresh pages that are read before they are written would fault twice
     start = -memory.ctypes.data % 64 // 8
     return memory[start : start + 4 * size].reshape(size, 4)

@@ -1,29 +1,76 @@
 """What a candidate must pass before it becomes the latest version. These run on the coordinator."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
 
 from bpe.errors import InputError
 from bpe.formats import huggingface, ours
 from bpe.formats.loading import Model
 from bpe.formats.manifest import Manifest, SourceFacts
 from bpe.judging.figures import figures
-from bpe.judging.usage import MergesMeter, Usage
+from bpe.judging.usage import MergesMeter, Meter, Usage, usages_of
+from bpe.model.encoder import Encoder
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.splitter import Splitter
-from bpe.tokenizer import Tokenizer
 from bpe.types import Json
+from bpe.words.table import WordCounter
 from bpe.words.texts import Texts
 from pipelines import units
 from pipelines.corpus.reader import read_files
 from pipelines.corpus.source import Listing
 
+T = TypeVar("T")
+
 _PROBE = [bytes(range(256)), "Déjà vu: 12345 Привет, 世界 🙂\r\n\t  x".encode()]
 _ROUND_TRIP_BYTES = 4 * 10**6  # of each source's held-out text
 
 
-def _usage(listing: Listing, vocabulary: Vocabulary) -> Usage:
-    return MergesMeter(vocabulary).of_documents(read_files(listing.source, listing.files, Splitter(vocabulary.rules)))
+def _usages(listing: Listing, meters: Sequence[MergesMeter]) -> list[Usage]:
+    """The text is read once for each way of splitting it."""
+    found: dict[Meter, Usage] = {}
+    for rules in dict.fromkeys(meter.rules for meter in meters):
+        alike = [meter for meter in meters if meter.rules == rules]
+        found |= zip(alike, usages_of(alike, read_files(listing.source, listing.files, Splitter(rules))), strict=True)
+    return [found[meter] for meter in meters]
+
+
+class _RoundTrip:
+    """Encodes with one vocabulary, and decodes with another. Added tokens may swallow white space, so none is used."""
+
+    def __init__(self, shipped: Vocabulary, stored: Vocabulary) -> None:
+        self._splitters = [Splitter(replace(one.rules, added=())) for one in (shipped, stored)]
+        self._encoder, self._tokens, self._lacking = Encoder(shipped), Texts.of(stored.tokens), stored.lacking_bytes
+
+    def of_listing(self, listing: Listing) -> bytes | None:
+        texts: list[Texts] = []
+        for documents in read_files(listing.source, listing.files, self._splitters[1]):
+            texts.append(documents)
+            if sum(batch.size for batch in texts) > _ROUND_TRIP_BYTES:
+                break
+        return self.of_texts(Texts.concatenated(texts))
+
+    def of_texts(self, texts: Texts) -> bytes | None:
+        """The first text or word that does not come back as it was."""
+        if self._lacking:  # a byte that a base lacks cannot be encoded
+            texts = Texts.of([text.translate(None, self._lacking) for text in texts])
+        sent, wanted = (splitter.split(texts) for splitter in self._splitters)
+        counter = WordCounter()
+        counter.add(sent.words)
+        words = counter.drain().words
+        ids = self._encoder.encode(words)
+        tokens = self._tokens.take(ids.data.clip(max=len(self._tokens) - 1))
+        fragments = [Texts(split.words.data, split.bounds) for split in (wanted, sent)]
+        return _difference(*fragments) or _difference(words, Texts(tokens.data, tokens.offsets[ids.offsets]))
+
+
+def _difference(wanted: Texts, found: Texts) -> bytes | None:
+    if np.array_equal(wanted.lengths, found.lengths) and np.array_equal(wanted.joined(), found.joined()):
+        return None
+    return min((text for text, other in zip(wanted, found, strict=True) if text != other), key=len)
 
 
 @dataclass(frozen=True)
@@ -33,15 +80,19 @@ class Checks:
     heldout: Sequence[Listing]
     max_regression: float
     max_shrink: float
+    threads: int = 1
+
+    def _each(self, work: Callable[..., T], *arguments: object) -> list[T]:
+        with ThreadPoolExecutor(self.threads) as pool:
+            return list(pool.map(lambda listing: work(listing, *arguments), self.heldout))
 
     def measure(self, model: Model, parent: Model | None) -> dict[str, Json]:
         """Each source's figures. The parent is measured anew, because the held-out text may have changed."""
-        heldout = {}
-        for listing in self.heldout:
-            usage = _usage(listing, model.vocabulary)
+        meters, heldout = [MergesMeter(one.vocabulary) for one in (model, parent) if one], {}
+        for listing, (usage, *before) in zip(self.heldout, self._each(_usages, meters), strict=True):
             if not usage.tokens:
                 raise InputError(f"the held-out files of the source {listing.source.name!r} have no text")
-            change = usage.tokens / _usage(listing, parent.vocabulary).tokens - 1 if parent else None
+            change = usage.tokens / before[0].tokens - 1 if before else None
             heldout[listing.source.name] = figures(model, usage) | {"tokens_change": change}
         return heldout
 
@@ -57,23 +108,9 @@ class Checks:
         stored = ours.from_files(files, manifest)
         if shipped.added_ids != stored.added_ids:
             yield f"round trip: its {huggingface.NAME} gives the added tokens other ids"
-        # Added tokens may swallow white space, and a byte that a base lacks cannot be encoded: leave out both.
-        encoder = Tokenizer(replace(shipped, rules=replace(shipped.rules, added=())))
-        decoder, splitter = Tokenizer(stored), Splitter(replace(stored.rules, added=()))
-        texts = list(_PROBE)
-        for listing in self.heldout:
-            size = 0
-            for documents in read_files(listing.source, listing.files, splitter):
-                texts += documents
-                if (size := size + documents.size) > _ROUND_TRIP_BYTES:
-                    break
-        lacking = stored.lacking_bytes
-        texts = [text.translate(None, lacking) for text in texts]
-        split = splitter.split(Texts.of(texts))
-        for text, ids in zip(Texts(split.words.data, split.bounds), encoder.encode_batch(texts), strict=True):
-            if decoder.decode_bytes(ids) != text:
-                yield f"round trip: {text[:60]!r} does not come back as it was"
-                return
+        trip = _RoundTrip(shipped, stored)
+        if lost := next(filter(None, [trip.of_texts(Texts.of(_PROBE)), *self._each(trip.of_listing)]), None):
+            yield f"round trip: {lost[:60]!r} does not come back as it was"
 
     def compression(self, heldout: Mapping[str, Json]) -> Iterator[str]:
         for name, measured in heldout.items():

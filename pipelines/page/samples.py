@@ -1,6 +1,6 @@
 """Short passages: the playground's examples, and the text of last resort for the figures."""
 
-from bpe.judging.usage import AnyModel, Measured, meter_of
+from bpe.judging.usage import AnyModel, Measured, meter_of, usages_of
 from bpe.words.texts import Texts
 
 OPENING = (
@@ -40,4 +40,5 @@ SAMPLES = {
 def measure_samples(model: AnyModel) -> Measured:
     """Each passage as a source. They are too small to be worth a Beam job."""
     meter = meter_of(model)
-    return Measured(model, {name: meter.of_documents([Texts.of([text.encode()])]) for name, text in SAMPLES.items()})
+    usages = {name: usages_of([meter], [Texts.of([text.encode()])])[0] for name, text in SAMPLES.items()}
+    return Measured(model, usages)

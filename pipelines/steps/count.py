@@ -29,6 +29,7 @@ from pipelines.work.sums import Held
 
 WORTH_A_THREAD = 8 * 10**6  # with less of a shard left, one more thread would mostly repeat the common words
 _MAX_THREADS = 16  # for one shard: no reader keeps more of them busy
+_SMALL_BATCH, _SMALL_BATCHES = 2**16, 32
 
 
 def counters(tally: Tally) -> dict[str, int]:
@@ -117,8 +118,19 @@ class _Counting:
         pieces = zip(self._shard.pieces, self.readings, strict=True)
         readers = [read_piece(piece, reading, self._splitter, self._advance) for piece, reading in pieces]
         is_far = self._step.sources[self._shard.source].is_far
+        small: list[Texts] = []
         for index, batches in enumerate(opened_ahead(self._shard.pieces, readers) if is_far else readers):
-            yield from ((index, documents) for documents in batches)
+            for documents in batches:
+                # Small files go on together, unless their counts stay apart.
+                if self._step.by_piece or documents.size > _SMALL_BATCH:
+                    yield index, documents
+                    continue
+                small.append(documents)
+                if len(small) == _SMALL_BATCHES:
+                    yield index, Texts.concatenated(small)
+                    small.clear()
+        if small:
+            yield 0, Texts.concatenated(small)
 
     def _count(self, is_first: bool) -> tuple[dict[int, Statistics], list[CountFile]]:
         """What one thread makes of the batches that it gets: their added tokens by piece, and count files."""

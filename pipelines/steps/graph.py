@@ -17,6 +17,7 @@ from apache_beam.metrics import Metrics
 from bpe.errors import BpeError
 from pipelines.steps.chain import Run, Step, Steps
 from pipelines.steps.tickets import Ticket
+from pipelines.work.pickling import Shared
 from pipelines.work.progress import Failure
 
 METRICS_NAMESPACE = "beam-bpe"
@@ -49,13 +50,18 @@ def count(counters: Mapping[str, int]) -> None:
         Metrics.counter(METRICS_NAMESPACE, name).inc(amount)
 
 
+class _SharedSteps(Shared, list[Step[Any, Any]]):
+    """Spares a local run the copying of sources and vocabularies."""
+
+
 @beam.typehints.with_output_types(tuple[int, Any])
 class Fused(beam.DoFn):
     """Runs steps in turn on a group of messages, and lets an error reach the user as its own message."""
 
     def __init__(self, steps: Sequence[Step[Any, Any]], later: Sequence[Step[Any, Any]], run: Run) -> None:
         super().__init__()
-        self._steps, self._later, self._run = steps, later, run
+        held = _SharedSteps if run.threads else list
+        self._steps, self._later, self._run = held(steps), held(later), run
         self.spreads = steps[-1].spreads
 
     def process(self, group: Any) -> list[Any]:

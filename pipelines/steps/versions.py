@@ -31,12 +31,13 @@ class Check(Step[Trained, Trained]):
         (draft,) = messages
         parent = self.history.model(self.version.parent) if self.version.parent else None
         model = Model(draft.vocabulary, self.history.folder(self.version.name), draft.manifest)
-        heldout = self.checks.measure(model, parent)
+        checks = replace(self.checks, threads=run.cores)
+        heldout = checks.measure(model, parent)
         before = parent.manifest.statistics.sources if parent and parent.manifest else {}
         failed = [
-            *self.checks.round_trip(draft.files, draft.manifest),
-            *self.checks.compression(heldout),
-            *self.checks.sizes(draft.manifest.statistics.sources, before),
+            *checks.round_trip(draft.files, draft.manifest),
+            *checks.compression(heldout),
+            *checks.sizes(draft.manifest.statistics.sources, before),
         ]
         files, brief = draft.files | {SHARDS: json.dumps(sorted({*draft.tally.shards.values()} - {""})).encode()}, None
         if parent:
