@@ -138,16 +138,30 @@ def count_bytes(data: Array, mask: int, value: int) -> int:
     return found
 
 
+@helper
+def list_bits(bits: np.uint64, shift: int, places: Array, found: int) -> int:
+    """Write `shift` + each set bit's index to `places[found:]`, and return where they end. 8 more may change."""
+    for eighth in range(0, 64, 8):  # with no branch: all 8 places are written, and those not needed overwritten
+        byte = bits >> u(eighth) & u(0xFF)
+        store_shifted(places, found, _SET_BITS, byte * u(8), shift + eighth)
+        found += count_ones(byte)
+    return found
+
+
 @kernel
 def find_bytes(data: Array, mask: int, value: int, shift: int, places: Array) -> None:
     """Write `shift` + each index where `data & mask == value` to `places`, which needs 8 to spare."""
     found, whole = 0, len(data) - len(data) % 64
     for block in range(0, whole, 64):
         matches = matching_bytes(data, block, mask, value)
-        for eighth in range(0, 64, 8):  # with no branch: all 8 places are written, and those not needed overwritten
-            bits = matches >> u(eighth) & u(0xFF)
-            store_shifted(places, found, _SET_BITS, bits * u(8), shift + block + eighth)
-            found += count_ones(bits)
+        if count_ones(matches) > 6:
+            found = list_bits(matches, shift + block, places, found)
+            continue
+        more = count_ones(matches)
+        for i in range(6):
+            places[u(found + i)] = shift + block + trailing_zeros(matches)
+            matches &= matches - u(1)
+        found += more
     for at in range(whole, len(data)):
         if data[at] & mask == value:
             places[found] = shift + at

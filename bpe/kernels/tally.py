@@ -17,11 +17,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe.kernels.instructions import add_to, copy_masked, fold_multiply, likely, load8, prefetch, same_16_bytes, store8
+from bpe.kernels.instructions import (
+    add_to,
+    copy_masked,
+    fold_multiply,
+    likely,
+    load8,
+    matching_bytes,
+    prefetch,
+    same_16_bytes,
+    store8,
+)
 from bpe.kernels.jit import Array, helper, kernel, tight_loop, u
+from bpe.kernels.scan import EMIT, list_bits
 
 HEAD, TAIL, COUNT, PLACE = range(4)
-WORDS, ARENA_USED, OVERFLOW = range(3)  # the fields of `totals`
+WORDS, ARENA_USED, OVERFLOW, WANTED = range(4)  # the fields of `totals`; the last is the text that found no room
 SHORT = 15
 LONG = u(0xFF << 56)
 BATCH = 512  # words that go through each small loop together
@@ -189,31 +200,56 @@ def _count_others(
     totals[OVERFLOW] |= np.int64(every_count >> u(63))
 
 
+@tight_loop
+def _add_batch(table: Table, totals: Array, scratch: Array, data: Array, batch: Array, counts: Array) -> bool:
+    """False, with nothing added, if the table might get over half full, or the arena full."""
+    keys, others, homes = scratch[: 2 * BATCH], scratch[2 * BATCH : 3 * BATCH], scratch[3 * BATCH :]
+    slots, size = table.slots, len(batch) - 1
+    if 2 * (totals[WORDS] + size) > len(slots) or totals[ARENA_USED] + batch[-1] - batch[0] > len(table.arena):
+        totals[WANTED] = batch[-1] - batch[0]
+        return False
+    _make_keys(data, batch, keys)
+    _find_homes(len(slots), table.salt, keys, homes[:size])
+    if len(counts):
+        for i in range(size):
+            others[i] = i
+    else:
+        for i in range(AHEAD):
+            prefetch(slots, homes[i])
+        size = _count_usual(slots, keys, homes, size, others)
+    _count_others(table, totals, keys, homes, others[:size], data, batch, counts)
+    return True
+
+
 @kernel
 def add_words(table: Table, totals: Array, scratch: Array, data: Array, offsets: Array, counts: Array) -> int:
-    """Add words until the table is half full or the arena may be, and return how many were added.
+    """Add words while there is room, and return how many were added.
 
     With empty `counts`, each word counts once. `scratch` has 4 * BATCH + AHEAD places.
     """
-    keys, others, homes = scratch[: 2 * BATCH], scratch[2 * BATCH : 3 * BATCH], scratch[3 * BATCH :]
-    slots, done = table.slots, 0
-    while done < len(offsets) - 1:
-        batch = offsets[done : done + BATCH + 1]
-        size = listed = len(batch) - 1
-        if 2 * (totals[WORDS] + size) > len(slots) or totals[ARENA_USED] + batch[-1] - batch[0] > len(table.arena):
+    for done in range(0, len(offsets) - 1, BATCH):
+        if not _add_batch(table, totals, scratch, data, offsets[done : done + BATCH + 1], counts[done:]):
+            return done
+    return len(offsets) - 1
+
+
+@kernel
+def add_marked(table: Table, totals: Array, scratch: Array, data: Array, marks: Array, at: int, batch: Array) -> int:
+    """Add the words from `at` on while there is room, and return where the next starts.
+
+    `marks` are as `bpe.kernels.scan` sets them, with EMIT at the end, and 64 zeros after it. So the words' offsets are
+    listed a `batch` at a time, which has BATCH + 8 places, and never leave the cache.
+    """
+    while at < len(data):
+        batch[0], size = at, 1
+        for block in range(at + 1, len(data) + 1, 64):
+            size = list_bits(matching_bytes(marks, block, EMIT, EMIT), block, batch, size)
+            if size > BATCH - 64:
+                break
+        if not _add_batch(table, totals, scratch, data, batch[:size], batch[:0]):
             break
-        _make_keys(data, batch, keys)
-        _find_homes(len(slots), table.salt, keys, homes[:size])
-        if len(counts):
-            for i in range(size):
-                others[i] = i
-        else:
-            for i in range(AHEAD):
-                prefetch(slots, homes[i])
-            listed = _count_usual(slots, keys, homes, size, others)
-        _count_others(table, totals, keys, homes, others[:listed], data, batch, counts[done:])
-        done += size
-    return done
+        at = batch[size - 1]
+    return at
 
 
 @kernel

@@ -10,7 +10,7 @@ from bpe.kernels.jit import frozen
 from bpe.splitting import backtracking
 from bpe.splitting.automaton import Automaton, compile_automaton
 from bpe.splitting.steps import PrefixSpace
-from bpe.words.texts import Array, Texts
+from bpe.words.texts import Array, MarkedWords, Texts
 
 Part = str | PrefixSpace  # as in `SplitRules.splitting`
 _SPACE = 0x20
@@ -25,16 +25,26 @@ class Chain:
 
     def words(self, fragments: Texts) -> tuple[Texts, Array]:
         """The words, and where among their offsets each fragment starts. Last comes their end."""
-        bounds = fragments.offsets - fragments.offsets[0]
+        pieces, bounds = self._apply(self._passes, fragments)
+        return pieces if self._splits else _not_empty(pieces), bounds
+
+    def marked(self, fragments: Texts) -> MarkedWords | None:
+        """The words in the form that is quickest to count, if the last pass is an automaton's."""
+        if self._passes and isinstance(last := self._passes[-1], Automaton):
+            return _mark(last, self._apply(self._passes[:-1], fragments)[0])
+        return None
+
+    def _apply(self, passes: Sequence[Automaton | Part], fragments: Texts) -> tuple[Texts, Array]:
+        bounds = fragments.offsets - fragments.offsets[0] if fragments.offsets[0] else fragments.offsets
         pieces = Texts(fragments.joined(), bounds)
-        for one in self._passes:
+        for one in passes:
             if isinstance(one, Automaton):
-                pieces = _scan(one, pieces)
+                pieces = _listed(_mark(one, pieces))
             elif isinstance(one, str):
                 pieces = Texts(pieces.data, backtracking.find_words(one, pieces, shared=self._shared))
             else:
                 pieces, bounds = _with_spaces(pieces, bounds)
-        return pieces if self._splits else _not_empty(pieces), bounds
+        return pieces, bounds
 
     @functools.cached_property
     def can_break(self) -> bool:
@@ -69,14 +79,18 @@ def _passes(parts: Sequence[Part]) -> Iterator[Automaton | Part]:
         yield automaton
 
 
-def _scan(automaton: Automaton, pieces: Texts) -> Texts:
-    marks = np.zeros(pieces.size + 1, np.uint8)
+def _mark(automaton: Automaton, pieces: Texts) -> MarkedWords:
+    marks = np.zeros(pieces.size + 65, np.uint8)
     scan.mark_words(pieces.data, pieces.offsets, *automaton[:5], marks)
-    marks[-1] = scan.EMIT
-    words = scan.count_bytes(frozen(marks), scan.EMIT, scan.EMIT)
-    offsets = np.empty(words + 8, np.int64)
-    scan.find_bytes(frozen(marks), scan.EMIT, scan.EMIT, 0, offsets)
-    return Texts(pieces.data, offsets[:words])
+    marks[len(pieces.data)] = scan.EMIT
+    return MarkedWords(pieces.data, frozen(marks))
+
+
+def _listed(words: MarkedWords) -> Texts:
+    size = scan.count_bytes(words.marks, scan.EMIT, scan.EMIT)
+    offsets = np.empty(size + 8, np.int64)
+    scan.find_bytes(words.marks, scan.EMIT, scan.EMIT, 0, offsets)
+    return Texts(words.data, offsets[:size])
 
 
 def _not_empty(pieces: Texts) -> Texts:

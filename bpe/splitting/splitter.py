@@ -34,6 +34,11 @@ def is_utf8(texts: Texts) -> bool:
     return scan.is_utf8(texts.data, texts.offsets)
 
 
+def added_counts(followers: Array, added: int) -> list[int]:
+    """How often each of so many added tokens follows a fragment."""
+    return np.bincount(followers[followers >= 0], minlength=added).tolist()
+
+
 class Split(NamedTuple):
     """Documents as words. A fragment is what lies between added tokens."""
 
@@ -42,7 +47,7 @@ class Split(NamedTuple):
     followers: Array  # the index in `rules.added` of the token after each fragment; -1 at a document's end
 
     def added_counts(self, added: int) -> list[int]:
-        return np.bincount(self.followers + 1, minlength=added + 1)[1:].tolist()
+        return added_counts(self.followers, added)
 
     def fragment_starts(self) -> Array:
         """The index of each fragment's first word, and last the number of words."""

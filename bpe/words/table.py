@@ -11,7 +11,7 @@ import numpy as np
 from bpe.errors import InputError
 from bpe.kernels import tally
 from bpe.kernels.jit import frozen
-from bpe.words.texts import Array, Texts
+from bpe.words.texts import Array, MarkedWords, Texts
 
 MAX_COUNT = 2**63 - 1
 _ONCE = frozen(np.empty(0, np.int64))
@@ -84,7 +84,7 @@ class WordCounter:
     def __init__(self, expected_words: int = 0) -> None:
         slots = _empty_slots(1 << (2 * max(expected_words, tally.BATCH + 1) - 1).bit_length())
         self.table = tally.Table(slots, np.empty(16 * len(slots), np.uint8), np.uint64(secrets.randbits(64) | 1))
-        self._scratch, self._totals = np.empty(4 * tally.BATCH + tally.AHEAD, np.uint64), np.zeros(3, np.int64)
+        self._scratch, self._totals = np.empty(4 * tally.BATCH + tally.AHEAD, np.uint64), np.zeros(4, np.int64)
 
     @classmethod
     def sum(cls, tables: Sequence[WordTable]) -> WordTable:
@@ -111,14 +111,20 @@ class WordCounter:
             offsets, counts = offsets[done:], counts[done:]
             if len(offsets) == 1:
                 return
-            self._grow(int(offsets[: tally.BATCH + 1][-1] - offsets[0]))
+            self._grow()
+
+    def add_marked(self, words: MarkedWords) -> None:
+        at, batch = 0, np.empty(tally.BATCH + 8, np.int64)
+        while (at := tally.add_marked(self.table, self._totals, self._scratch, *words, at, batch)) < len(words.data):
+            self._grow()
 
     def counts_of(self, words: Texts) -> Array:
         counts = np.empty(len(words), np.int64)
         tally.look_up(self.table, words.data, words.offsets, counts)
         return counts
 
-    def _grow(self, more_text: int) -> None:
+    def _grow(self) -> None:
+        more_text = int(self._totals[tally.WANTED])
         if self.long_word_bytes + more_text > len(self.table.arena):
             arena = np.empty(2 * self.long_word_bytes + more_text, np.uint8)
             arena[: self.long_word_bytes] = self.table.arena[: self.long_word_bytes]

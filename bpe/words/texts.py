@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -92,3 +92,10 @@ class Texts:
 
     def take(self, rows: Array) -> Texts:
         return Texts.from_arrow(self.to_arrow().take(to_arrow(rows)))
+
+
+class MarkedWords(NamedTuple):
+    """Words that are only to be counted: their text, and `bpe.kernels.scan`'s marks in place of their offsets."""
+
+    data: Array
+    marks: Array

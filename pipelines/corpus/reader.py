@@ -19,8 +19,6 @@ from pipelines.corpus.reading import Reading, Statistics
 from pipelines.corpus.source import InputFile, Piece, Source
 from pipelines.corpus.stored import expect, open_stored
 
-_OVERHANG = 2 * streams.BLOCK  # how far a reader usually goes past its piece, to end its last document
-
 
 class OpenFile:
     """A file, and what it turned out to be."""
@@ -38,9 +36,9 @@ class OpenFile:
         except InputError as error:
             raise reading.error("", error) from None
 
-    def blocks(self, start: int = 0) -> Iterator[bytes]:
+    def blocks(self, start: int = 0, end: float = math.inf) -> Iterator[bytes]:
         """The decompressed bytes."""
-        rest = streams.read_blocks(self.stored, max(start, detect.HEAD)) if len(self._head) == detect.HEAD else ()
+        rest = streams.read_blocks(self.stored, max(start, detect.HEAD), end) if len(self._head) == detect.HEAD else ()
         blocks = itertools.chain([self._head[start:]], rest)
         if self.compression:
             return streams.decompress(blocks, self.compression, lambda: str(self._reading.location))
@@ -51,12 +49,14 @@ class OpenFile:
         """Whether the text's bytes are the file's."""
         return not self.compression and self.kind.encoding == "utf-8"
 
-    def utf8_blocks(self, start: int) -> Iterator[bytes]:
+    def utf8_blocks(self, span: Span) -> Iterator[bytes]:
         if self.is_plain:
-            return self.blocks(start)
-        file = streams.as_file(self.blocks())
-        file.read(self.kind.mark)
-        blocks = iter(lambda: file.read(streams.BLOCK), b"")
+            return self.blocks(span.position, span.end)
+        blocks = self.blocks()
+        if self.kind.mark:
+            file = streams.as_file(blocks)
+            file.read(self.kind.mark)
+            blocks = iter(lambda: file.read(streams.BLOCK), b"")
         return blocks if self.kind.encoding == "utf-8" else streams.to_utf8(blocks, self.kind.encoding)
 
     def can_cut_anywhere(self, splitter: Splitter) -> bool:
@@ -112,7 +112,7 @@ def _read(file: OpenFile, piece: Piece, reading: Reading, splitter: Splitter) ->
         _skip_binary(piece.file, bool(file.compression), reading)
         return
     if form not in detect.COLUMNAR or file.compression:
-        expect(file.stored, [(max(piece.start - splitter.margin, detect.HEAD), piece.end + _OVERHANG)])
+        expect(file.stored, [(max(piece.start - splitter.margin, detect.HEAD), piece.end + streams.OVERHANG)])
     if form in detect.COLUMNAR:
         with streams.spooled(file.blocks()) if file.compression else contextlib.nullcontext(file.stored) as stored:
             if form == "parquet":
@@ -125,7 +125,7 @@ def _read(file: OpenFile, piece: Piece, reading: Reading, splitter: Splitter) ->
     span = Span(max(piece.start - splitter.margin, mark), max(piece.start, mark), end, file.is_plain)
     if end <= mark:
         return
-    blocks = file.utf8_blocks(span.position)
+    blocks = file.utf8_blocks(span)
     if form == "jsonl":
         yield from records.read_json_lines(blocks, span, reading)
     elif form == "json":
@@ -137,7 +137,7 @@ def _read(file: OpenFile, piece: Piece, reading: Reading, splitter: Splitter) ->
     elif reading.settings.on_bad_record == "fail":
         yield from text.read_file_document(blocks, span, reading, splitter)
     elif text.is_valid_document(blocks, span, reading):
-        yield from text.read_file_document(file.utf8_blocks(span.position), span, reading, splitter)
+        yield from text.read_file_document(file.utf8_blocks(span), span, reading, splitter)
 
 
 def _skip_binary(file: InputFile, is_compressed: bool, reading: Reading) -> None:

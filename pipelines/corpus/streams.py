@@ -3,18 +3,21 @@
 import codecs
 import contextlib
 import io
+import itertools
 import lzma
+import math
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
 from bpe.errors import InputError, StorageError
 
-BLOCK = 2**20  # with its words' offsets, a block stays in the processor's cache
+BLOCK = 2**22  # each costs some 0.3 ms of Python, in which other threads may have to wait
+OVERHANG = 2**16  # how far a reader usually goes past its piece, to end its last document
 _COMPRESSIONS = {
     "gzip": rb"\x1f\x8b\x08",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
@@ -27,23 +30,34 @@ _COMPRESSIONS = {
 codecs.register_error("bpe-mark", lambda error: ("\udcff", error.end))
 
 
-def read_blocks(file: IO[bytes], start: int = 0) -> Iterator[bytes]:
-    file.seek(start)
-    yield from iter(lambda: file.read(BLOCK), b"")
+def read_blocks(file: IO[bytes], start: int = 0, end: float = math.inf) -> Iterator[bytes]:
+    """To the file's end; but past `end`, where the reader is about to stop, the blocks start small again."""
+    at = file.seek(start)
+    while block := file.read(int(min(BLOCK, OVERHANG + abs(end - at)))):
+        yield block
+        at += len(block)
 
 
 class _BlockReader(io.RawIOBase):
+    """Copies nothing under the interpreter lock."""
+
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks, self._rest = blocks, memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def read(self, size: int = -1) -> Any:
+        """At most the rest of a block."""
         self._rest = self._rest or memoryview(next(filter(None, self._blocks), b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
+        part = self._rest[:size] if size >= 0 else self._rest
+        self._rest = self._rest[len(part) :]
+        return part
+
+    def readinto(self, buffer: Any) -> int:
+        part = np.frombuffer(self.read(len(buffer)), np.uint8)
+        np.frombuffer(buffer, np.uint8)[: len(part)] = part
+        return len(part)
 
 
 def as_file(blocks: Iterator[bytes]) -> io.BufferedReader:
@@ -54,7 +68,7 @@ def as_file(blocks: Iterator[bytes]) -> io.BufferedReader:
 def spooled(blocks: Iterator[bytes]) -> Iterator[IO[bytes]]:
     """The blocks in a temporary file, for formats that must seek."""
     with tempfile.TemporaryFile() as file:
-        shutil.copyfileobj(as_file(blocks), file)
+        file.writelines(blocks)
         file.seek(0)
         yield file
 
@@ -69,8 +83,10 @@ def decompress(blocks: Iterator[bytes], compression: str, name: Callable[[], str
         if compression == "xz":
             yield from _unxz(as_file(blocks))
         else:
-            stream = pa.CompressedInputStream(pa.PythonFile(as_file(blocks), "r"), compression)
-            yield from iter(lambda: stream.read(BLOCK), b"")
+            packed = pa.BufferedInputStream(pa.PythonFile(_BlockReader(blocks), "r"), 2**20)
+            stream = pa.CompressedInputStream(packed, compression)
+            sizes = itertools.chain([min(OVERHANG, BLOCK)], itertools.repeat(BLOCK))  # some want only the head
+            yield from itertools.takewhile(len, map(stream.read, sizes))
     except StorageError:
         raise
     except (OSError, EOFError, lzma.LZMAError, pa.ArrowException) as error:

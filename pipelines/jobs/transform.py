@@ -25,7 +25,7 @@ from pipelines.output.folder import OutputFolder
 from pipelines.steps import graph
 from pipelines.steps.chain import Run
 from pipelines.steps.count import counters
-from pipelines.steps.counting import CountWriter, words_of
+from pipelines.steps.counting import CountWriter
 from pipelines.steps.messages import Tally
 from pipelines.steps.mix import MixSources
 from pipelines.steps.publish import Finish, publish
@@ -110,7 +110,7 @@ class _CountDocuments(beam.DoFn):
             self._count_batch()
 
     def _count_batch(self) -> None:
-        self._writer.add(words_of(Texts.of(self._batch), self._splitter, self._statistics, "a document"))
+        self._writer.add_documents(Texts.of(self._batch), self._splitter, self._statistics, "a document")
         self._statistics.add(Statistics(len(self._batch), self._size))
         self._batch, self._size = [], 0
 

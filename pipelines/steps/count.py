@@ -18,7 +18,7 @@ from pipelines.corpus.reading import Reading, Statistics
 from pipelines.corpus.source import Source
 from pipelines.corpus.word_tables import read_any_table
 from pipelines.steps.chain import Run, Step
-from pipelines.steps.counting import CountWriter, Turns, words_of
+from pipelines.steps.counting import CountWriter, Turns
 from pipelines.steps.messages import Tally
 from pipelines.steps.tickets import Ticket
 from pipelines.work import keys
@@ -145,7 +145,7 @@ class _Counting:
             elif current is None:
                 writer.begin_piece(0, left)
             current = index
-            writer.add(words_of(documents, self._splitter, added[index], self.readings[index].location))
+            writer.add_documents(documents, self._splitter, added[index], self.readings[index].location)
         return added, writer.finish()
 
 
@@ -160,5 +160,5 @@ class ReadTables(CountWords):
             for name, table in read_any_table(piece, reading, functools.partial(run.progress.advance, "count")):
                 if name not in writers:
                     writers[name] = CountWriter(run.work.root, run.work.new_name("tables"), name, itertools.count())
-                writers[name].add(table.words, table.counts)
+                writers[name].add_table(table)
         return Tally({number: ""}, files=[file for writer in writers.values() for file in writer.finish()])

@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from typing import Generic, TypeVar
 
-import numpy as np
-
 from bpe.errors import InputError
-from bpe.splitting.splitter import Splitter
+from bpe.splitting.splitter import Splitter, added_counts
 from bpe.storage import Location
 from bpe.words.table import WordCounter, WordTable
 from bpe.words.texts import Texts
@@ -35,10 +33,23 @@ class CountWriter:
         self._piece = self._held_words = self._held_bytes = 0
         self._files: list[CountFile] = []
 
-    def add(self, *table: Texts | np.ndarray) -> None:
-        """Takes what `WordCounter.add` does."""
-        self._counter.add(*table)  # type: ignore[arg-type]
-        if len(self._counter) > 0.8 * _COUNTER_WORDS or self._counter.long_word_bytes > MAX_WORD_BYTES:
+    def add_documents(self, documents: Texts, splitter: Splitter, statistics: Statistics, where: object) -> None:
+        """Count a batch's words, and note its added tokens in the statistics."""
+        fragments, followers = splitter.fragments(documents)
+        if splitter.rules.added:
+            statistics.add(Statistics(special_token_counts=added_counts(followers, len(splitter.rules.added))))
+        if fragments.size < MAX_WORD and (marked := splitter.chain.marked(fragments)):
+            self._counter.add_marked(marked)
+        else:
+            self._counter.add(_within_limit(splitter.chain.words(fragments)[0], splitter, where))
+        self._make_room()
+
+    def add_table(self, table: WordTable) -> None:
+        self._counter.add(table.words, table.counts)
+        self._make_room()
+
+    def _make_room(self) -> None:
+        if len(self._counter) > 0.7 * _COUNTER_WORDS or self._counter.long_word_bytes > MAX_WORD_BYTES:
             self._hold()
         if self._held_words > MAX_WORDS or self._held_bytes > MAX_WORD_BYTES:
             self._flush()
@@ -67,12 +78,7 @@ class CountWriter:
         return self._files
 
 
-def words_of(documents: Texts, splitter: Splitter, statistics: Statistics, where: object) -> Texts:
-    """Split a batch, and note its added tokens."""
-    split = splitter.split(documents)
-    if added := len(splitter.rules.added):
-        statistics.add(Statistics(special_token_counts=split.added_counts(added)))
-    words = split.words
+def _within_limit(words: Texts, splitter: Splitter, where: object) -> Texts:
     if words.size > MAX_WORD and words.lengths.max() > MAX_WORD:
         cure = "" if splitter.rules.steps else "; here a whole document is a word, so try --documents line"
         raise InputError(

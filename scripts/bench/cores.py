@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from scripts.bench.base import BPE, HERE, SAME_WORK, TIMES, Bench, install
-from scripts.bench.measure import in_turn, print_table
+from scripts.bench.measure import in_turn, print_table, warm_page_cache
 
 _FORMS = {"txt": "Text", "jsonl": "JSON Lines", "json": "JSON", "csv": "CSV", "tsv": "TSV", "arrow": "Arrow"}
 
@@ -21,6 +21,7 @@ _FORMS = {"txt": "Text", "jsonl": "JSON Lines", "json": "JSON", "csv": "CSV", "t
 def _ready_to_count(inputs: Path, times: int, **options: Any) -> Iterator["subprocess.Popen[str]"]:
     options = {"inputs": str(inputs), "pattern": "gpt2", "documents": "line"} | options
     command = [sys.executable, str(HERE / "counting.py"), str(times), json.dumps(options)]
+    warm_page_cache([inputs])
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         if not process.stdout or process.stdout.readline() != "ready\n":
             sys.exit(f"counting {inputs} failed")
@@ -42,10 +43,12 @@ class Cores(Bench):
         ]
         print_table("The counting stage", ["Workers", "MB/s", "Range", "Times one worker"], rows)
 
-    def _share_under_lock(self, inputs: Path, normalize: str) -> float:
+    def _share_under_lock(self, inputs: Path, normalize: str, documents: str = "line") -> float:
         """Two samplers watch one worker at once; one of them keeps only the samples in which it holds the lock."""
         files = [self.out / name for name in ("all.txt", "locked.txt")]
-        with _ready_to_count(inputs, 5, workers=1, normalize=normalize, shard_size="64MB") as process:
+        with _ready_to_count(
+            inputs, 5, workers=1, shard_size="64MB", normalize=normalize, documents=documents
+        ) as process:
             spy = [str(BPE.with_name("py-spy")), "record", f"--pid={process.pid}", "-r400", "-fraw", "--nonblocking"]
             samplers = [
                 subprocess.Popen([*spy, f"--output={file}", flag], stdout=subprocess.PIPE)
@@ -57,7 +60,7 @@ class Cores(Bench):
         for sampler in samplers:
             sampler.communicate()
         stacks = (file.read_text().splitlines() for file in files)
-        every, locked = (sum(int(s.rpartition(" ")[2]) for s in lines if ";_tally " in s) for lines in stacks)
+        every, locked = (sum(int(s.rpartition(" ")[2]) for s in lines if "_tally (" in s) for lines in stacks)
         return locked / every
 
     def lock(self) -> None:

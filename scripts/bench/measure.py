@@ -43,7 +43,7 @@ def _peaks(pid: int) -> Iterator[tuple[int, int]]:
                 yield from _peaks(int(child))
 
 
-def _warm_page_cache(command: Command) -> None:
+def warm_page_cache(command: Command) -> None:
     """Read the input first, so that no trainer pays for the disk and the next finds it in memory."""
     folders = [argument for argument in command if isinstance(argument, Path) and argument.is_dir()]
     for file in (file for folder in folders for file in folder.glob("**/*-*.*")):
@@ -51,7 +51,7 @@ def _warm_page_cache(command: Command) -> None:
 
 
 def run(command: Command, environment: Mapping[str, str] | None = None) -> Measurement:
-    _warm_page_cache(command)
+    warm_page_cache(command)
     peaks: dict[int, int] = {}
     ended = threading.Event()
 

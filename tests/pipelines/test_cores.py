@@ -31,15 +31,15 @@ def small_batches(monkeypatch):
 @pytest.mark.parametrize("job", [pipelines.train, pipelines.retrain])
 def test_one_compressed_file_is_counted_on_all_threads(small_batches, model, tmp_path, monkeypatch, job):
     file = write(tmp_path / "all.jsonl.gz", gzip.compress(jsonl(real_documents())))
-    add, together, seen = counting.CountWriter.add, threading.Barrier(3, timeout=60), set()
+    add, together, seen = counting.CountWriter.add_documents, threading.Barrier(3, timeout=60), set()
 
-    def meeting(writer, words):
+    def meeting(writer, *batch):
         if writer not in seen:
             seen.add(writer)
             together.wait()
-        add(writer, words)
+        add(writer, *batch)
 
-    monkeypatch.setattr(counting.CountWriter, "add", meeting)
+    monkeypatch.setattr(counting.CountWriter, "add_documents", meeting)
     summary = job(file, output=tmp_path / "out", workers=3, **OPTIONS)
     folder = tmp_path / "out/versions" / summary["version"] if job is pipelines.retrain else tmp_path / "out"
     assert (len(seen), summary["shards_counted"], summary["documents"]) == (3, 1, len(real_documents()))

@@ -93,6 +93,9 @@ def _documents(batch: pa.RecordBatch, names: list[str], first_row: int, reading:
             except UnicodeError:
                 reading.bad_record(place, reading.invalid_bytes())
         texts = Texts.of(valid)
+    if texts.size < 2 * BLOCK:
+        yield texts
+        return
     cuts = np.unique(np.searchsorted(texts.offsets, range(texts.offsets[0], texts.offsets[-1], BLOCK))).tolist()
     yield from (texts.slice(start, stop) for start, stop in zip(cuts, [*cuts[1:], len(texts)], strict=False))
 
@@ -111,9 +114,9 @@ def row_group_starts(parquet: pq.ParquetFile) -> list[int]:
 
 
 def _batch_rows(rows: int, size: int, has_dictionary: bool) -> int:
-    """A few blocks' worth. Where most rows only point into a dictionary, their stored size says little."""
-    may_repeat = has_dictionary and (size < 2 * BLOCK or size < 16 * rows)
-    return min(4 * BLOCK * rows // max(size, 1) + 1, 128 if may_repeat else 4096)
+    """A block's worth. Where most rows only point into a dictionary, their stored size says little."""
+    may_repeat = has_dictionary and (size < 2**21 or size < 16 * rows)
+    return min(BLOCK * rows // max(size, 1) + 1, 128 if may_repeat else 4096)
 
 
 def read_parquet(file: Any, start: int, end: float, reading: Reading) -> Iterator[Texts]:

@@ -45,9 +45,10 @@ def _find_header(lines: list[str], form: str, field: str) -> _Header:
         reader = _rows(lines, delimiter, form)
         table = [_Header(reader.line_num, delimiter, row) for row in reader]
         every_row += table
+        widths = [_filled(row.names) for row in table]
         for index, row in enumerate(table):
             # A title is narrower than the header. Below a row as wide, this one is data.
-            is_data = any(_filled(above.names) >= max(_filled(row.names), 2) for above in table[:index])
+            is_data = max(widths[:index], default=0) >= max(widths[index], 2)
             if not is_data and any(same_name(cell, field) for cell in row.names):
                 below = [len(other.names) for other in table[index + 1 : -1] if other.names]
                 found.append((row, bool(below) and set(below) == {len(row.names)}))

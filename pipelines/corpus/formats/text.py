@@ -3,6 +3,8 @@
 import codecs
 from collections.abc import Iterator
 
+import numpy as np
+
 from bpe.splitting.splitter import Splitter, is_utf8
 from bpe.words.texts import Texts
 from pipelines.corpus import streams
@@ -52,7 +54,7 @@ def _byte(position: int, span: Span) -> str:
     return f"byte {position}" if span.in_file else f"byte {position} of the decoded text"
 
 
-def _late_break(splitter: Splitter, buffer: bytearray, start: int, stop: int) -> int | None:
+def _late_break(splitter: Splitter, buffer: bytes, start: int, stop: int) -> int | None:
     """A break near `stop`, so that little text is held over for the next part."""
     reach = 256
     while (found := splitter.find_break(buffer, max(stop - reach, start), stop)) is None and stop - reach > start:
@@ -66,12 +68,12 @@ def read_file_document(blocks: Iterator[bytes], span: Span, reading: Reading, sp
     A piece of a file runs from the first break at or after its start to the first at or after its end.
     """
     margin = splitter.margin
-    buffer, position = bytearray(), span.position  # `buffer[0]` is at `position`
+    buffer, position = b"", span.position  # `buffer[0]` is at `position`
     begin = 0 if span.is_first else None  # where in the buffer the text not yet given out starts
     searched = span.start - position
     while True:
         block = next(blocks, None)
-        buffer += block or b""
+        buffer = b"".join([buffer, block or b""])  # unlike +, this lets other threads run
         known = len(buffer) if block is None else len(buffer) - margin  # places before this can be judged
         end = int(min(span.end - position, 2**62))
         if begin is None:
@@ -81,13 +83,13 @@ def read_file_document(blocks: Iterator[bytes], span: Span, reading: Reading, sp
         cut = None
         if begin is not None and known > end:
             cut = splitter.find_break(buffer, max(searched, end), known)
-        elif begin is not None and block is not None and known > streams.BLOCK and splitter.can_break:
+        elif begin is not None and block is not None and known > streams.BLOCK // 2 and splitter.can_break:
             cut = _late_break(splitter, buffer, max(searched, begin + 1), known)
         if block is None and cut is None:
             cut = len(buffer)
         searched = max(searched, known if cut is None else cut)
         if begin is not None and cut is not None:
-            part = Texts.of([bytes(memoryview(buffer)[begin:cut])])
+            part = Texts(np.frombuffer(buffer, np.uint8)[begin:cut], np.array([0, cut - begin]))
             if not is_utf8(part):
                 invalid = position + begin + (_first_invalid(part.data.tobytes()) or 0)
                 line = f"line {buffer.count(10, 0, invalid - position) + 1}, " if position <= 4 else ""
@@ -96,7 +98,7 @@ def read_file_document(blocks: Iterator[bytes], span: Span, reading: Reading, sp
             if block is None or cut >= end:
                 return
             spent = max(cut - margin, 0)
-            del buffer[:spent]
+            buffer = buffer[spent:]
             position, begin, searched = position + spent, cut - spent, searched - spent
         elif block is None:
             return
