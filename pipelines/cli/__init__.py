@@ -10,16 +10,23 @@ from typing import NoReturn
 import click
 
 from bpe.errors import BpeError
+from pipelines import memory
 from pipelines.cli.commands import bpe
 from pipelines.interrupts import interrupts
 from pipelines.terminal import safe
 
 
-def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
+def tune_process() -> None:
+    """Settings of the whole process, which the Python functions leave to their caller."""
     gc.set_threshold(1_000_000, 50)  # importing Beam makes many objects and no garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a spinning thread for each core
     sys.setswitchinterval(0.0002)  # a thread back from a kernel should not wait long for one that parses
+    memory.keep()
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
+    tune_process()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with interrupts.guarded():  # to the very end: a signal that comes too late must not change the status

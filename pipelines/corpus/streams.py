@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from bpe.errors import InputError, StorageError
 
-BLOCK = 2**22  # each costs some 0.3 ms of Python, in which other threads may have to wait
+BLOCK = 2**23  # each costs some 0.7 ms of Python, in which other threads may have to wait
 OVERHANG = 2**16  # how far a reader usually goes past its piece, to end its last document
 _COMPRESSIONS = {
     "gzip": rb"\x1f\x8b\x08",

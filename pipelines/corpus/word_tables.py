@@ -62,7 +62,7 @@ def read_any_table(piece: Piece, reading: Reading, advance: Callable[[int], None
             raise BadRecord(f"a word table has the columns word and count; this has {', '.join(names)}")
         groups = [i for i, start in enumerate(columnar.row_group_starts(parquet)) if piece.start <= start < piece.end]
         expect(file.stored, [(piece.start, piece.end)])
-        for batch in parquet.iter_batches(streams.BLOCK // 32, groups, columns, use_threads=False) if groups else ():
+        for batch in parquet.iter_batches(streams.BLOCK // 64, groups, columns, use_threads=False) if groups else ():
             yield from _by_source(*(batch.column(name) for name in columns))
     advance(piece.size)
 

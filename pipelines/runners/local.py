@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from bpe.errors import InputError
@@ -55,7 +55,7 @@ class LocalRunner(Runner):
         if self.workers >= machine.cores() > 1:
             pool.submit(has_begun.wait)  # leaves a core to the import, which all else will be waiting for
         try:
-            yield chained([_HeadStart(first, tickets, run._replace(pool=pool), has_begun), *rest])
+            yield chained([_HeadStart(first, tickets, run, pool, has_begun), *rest])
         except BaseException:
             run.progress.stop()
             raise
@@ -74,10 +74,12 @@ class _HeadStart(Shared, Step[Ticket, Any]):
     threads help with the shards that are left. So all finish together.
     """
 
-    def __init__(self, step: Step[Ticket, Any], tickets: list[Ticket], run: Run, has_begun: threading.Event) -> None:
+    def __init__(
+        self, step: Step[Ticket, Any], tickets: list[Ticket], run: Run, pool: Executor, has_begun: threading.Event
+    ) -> None:
         self._step, self.label, self._has_begun = step, step.label, has_begun
-        assert run.pool
-        self._results = {ticket.number: run.pool.submit(self._attempt, ticket, run) for ticket in tickets}
+        self._pool, run = pool, run._replace(pool=pool)
+        self._results = {ticket.number: pool.submit(self._attempt, ticket, run) for ticket in tickets}
 
     def _attempt(self, ticket: Ticket, run: Run) -> list[Any] | Failure:
         try:
@@ -93,6 +95,8 @@ class _HeadStart(Shared, Step[Ticket, Any]):
             if isinstance(result := self._results[ticket.number].result(), Failure):
                 raise result.error()
             yield from result
+        if all(future.done() for future in reversed(self._results.values())):
+            self._pool.shutdown()  # so that other threads get the memory that these have kept
 
     def counters(self, messages: Sequence[Any]) -> dict[str, int]:
         return self._step.counters(messages)

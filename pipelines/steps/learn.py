@@ -1,7 +1,5 @@
 """Run the merge loop, with checkpoints."""
 
-import ctypes
-import sys
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ from bpe.formats.manifest import Facts
 from bpe.model.vocabulary import Vocabulary
 from bpe.training.trainer import MergeRules, Trainer
 from bpe.words.table import WordTable
+from pipelines import memory
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.messages import Trained
 from pipelines.steps.sample import Sample
@@ -103,5 +102,4 @@ def _byte_warnings(start: Vocabulary, trained: Vocabulary) -> Iterator[str]:
 def _release_memory() -> None:
     """Give what the stage before has freed back to the system, before the next takes its own."""
     pa.default_memory_pool().release_unused()
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(0)
+    memory.release()

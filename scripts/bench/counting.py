@@ -8,9 +8,10 @@ import sys
 import tempfile
 
 import pipelines
+from pipelines.cli import tune_process
 
 if __name__ == "__main__":
-    sys.setswitchinterval(0.0002)  # as the command does
+    tune_process()
     times, options = int(sys.argv[1]), json.loads(sys.argv[2]) | {"quiet": True, "overwrite": True}
     with tempfile.TemporaryDirectory() as folder:
         pipelines.count(**options | {"include": ["cjk/part-000.*"]}, output=folder)

@@ -127,15 +127,38 @@ def read_parquet(file: Any, start: int, end: float, reading: Reading) -> Iterato
         first_rows = list(itertools.accumulate((group.num_rows for group in groups), initial=0))
         own = [i for i, place in enumerate(row_group_starts(parquet)) if start <= place < end and groups[i].num_rows]
         expect(file, (_span(groups[index].column(leaf)) for index in own))
-        for index in own:
-            column, row = groups[index].column(leaf), first_rows[index]
-            rows = _batch_rows(groups[index].num_rows, column.total_uncompressed_size, column.has_dictionary_page)
-            for batch in parquet.iter_batches(rows, [index], [column.path_in_schema], use_threads=False):
-                yield from _documents(batch, names, row, reading)
-                row += len(batch)
-            if row != first_rows[index + 1]:
-                raise ValueError(f"row group {index} lacks {first_rows[index + 1] - row} of its rows")
-            reading.bytes_read += column.total_compressed_size
+        batches = (found for index in own for found in _batches(parquet, index, leaf, first_rows[index]))
+        for row, batch in _joined(batches):
+            yield from _documents(batch, names, row, reading)
+        reading.bytes_read += sum(groups[index].column(leaf).total_compressed_size for index in own)
+
+
+def _batches(parquet: pq.ParquetFile, index: int, leaf: int, first_row: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """One column of a row group, in batches that come with the number of their first row."""
+    group, done = parquet.metadata.row_group(index), 0
+    column = group.column(leaf)
+    rows = _batch_rows(group.num_rows, column.total_uncompressed_size, column.has_dictionary_page)
+    for batch in parquet.reader.iter_batches(rows, [index], [leaf], use_threads=False):
+        yield first_row + done, batch
+        done += batch.num_rows
+    if done != group.num_rows:
+        raise ValueError(f"row group {index} lacks {group.num_rows - done} of its rows")
+
+
+def _joined(batches: Iterator[tuple[int, pa.RecordBatch]]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Small batches that follow each other, as one of about a block."""
+    held: list[pa.RecordBatch] = []
+    first = following = size = 0
+    for row, batch in batches:
+        more = batch.get_total_buffer_size()
+        if held and (row != following or size + more > BLOCK):
+            yield first, pa.concat_batches(held) if len(held) > 1 else held[0]
+            held = []
+        first, size = (first, size + more) if held else (row, more)
+        held.append(batch)
+        following = row + batch.num_rows
+    if held:
+        yield first, pa.concat_batches(held) if len(held) > 1 else held[0]
 
 
 def read_arrow(file: Any, reading: Reading) -> Iterator[Texts]:

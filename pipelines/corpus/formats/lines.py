@@ -48,7 +48,7 @@ def read_lines(blocks: Iterator[bytes], span: Span, reading: Reading) -> Iterato
             held_size += len(block)
             continue
         view = np.frombuffer(block or b"", np.uint8)
-        texts = split_lines(np.concatenate([*held, view[:cut]]))
+        texts = split_lines(np.concatenate([*held, view[:cut]]) if held_size else view[:cut])
         first, last = texts.offsets[:-1].searchsorted([span.start - position, min(span.end - position, 2**62)])
         if first < last:
             yield Lines(texts.slice(first, last), position, number)
