@@ -17,7 +17,8 @@ from pipelines.work import keys
 from pipelines.work.count_files import Blocks
 from pipelines.work.folder import WorkFolder
 from pipelines.work.shards import ShardStore
-from tests.support import ROOT
+from pipelines.work.sums import Sums
+from tests.support import ROOT, model_bytes
 
 STORED = ROOT / "tests/stored/v1"
 TEXT = "the lowest café<|end|>"
@@ -163,3 +164,19 @@ def test_the_stored_history_in_format_2_encodes_as_it_did_and_stays_quiet():
     ids = tokenizer.encode("the lowest<think>12<|eos|>", allow_special=True, add_special_tokens=True)
     assert ids == [281, 256, 68, 267, 274, 83, 284, 16, 17, 282]
     assert pipelines.retrain(config="memory://v2/job.toml")["status"] == "unchanged"
+
+
+def test_the_stored_work_folder_in_format_2_serves_the_next_night(tmp_path, capsys):
+    memory = fsspec.filesystem("memory")
+    memory.put(str(STORED.with_name("v2-work")), "/v2-work", recursive=True)
+    memory.rm("/v2-work/corpus/b.txt")
+    for path in memory.find("/v2-work/corpus"):
+        memory.store[path].created = datetime(2026, 12, 25, tzinfo=UTC)
+    history, options = Location.of("memory://v2-work/history"), {"vocab_size": 270, "quiet": True}
+    work = WorkFolder(history / ".bpe-work")
+    stored = Sums.load(work, work.newest_sums_record(keys.history_key(str(history))))
+    assert [held.indexes for held in stored.held] == [[0, 1, 2]]
+    night = pipelines.retrain("memory://v2-work/corpus", output=history.url, **options)
+    assert (night["status"], night["bytes_read"]) == ("published", 0) and "redoing" not in capsys.readouterr().err
+    pipelines.train("memory://v2-work/corpus", output=tmp_path, **options)
+    assert model_bytes((history / "versions" / night["version"]).url) == model_bytes(tmp_path)

@@ -132,9 +132,9 @@ def encode(point: int, target: Array, to: int) -> int:
         target[to] = point
         return to + 1
     more = 1 + (point >= 0x800) + (point >= 0x10000)
-    target[to] = 0xFF80 >> more & 0xFF | point >> 6 * more
+    target[to] = ((0xFF80 >> more) & 0xFF) | (point >> (6 * more))
     for i in range(1, more + 1):
-        target[to + i] = 0x80 | point >> 6 * (more - i) & 0x3F
+        target[to + i] = 0x80 | ((point >> (6 * (more - i))) & 0x3F)
     return to + more + 1
 
 

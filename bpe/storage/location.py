@@ -230,6 +230,8 @@ class Location:
     def check_version(self, version: str) -> None:
         """Raise `Changed` unless the file is still this version."""
         entry = self.entry()
+        if entry and entry.version != version and self.at_once == 1 and not self.is_local:
+            entry = self.parent.level(self.name)[0].get(self.name, entry)  # a listing may spell a date otherwise
         if entry is None or entry.version != version:
             what = "was removed" if entry is None else "changed"
             raise Changed(f"{self} {what} during the run; run the job again once the corpus is at rest") from None

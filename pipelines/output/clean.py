@@ -6,6 +6,7 @@ from bpe.errors import InputError
 from bpe.formats.folder import Finished
 from bpe.types import Json
 from pipelines.output.history import History
+from pipelines.work import keys
 from pipelines.work.folder import WorkFolder
 
 SHARDS = "shards.json"  # in a version: the keys of the counts that it was made from
@@ -21,7 +22,9 @@ def clean(history: History, work: WorkFolder, keep: int, dry_run: bool) -> Json:
         raise InputError(f"{history.root} has no versions; bpe retrain makes them")
     kept = sorted({history.latest().version, *list(manifests)[::-1][:keep]} & manifests.keys())
     lists = (Finished(history.folder(name), manifests[name]).read(SHARDS) for name in kept)
-    sizes = work.clean({key for keys in lists for key in json.loads(keys)}, dry_run)
+    sizes = work.clean(
+        {key for listed in lists for key in json.loads(listed)}, keys.history_key(str(history.root)), dry_run
+    )
     return {
         "kept_versions": kept,
         "files_removed": len(sizes),

@@ -70,6 +70,7 @@ class CountWords(Step[Ticket, Tally]):
             tally = Tally({number: ""}) if wanted == [] else Tally({number: key}, reused=1)
             run.progress.advance("count", sum(max(piece.size, 0) for piece in shard.pieces))
         elif shard.summed:
+            run.work.shard_record(key).remove()  # so that no later plan counts on it
             raise DamagedWork(f"the work file {run.work.shard_record(key)} is missing or damaged")
         else:
             counting, key, wanted = _Counting(self, shard, own_key, run), own_key, None
@@ -122,7 +123,7 @@ class _Counting:
         for index, batches in enumerate(opened_ahead(self._shard.pieces, readers) if is_far else readers):
             for documents in batches:
                 # Small files go on together, unless their counts stay apart.
-                if self._step.by_piece or documents.size > _SMALL_BATCH:
+                if self._step.by_piece or len(documents.data) > _SMALL_BATCH:
                     yield index, documents
                     continue
                 small.append(documents)

@@ -132,12 +132,18 @@ class _RunSums(Step[SumTask | Tally, Tally]):
         self.label, self._stage, self._keep, self._history = f"Sum {number}", _stage(number), keep, history
 
     def __call__(self, messages: Iterable[SumTask | Tally], run: Run) -> Iterator[Tally]:
-        for message in messages:
-            if isinstance(message, SumTask):
-                yield (self._finish if message.is_final else self._narrow)(message, run)
-                run.progress.advance(self._stage, sum(file.size for file in message.files))
-            else:
-                yield message
+        return (self._do(message, run) if isinstance(message, SumTask) else message for message in messages)
+
+    def _do(self, task: SumTask, run: Run) -> Tally:
+        try:
+            tally = self._finish(task, run) if task.is_final else self._narrow(task, run)
+        except DamagedWork:
+            # With no launcher to try again without it, every later night would start from the same sum.
+            if record := self._history and run.work.newest_sums_record(self._history):
+                (run.work.root / record).remove()
+            raise
+        run.progress.advance(self._stage, sum(file.size for file in task.files))
+        return tally
 
     def _narrow(self, task: SumTask, run: Run) -> Tally:
         work, first, counter, tally = run.work, task.files[0], _counter_for(task), Tally(open_tasks=-1)

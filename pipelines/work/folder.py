@@ -99,12 +99,12 @@ class WorkFolder:
         records = (f"shards/sums/{history}/{run}/{_SUMS_RECORD}" for run in sorted(runs, reverse=True))
         return next((record for record in records if (self.root / record).entry()), None)
 
-    def _spare_sums_files(self) -> list[str]:
-        """Those of all sums but each history's newest whole one."""
+    def _spare_sums_files(self, history: str = "") -> list[str]:
+        """Those of all sums but the newest whole one of each history, or of just this one."""
         names = [f"shards/sums/{name}" for name in (self.root / "shards/sums").files()]
         folders = {name: found[1] for name in names if (found := _SUMS_FILE.fullmatch(whole_name(name)))}
         whole = sorted(folder for name, folder in folders.items() if name.endswith(_SUMS_RECORD))
-        newest = {folder.rpartition("/")[0]: folder for folder in whole}
+        newest = {folder.rpartition("/")[0]: folder for folder in whole if history in folder}
         return [name for name, folder in folders.items() if folder != newest.get(folder.rpartition("/")[0])]
 
     def mark_process(self) -> None:
@@ -183,9 +183,12 @@ class WorkFolder:
         self._remove([name for name in names if _RUN_FILE.fullmatch(whole_name(name))])
         self.file("").parent.remove_empty_folders()
 
-    def clean(self, needed: Collection[str], dry_run: bool) -> dict[str, int]:
-        """Remove the shards whose keys are not `needed`, and long-dead runs. Returns the files' sizes by URL."""
-        shards, sums, runs = self.shard_files(), self._spare_sums_files(), self._run_files()
+    def clean(self, needed: Collection[str], history: str, dry_run: bool) -> dict[str, int]:
+        """Remove the shards whose keys are not `needed`, other histories' sums, and long-dead runs.
+
+        Returns the files' sizes by URL.
+        """
+        shards, sums, runs = self.shard_files(), self._spare_sums_files(history), self._run_files()
         recent = [name for name in runs if "/checkpoint-" not in name and (not _is_old(name) or self._is_alive(name))]
         busy_jobs = {folder.rpartition("/")[0] for folder in recent}
         names = [name for folder in runs if folder.rpartition("/")[0] not in busy_jobs for name in runs[folder]]

@@ -52,13 +52,16 @@ class Sums(NamedTuple):
         summed = {(numbers[held.source], held.key): held.indexes for held in self.held if held.source in numbers}
         planned = {(shard.source, shard.stored[0]) for shard in shards if shard.stored}
         gone = [Shard(source, [], (key, [])) for source, key in summed if (source, key) not in planned]
-        changed, same, saving = list[Shard](), list[Shard](), 0
+        changed, same, kept, taken_away = list[Shard](), list[Shard](), 0, 0
         for shard in [*shards, *gone]:
             key, wanted = shard.stored or ("", [])
             before = summed.get((shard.source, key), [])
             if before and key not in stored:
                 return None
-            sizes = {index: self.pieces[key][index][2] - self.pieces[key][index][1] for index in before}
-            saving += 2 * sum(sizes.get(index, 0) for index in wanted) - sum(sizes.values())
-            (same if before and set(before) == set(wanted) else changed).append(shard._replace(summed=before))
-        return (changed or same[:1]) if saving > 0 else None  # a job needs a shard
+            kept += self._bytes(key, {*before} & {*wanted})
+            taken_away += self._bytes(key, {*before} - {*wanted})
+            (same if before and {*before} == {*wanted} else changed).append(shard._replace(summed=before))
+        return (changed or same[:1]) if kept > taken_away else None  # a job needs a shard
+
+    def _bytes(self, key: str, indexes: Collection[int]) -> int:
+        return sum(end - start for _, start, end in (self.pieces[key][index] for index in indexes))

@@ -420,6 +420,15 @@ def test_a_text_field_on_plain_text_is_warned_of(tmp_path, capsys):
     assert "--format" in capsys.readouterr().err
 
 
+def test_row_groups_may_each_have_a_dictionary_of_their_own(tmp_path):
+    groups = [[f"{group} {number}" for number in range(100)] for group in range(3)]
+    schema = pa.schema({"text": pa.dictionary(pa.int8(), pa.string())})
+    with pq.ParquetWriter(tmp_path / "a.parquet", schema) as writer:
+        for texts in groups:
+            writer.write_table(pa.table({"text": texts}, schema))
+    assert read(tmp_path / "a.parquet") == [text for texts in groups for text in texts]
+
+
 def test_repeats_in_a_parquet_dictionary_are_read_a_few_at_a_time(tmp_path):
     file = write(tmp_path / "a.parquet", parquet({"text": pa.DictionaryArray.from_arrays([0] * 4000, ["x" * 10**4])}))
     listing = listing_of(file)

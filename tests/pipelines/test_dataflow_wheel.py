@@ -22,7 +22,7 @@ def names(protocols):
 def test_only_the_drivers_in_use_are_asked_for():
     assert {"numba", "fsspec", "pyarrow"} <= names([])
     assert names(["gs"]) - names([]) == {"gcsfs"}
-    assert names(["s3a", "abfs", "https", "zip"]) - names([]) == {"s3fs", "adlfs"}
+    assert names(["s3a", "abfs", "https", "zip"]) - names([]) == {"s3fs", "adlfs", "azure-core", "azure-storage-blob"}
     assert {name.replace("_", "-") for name in names(["hf"]) - names([])} == {"huggingface-hub"}
     assert "fsspec[github]" in wheel.requirements(["github"])
     beams = [line for line in wheel.requirements(["gs"]) if "beam" in line]

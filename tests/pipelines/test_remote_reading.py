@@ -91,3 +91,10 @@ def test_a_file_that_changes_is_noticed(count, put, gcs_store, small_requests, r
     gcs_store.before = lambda kind, _: kind == "read" and next(turns, False) and put("all.jsonl", jsonl(["a"] * 10**5))
     with pytest.raises(BpeError, match=r"all.jsonl changed during the run"):
         count()
+
+
+@pytest.mark.parametrize("name", ["a.txt", "b.parquet"])
+def test_on_the_hub_a_look_up_agrees_with_the_listing(hub_store, name):
+    hub_store.put(f"datasets/me/web/data/{name}", b"some bytes")
+    folder = Location.of("hf://datasets/me/web/data", hub_store.options)
+    assert folder.files() == {name: (folder / name).entry()} and folder.entry() is None

@@ -8,8 +8,12 @@ import pytest
 
 import pipelines
 from bpe.storage import Location
+from pipelines.jobs.invocation import Invocation
+from pipelines.runners.launch import launch
 from pipelines.steps import sum as summing
-from tests.support import jsonl, real_documents, write
+from pipelines.work import keys
+from pipelines.work.files import DamagedWork
+from tests.support import jsonl, real_documents, run_bpe, write
 
 
 class Nights:
@@ -103,3 +107,27 @@ def test_damage_costs_only_time(nights, damaged):
     nights.night()
     nights.put("a/new.jsonl", 20)
     nights.night()
+
+
+@pytest.mark.parametrize("damaged", ["sums/*/*/*.counts", "*.json"])
+def test_where_no_launcher_tries_again_damage_costs_one_night(nights, monkeypatch, capsys, damaged):
+    nights.night()
+    for file in nights.shards.glob(damaged):
+        file.write_bytes(file.read_bytes()[:-9])
+    (nights.folder / "a/0.jsonl").unlink()
+    with monkeypatch.context() as unwatched, pytest.raises(DamagedWork):
+        unwatched.setattr(Invocation, "run", lambda self, job, *_, **__: launch(self.runner, job, self.display))
+        nights.night()
+    nights.night()
+    assert "redoing" not in capsys.readouterr().err
+
+
+def test_clean_removes_the_sum_of_a_history_that_was_moved(nights):
+    nights.night()
+    nights.root = nights.root.rename(nights.folder / "moved")
+    nights.put("a/new.jsonl", 20)
+    nights.night()
+    sums = nights.root / ".bpe-work/shards/sums"
+    before = {*sums.iterdir()}
+    run_bpe("clean", nights.root)
+    assert len(before) == 2 and [file.name for file in sums.iterdir()] == [keys.history_key(str(nights.root))]

@@ -87,5 +87,6 @@ class HubStore(LoopbackStore):
         described = self._describe(path)
         if large := described.get("lfs"):
             where = f"{self.url}/large/{large['oid']}"
-            return Reply(302, b"", {"Location": where, "X-Linked-Etag": f'"{large["oid"]}"', "X-Repo-Commit": _COMMIT})
+            linked = {"X-Linked-Etag": f'"{large["oid"]}"', "X-Linked-Size": str(large["size"])}
+            return Reply(302, b"", {"Location": where, "X-Repo-Commit": _COMMIT, **linked})
         return ranged(request, self.files[path], {"ETag": f'"{described["oid"]}"', "X-Repo-Commit": _COMMIT})

@@ -40,15 +40,22 @@ class Hub(Store):
         found = self.fs.resolve_path(path)
         return {"repo_id": found.repo_id, "repo_type": found.repo_type, "revision": found.revision}, found.path_in_repo
 
-    def _look_up(self, path: str) -> list[Any]:
+    def _url(self, path: str) -> str:
+        from huggingface_hub import hf_hub_url
+
         repository, name = self._resolve(path)
-        return self._api.get_paths_info(paths=[name], **repository) if name else [None]
+        return hf_hub_url(repository.pop("repo_id"), name, endpoint=self.fs.endpoint, **repository)
 
     def entry(self, path: str) -> Entry | None:
-        return next(map(_entry, self._look_up(path)), None)
+        """By the head of a download, which also mirrors serve that have none of the Hub's other calls."""
+        if not self._resolve(path)[1]:
+            return None
+        found = self._api.get_hf_file_metadata(url=self._url(path), timeout=_TIMEOUT)
+        return Entry.of(-1 if found.size is None else found.size, found.etag or "")
 
     def is_folder(self, path: str) -> bool:
-        return any(_entry(item) is None for item in self._look_up(path))
+        repository, name = self._resolve(path)
+        return not name or any(_entry(item) is None for item in self._api.get_paths_info(paths=[name], **repository))
 
     def page(self, scan: Scan, token: str | None) -> Page:
         repository, folder = self._resolve(scan.folder)
@@ -62,13 +69,10 @@ class Hub(Store):
         return self.fetch(path, 0, None, None).data
 
     def fetch(self, path: str, start: int, end: int | None, listed: Entry | None) -> Fetched:
-        from huggingface_hub import hf_hub_url
         from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
 
-        repository, name = self._resolve(path)
-        url = hf_hub_url(repository.pop("repo_id"), name, endpoint=self.fs.endpoint, **repository)
         headers = build_hf_headers(token=self.fs.token) | range_header(start, end) | {"Accept-Encoding": "identity"}
-        answer = get_session().get(url, headers=headers, timeout=_TIMEOUT)
+        answer = get_session().get(self._url(path), headers=headers, timeout=_TIMEOUT)
         hf_raise_for_status(answer)
         tags = [step.headers.get(key, "") for step in (*answer.history, answer) for key in ("X-Linked-Etag", "ETag")]
         data = answer.content if answer.status_code == 206 else answer.content[start:end]

@@ -44,6 +44,13 @@ def _leaves(kind: pa.DataType) -> int:
     return sum(_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
 
 
+def _has_dictionary(kind: pa.DataType, names: list[str]) -> bool:
+    """Whether the text is held as indexes, whose size says nothing of it."""
+    if _is_list(kind):
+        return _has_dictionary(kind.value_type, names)
+    return pa.types.is_dictionary(kind) or bool(names and _has_dictionary(kind.field(names[0]).type, names[1:]))
+
+
 def _resolve(schema: pa.Schema, path: str) -> tuple[list[str], int]:
     """The names on the way to the text, and the index of its Parquet column."""
     names: list[str] = []
@@ -128,7 +135,7 @@ def read_parquet(file: Any, start: int, end: float, reading: Reading) -> Iterato
         own = [i for i, place in enumerate(row_group_starts(parquet)) if start <= place < end and groups[i].num_rows]
         expect(file, (_span(groups[index].column(leaf)) for index in own))
         batches = (found for index in own for found in _batches(parquet, index, leaf, first_rows[index]))
-        for row, batch in _joined(batches):
+        for row, batch in batches if _has_dictionary(pa.struct(parquet.schema_arrow), names) else _joined(batches):
             yield from _documents(batch, names, row, reading)
         reading.bytes_read += sum(groups[index].column(leaf).total_compressed_size for index in own)
 
