@@ -15,7 +15,7 @@ class All(Suites, Cores, Sizes, Remote):
 
 NAMES = (
     *("full", "small", "variants", "unusual", "chains", "extending", "quality"),
-    *("counting", "lock", "one_file", "busy", "retraining", "sources", "scale", "remote"),
+    *("counting", "lock", "one_file", "busy", "retraining", "sources", "files", "scale", "remote"),
 )
 
 

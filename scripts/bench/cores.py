@@ -74,6 +74,8 @@ class Cores(Bench):
             [name, *(f"{self._share_under_lock(folder, form):.1%}" for folder in both for form in ("none", "nfc"))]
             for name, both in folders.items()
         ]
+        whole = (self._share_under_lock(folder, form, "file") for folder in folders["Text"] for form in ("none", "nfc"))
+        rows.insert(1, ["Text, whole files", *(f"{share:.1%}" for share in whole)])
         print_table("Counting under the interpreter lock", ["Format", "Plain", "NFC", "zstd", "zstd and NFC"], rows)
 
     def one_file(self) -> None:

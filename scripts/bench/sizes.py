@@ -55,8 +55,13 @@ class Sizes(Bench):
         rows.append(["Nine linked folders: plan", *run(self._ours(self.corpora.linked_folders(), "--dry-run")).cells()])
         print_table("Many sources, each of 3 kB and as much held out", ["Work", *TIMES], rows)
 
+    def files(self) -> None:
+        """Planning a million files."""
+        planned = run(self._ours(self.corpora.million_files(), "--dry-run"))
+        print_table("Generated files", ["Work", *TIMES], [["Planning a million", *planned.cells()]])
+
     def scale(self) -> None:
-        """10 GB with a long tail, under the budget of a 4 GB coordinator; and a million files."""
+        """10 GB with a long tail, under the budget of a 4 GB coordinator."""
         work, notes, table = self.out / "work", self.out / "coordinator.json", self.out / OURS / "counts"
         shutil.rmtree(work, ignore_errors=True)
         _, *arguments = self._ours(self.corpora.long_tail(), *SAME_WORK, "--max-table-size=187MB", "--work-dir", work)
@@ -65,7 +70,6 @@ class Sizes(Bench):
         sizes = [sum(file.stat().st_size for file in folder.rglob("*.*")) / 1e9 for folder in (work, table)]
         rows = [
             [f"{summary['text_bytes'] / 1e9:.1f} GB, {words:,} distinct words", *tail.cells()],
-            ["Planning a million files", *run(self._ours(self.corpora.million_files(), "--dry-run")).cells()],
         ]
         print_table("Scale, on generated input", ["Work", *TIMES], rows)
         print(f"\nStages: {summary['stage_seconds']}. Sampling: {summary['sampling']}.")
