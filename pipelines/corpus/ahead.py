@@ -1,6 +1,5 @@
 """Open a shard's next files while one is being counted, so that no thread waits for a remote store."""
 
-import contextlib
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -24,11 +23,12 @@ def opened_ahead(pieces: Sequence[Piece], readers: Sequence[Iterator[T]]) -> Ite
     """The readers in order, each with its first item read already. An error comes when its reader's turn does."""
     sizes = [piece.size if 0 <= piece.size < _MOST_HELD else _MOST_HELD for piece in pieces]
     waiting: deque[Future[Iterator[T]]] = deque()
-    with contextlib.ExitStack() as stack:
-        pool, following = ThreadPoolExecutor(_FILES), 0
-        stack.callback(pool.shutdown, cancel_futures=True)
+    pool, following = ThreadPoolExecutor(_FILES), 0
+    try:
         for index in range(len(readers)):
             while following < min(index + _FILES, len(readers)) and sum(sizes[index : following + 1]) <= _BYTES:
                 waiting.append(pool.submit(_begun, readers[following]))
                 following += 1
             yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

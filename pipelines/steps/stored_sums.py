@@ -1,7 +1,6 @@
 """The steps by which `retrain` starts from the last night's sum, and keeps this night's."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from pipelines.corpus.reading import Statistics
@@ -50,9 +49,7 @@ class KeepSums(Step[Tally, Tally]):
         held = [shard for shard in tally.held if shard.indexes]
         known = _load(self.earlier, run).pieces if self.earlier else {}
         pieces = {shard.key: known[shard.key] for shard in held if shard.key in known}
-        new = sorted({shard.key for shard in held} - pieces.keys())
-        with ThreadPoolExecutor(16) as pool:
-            pieces |= {key: s.pieces for key, s in zip(new, pool.map(ShardStore(run.work).read, new), strict=True) if s}
+        pieces |= ShardStore(run.work).pieces_of(sorted({shard.key for shard in held} - pieces.keys()))
         if all(shard.key in pieces for shard in held):  # else some were cleaned away meanwhile
             Sums(held, pieces, tally.kept).save(run.work, self.history)
         yield replace(tally, held=[], kept=[])

@@ -6,7 +6,6 @@ statistics. Its key is a digest of the pieces' ids, so it is found again only by
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from bpe.splitting import unicode
@@ -42,7 +41,7 @@ class ShardStore:
         content = {"pieces": shard.pieces, "by_piece": shard.by_piece, "statistics": statistics, "runs": shard.files}
         write_record(self._work.shard_record(key), content | {"unicode_version": unicode.VERSION})
 
-    def read(self, key: str) -> StoredShard | None:
+    def _read(self, key: str) -> StoredShard | None:
         if (content := read_record(self._work.shard_record(key))) is None:
             return None
         statistics = [Statistics(**fields) for fields in content["statistics"]]
@@ -51,7 +50,7 @@ class ShardStore:
 
     def load(self, key: str) -> StoredShard | None:
         """The shard, if it is there and every byte of it is sound."""
-        shard = self.read(key)
+        shard = self._read(key)
         try:
             for file in shard.files if shard else ():
                 Blocks(self._work.root, file)
@@ -60,6 +59,11 @@ class ShardStore:
             return None
         return shard
 
+    def pieces_of(self, keys: Sequence[str]) -> dict[str, list[PieceId]]:
+        """For those of these shards whose counts are stored piece by piece."""
+        shards = zip(keys, self._work.root.each(self._read, keys), strict=True)
+        return {key: shard.pieces for key, shard in shards if shard and shard.by_piece}
+
     def counted_ranges(
         self, rules: SplitRules, keys: Collection[str], known: Mapping[str, list[PieceId]]
     ) -> Callable[[Listing], list[Ranges]]:
@@ -67,10 +71,7 @@ class ShardStore:
 
         Of the shards with these `keys`, those whose pieces are `known` go before the others.
         """
-        others = [key for key in keys if key not in known]
-        with ThreadPoolExecutor(16) as pool:
-            read = zip(others, pool.map(self.read, others), strict=True)
-            shards = {key: shard.pieces for key, shard in read if shard and shard.by_piece}
+        shards = self.pieces_of([key for key in keys if key not in known])
         places: dict[str, Ranges] = defaultdict(dict)
         for key, pieces in (shards | {key: known[key] for key in keys if key in known}).items():
             for index, (file_id, start, end) in enumerate(pieces):

@@ -152,6 +152,10 @@ def _batches(parquet: pq.ParquetFile, index: int, leaf: int, first_row: int) -> 
         raise ValueError(f"row group {index} lacks {group.num_rows - done} of its rows")
 
 
+def _as_one(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+
+
 def _joined(batches: Iterator[tuple[int, pa.RecordBatch]]) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Small batches that follow each other, as one of about a block."""
     held: list[pa.RecordBatch] = []
@@ -159,13 +163,13 @@ def _joined(batches: Iterator[tuple[int, pa.RecordBatch]]) -> Iterator[tuple[int
     for row, batch in batches:
         more = batch.get_total_buffer_size()
         if held and (row != following or size + more > BLOCK):
-            yield first, pa.concat_batches(held) if len(held) > 1 else held[0]
+            yield first, _as_one(held)
             held = []
         first, size = (first, size + more) if held else (row, more)
         held.append(batch)
         following = row + batch.num_rows
     if held:
-        yield first, pa.concat_batches(held) if len(held) > 1 else held[0]
+        yield first, _as_one(held)
 
 
 def read_arrow(file: Any, reading: Reading) -> Iterator[Texts]:
