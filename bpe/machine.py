@@ -39,7 +39,8 @@ def memory() -> int:
 
 def this_process() -> str:
     """Names this process, and the boot and the container in which its number holds."""
-    boot, container = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    container = Path("/proc/self/ns/pid")
     where = f"{boot.read_text()}{container.readlink()}" if boot.exists() else ""
     return f"{hashlib.sha256((socket.gethostname() + where).encode()).hexdigest()[:16]} {os.getpid()}"
 

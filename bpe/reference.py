@@ -115,7 +115,8 @@ def train(
     """
     tokens = [*as_bytes(bytes(BYTE_ORDER)), *map(b"".join, earlier)]
     ids = {token: number for number, token in enumerate(tokens)}
-    tokenized, counts = [encode(word, earlier) for word in words], counts or [1] * len(words)
+    tokenized = [encode(word, earlier) for word in words]
+    counts = counts or [1] * len(words)
 
     def fits(token: bytes) -> bool:
         return len(token) <= (max_token_bytes or len(token)) and allow(token)
@@ -134,7 +135,8 @@ class _Text:
     """Words with their counts, as the merges so far have left them."""
 
     def __init__(self, counts: Mapping[bytes, int], earlier: Sequence[Pair]) -> None:
-        self.words, self.counts = [encode(word, earlier) for word in counts], list(counts.values())
+        self.words = [encode(word, earlier) for word in counts]
+        self.counts = list(counts.values())
         self.bytes = sum(len(word) * count for word, count in counts.items())
 
     @property
@@ -160,7 +162,9 @@ def train_parity(
     [(b'y', b'z'), (b'a', b'b'), (b'x', b'yz')]
     """
     training, judged = ([_Text(counts, earlier) for counts in texts] for texts in (sources, parallel))
-    living, turns, made = list(range(len(sources))), list[int | None](), 0
+    living = list(range(len(sources)))
+    turns = list[int | None]()
+    made = 0
 
     def service(source: int) -> float:
         text = training[source]
@@ -174,13 +178,15 @@ def train_parity(
         return worst_first[-1] if len(living) == len(sources) else None
 
     while living:
-        texts, source = training, None
+        texts = training
+        source = None
         if made >= global_merges:
             turns.append(source := whose_turn())
             if source is None:
                 continue
             texts = [training[source]]
-        words, counts = [word for text in texts for word in text.words], [n for text in texts for n in text.counts]
+        words = [word for text in texts for word in text.words]
+        counts = [n for text in texts for n in text.counts]
         if commonest := _commonest(words, counts, allow, min_frequency):
             best = max(commonest, key=lambda pair: (spell(pair[0]), spell(pair[1])))
             for text in (*training, *judged):

@@ -44,7 +44,8 @@ class Tokenizer:
     def __init__(self, _vocabulary: Vocabulary, _manifest: Manifest | None = None) -> None:
         if not isinstance(_vocabulary, Vocabulary):
             raise TypeError("make a Tokenizer with Tokenizer.load(model)")
-        self._vocabulary, self._manifest = _vocabulary, _manifest
+        self._vocabulary = _vocabulary
+        self._manifest = _manifest
         self._encoder = TextEncoders(_vocabulary)
         self._decoder = Decoder(_vocabulary)
 
@@ -142,7 +143,8 @@ class Tokenizer:
         """
         if not isinstance(text, str):
             raise TypeError("offsets count characters, so the text must be a str")
-        text, encoder = _SURROGATE.sub("\ufffd", text), self._encoder.allowing(allow_special)
+        text = _SURROGATE.sub("\ufffd", text)
+        encoder = self._encoder.allowing(allow_special)
         ids = self.encode(text, allow_special=allow_special)
         before, after = (encoder.before, encoder.after) if add_special_tokens else ((), ())
         offsets = offsets_of(text, ids, self._vocabulary, encoder.rules)
@@ -209,12 +211,14 @@ class Tokenizer:
 
 
 def _batches(texts: Iterable[bytes]) -> Iterator[Texts]:
-    batch, size = [], 0
+    batch = []
+    size = 0
     for text in texts:
         batch.append(text)
         if (size := size + len(text)) >= _BATCH:
             yield Texts.of(batch)
-            batch, size = [], 0
+            batch = []
+            size = 0
     yield Texts.of(batch)
 
 

@@ -29,7 +29,8 @@ class _Guard(threading.local):
         if self._handlers or threading.current_thread() is not threading.main_thread():
             yield
             return
-        self._is_held, self.pending = False, None
+        self._is_held = False
+        self.pending = None
         for number in (signal.SIGINT, signal.SIGTERM):
             if callable(handler := signal.getsignal(number)):
                 self._handlers[number] = handler

@@ -62,7 +62,8 @@ def read(file: Json, ids: Mapping[str, int], added: Sequence[AddedToken], name: 
         refuse("gaps among the ids of SentencePiece's kind of model")
     kinds = dict.fromkeys(apart, Kind.ADDED) | {token.text: Kind.of_added(token) for token in added}
     kinds |= dict.fromkeys(BYTE_PIECES, Kind.BYTE)
-    texts, scores = sorted(ids, key=ids.__getitem__), _scores(file["model"]["merges"], ids, kinds)
+    texts = sorted(ids, key=ids.__getitem__)
+    scores = _scores(file["model"]["merges"], ids, kinds)
     if "<0x09>" not in ids and ids.get("\t") == ids.get("<0x08>", -2) + 1:  # as in Gemma's
         texts[ids["\t"]] = "<0x09>"
     pieces = [Piece(t, kinds[t]) if t in kinds else Piece.normal(t, scores.get(t, -len(ids))) for t in texts]
@@ -81,8 +82,10 @@ def _read_steps(file: Json) -> tuple[bool, list[str], list[str]]:
     normalizers = flattened(file.get("normalizer"), "normalizers")
     if other := next((step for step in normalizers if step not in (_PREPEND, _REPLACE, _DOUBLE)), None):
         refuse(f"the normalizer {other['type']}")
-    prefix, marks_spaces = _PREPEND in normalizers, _REPLACE in normalizers
-    apart, differences = list[str](), list[str]()
+    prefix = _PREPEND in normalizers
+    marks_spaces = _REPLACE in normalizers
+    apart = list[str]()
+    differences = list[str]()
     for step in flattened(file.get("pre_tokenizer"), "pretokenizers"):
         expression = step.get("pattern", {}).get("Regex", "") if step.get("behavior") == "Isolated" else ""
         if step["type"] == "Metaspace" and step["replacement"] == MARK:
@@ -90,7 +93,8 @@ def _read_steps(file: Json) -> tuple[bool, list[str], list[str]]:
             if adds and not prefix and _DOUBLE not in normalizers:
                 differences.append("for text that begins with a space")
             differences += ["for runs of spaces"] * step.get("split", True)
-            prefix, marks_spaces = prefix or adds, True
+            prefix = prefix or adds
+            marks_spaces = True
         elif expression and "|".join(literals := re.findall(_LITERAL, expression)) == expression:
             apart += [re.sub(r"\\(\W)", r"\1", literal) for literal in literals]
         elif step != _NO_SPLIT or _REPLACE not in normalizers:

@@ -29,7 +29,8 @@ def changed_files(output: Finished) -> list[str]:
 
 def as_edited(output: Finished, trained: Vocabulary, notes: list[str]) -> Vocabulary:
     """Roles, templates and added tokens may have changed. Any other change is damage."""
-    folder, files = output.folder, _files(output, notes) | {name: output.read_as_it_is(name) for name in EDITABLE}
+    folder = output.folder
+    files = _files(output, notes) | {name: output.read_as_it_is(name) for name in EDITABLE}
     if not (changed := _changed(output, files)):
         return trained
     culprit = huggingface.NAME

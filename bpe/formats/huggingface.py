@@ -94,7 +94,8 @@ def read(file: Json, name: object, notes: list[str], expected: tuple[Step, ...] 
         if model.get(setting):
             refuse(f"{setting} = {model[setting]!r}")
     listed = {entry["content"]: entry for entry in file.get("added_tokens") or [] if entry["content"]}
-    tokens, declared = tuple(map(added, listed.values())), {text: entry["id"] for text, entry in listed.items()}
+    tokens = tuple(map(added, listed.values()))
+    declared = {text: entry["id"] for text, entry in listed.items()}
     added_ids = _added_ids(model["vocab"], declared, name, notes)
     ids = model["vocab"] | added_ids
     check_ids(ids.values())
@@ -140,17 +141,21 @@ def _added_ids(vocab: dict[str, int], declared: dict[str, int], name: object, no
 def _tokens(
     ids: dict[str, int], rules: SplitRules, merges: tuple[Merge, ...]
 ) -> tuple[tuple[bytes, ...], tuple[Kind, ...]]:
-    size, added_tokens = max(ids.values()) + 1, {token.text: token for token in rules.added}
-    tokens, kinds = [b""] * size, [Kind.GAP] * size
+    size = max(ids.values()) + 1
+    added_tokens = {token.text: token for token in rules.added}
+    tokens = [b""] * size
+    kinds = [Kind.GAP] * size
     merged = {token for merge in merges for token in merge[:3]}
     for spelled, number in ids.items():
         token = unspell(spelled)
         if spelled in added_tokens and number not in merged and len(token or b"") != 1:
-            tokens[number], kinds[number] = spelled.encode(), Kind.of_added(added_tokens[spelled])
+            tokens[number] = spelled.encode()
+            kinds[number] = Kind.of_added(added_tokens[spelled])
         elif token is None:
             refuse(f"the token {spelled!r}, which is not byte-level")
         elif spelled in added_tokens and token != spelled.encode():
             refuse(f"the added token {spelled!r}, which also spells the bytes of another")
         else:
-            tokens[number], kinds[number] = token, Kind.of_ordinary(token)
+            tokens[number] = token
+            kinds[number] = Kind.of_ordinary(token)
     return tuple(tokens), tuple(kinds)

@@ -104,7 +104,9 @@ def _from_file(file: Location, given: Location, rules: SplitRules | None) -> Mod
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{file} is a Git LFS pointer; fetch the file itself with git lfs pull")
 
-    notes, warnings, is_pieces = list[str](), list[str](), sentencepiece.is_model(data)
+    notes = list[str]()
+    warnings = list[str]()
+    is_pieces = sentencepiece.is_model(data)
     try:
         if is_pieces:
             with parsing(file, "SentencePiece model"):

@@ -14,7 +14,8 @@ from bpe.types import Json
 
 # Of manifest.json with the files that it lists, and of latest.json. Each is written in the lowest version that can
 # hold it, so that release 1.0 reads all that it can, and refuses the rest.
-FIRST_FORMAT, FORMAT_VERSION = 1, 2
+FIRST_FORMAT = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 LATEST = "latest.json"
 TOKEN_IDS = "token_ids"  # the `kind` of a manifest that `tokenize` wrote

@@ -68,12 +68,15 @@ class OtherModel:
     def learned_tokens(self) -> dict[int, bytes]:
         """By id, without the marks for the start and the end of a word. Added tokens and bytes are left out."""
         file = json.loads(self.content)
-        content, added = file["model"], {entry["id"] for entry in file.get("added_tokens") or ()}
+        content = file["model"]
+        added = {entry["id"] for entry in file.get("added_tokens") or ()}
         vocab = content["vocab"]
         pieces = vocab.items() if isinstance(vocab, dict) else ((entry[0], i) for i, entry in enumerate(vocab))
         is_byte_level = '"ByteLevel"' in json.dumps([file.get("pre_tokenizer"), file.get("decoder")])
-        prefix, suffix = content.get("continuing_subword_prefix") or "", content.get("end_of_word_suffix") or ""
-        tokens, bytes_names = {}, set(BYTE_PIECES)
+        prefix = content.get("continuing_subword_prefix") or ""
+        suffix = content.get("end_of_word_suffix") or ""
+        tokens = {}
+        bytes_names = set(BYTE_PIECES)
         for piece, number in pieces:
             text = piece.removeprefix(prefix).removesuffix(suffix)
             token = (unspell(text) if is_byte_level else None) or text.replace(MARK, " ").encode(errors="replace")

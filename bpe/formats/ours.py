@@ -23,7 +23,9 @@ from bpe.model.vocabulary import Merge, Superwords, Vocabulary
 from bpe.splitting.steps import step_from_json, step_to_json
 from bpe.words.texts import Texts, to_arrow
 
-VOCAB, NEW_TOKENS, ID_MAP = "vocab.parquet", "new_tokens.parquet", "id_map.parquet"
+VOCAB = "vocab.parquet"
+NEW_TOKENS = "new_tokens.parquet"
+ID_MAP = "id_map.parquet"
 NAMES = (
     *(VOCAB, "merges.parquet", "vocab.json", "merges.json", "merges.txt"),
     *(transformers.CONFIG, huggingface.NAME, tiktoken.NAME, sentencepiece.NAME, NEW_TOKENS, ID_MAP),
@@ -69,7 +71,8 @@ def shipped_files(vocabulary: Vocabulary, ids: dict[str, int], pairs: list[list[
 
 def model_files(vocabulary: Vocabulary, base_size: int | None = None) -> dict[str, bytes]:
     """`base_size` is the size of the vocabulary that this one extends, if any."""
-    tokens, merges = vocabulary.tokens, vocabulary.merges
+    tokens = vocabulary.tokens
+    merges = vocabulary.merges
     ids, pairs = huggingface.ids_and_pairs(vocabulary)
     counts = [merge.frequency for merge in merges]
     files = {

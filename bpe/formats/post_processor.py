@@ -25,7 +25,8 @@ def _with_tokens(processor: Json, change: Callable[[str, int], Token]) -> Json:
             part[role] = list(change(*part[role]))
         for entry in part.get("special_tokens", {}).values():
             tokens = list(map(change, entry["tokens"], entry["ids"]))
-            entry["tokens"], entry["ids"] = [text for text, _ in tokens], [number for _, number in tokens]
+            entry["tokens"] = [text for text, _ in tokens]
+            entry["ids"] = [number for _, number in tokens]
     return processor
 
 
@@ -46,9 +47,11 @@ def read(processor: Json | None, spellings: Mapping[int, str]) -> Conventions:
     if not processor:
         return Conventions()
     processor = _with_tokens(processor, lambda _, number: (spellings[number], number))
-    before, after = list[str](), list[str]()
+    before = list[str]()
+    after = list[str]()
     for first, last in map(_around, _parts(processor)):
-        before, after = first + before, after + last
+        before = first + before
+        after = after + last
     plain = Conventions(before=tuple(before), after=tuple(after))
     ids = {text: number for number, text in spellings.items()}
     return plain if processor == _template(plain, ids) else replace(plain, post_processor=processor)
@@ -63,7 +66,8 @@ def write(conventions: Conventions, ids: Mapping[str, int]) -> Json | None:
 def with_token(conventions: Conventions, end: str, new: str) -> Conventions:
     """Put `new` in place of the one token before a text ("bos") or after it ("eos"). `write` fills in its id."""
     side, other = ("before", conventions.after) if end == "bos" else ("after", conventions.before)
-    (old,), processor = getattr(conventions, side), copy.deepcopy(conventions.post_processor or {})
+    (old,) = getattr(conventions, side)
+    processor = copy.deepcopy(conventions.post_processor or {})
     if old not in other:
         processor = _with_tokens(processor, lambda text, number: (new if text == old else text, number))
     for part in _parts(processor) if old in other else ():
@@ -79,7 +83,8 @@ def with_token(conventions: Conventions, end: str, new: str) -> Conventions:
 def _beside_texts(template: list[Json], end: str) -> Iterator[Json]:
     """The tokens that begin or end a text. One that stands alone between two texts ends the first."""
     for before, piece, after in zip([{}, *template], template, [*template[1:], {}], strict=False):
-        ends, begins = "Sequence" in before, "Sequence" in after and "Sequence" not in before
+        ends = "Sequence" in before
+        begins = "Sequence" in after and "Sequence" not in before
         if "SpecialToken" in piece and (begins if end == "bos" else ends):
             yield piece["SpecialToken"]
 

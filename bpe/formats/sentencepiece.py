@@ -15,7 +15,8 @@ NAME = "tokenizer.model"
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
 _KINDS = {_UNKNOWN: Kind.SPECIAL, _CONTROL: Kind.SPECIAL, _USER_DEFINED: Kind.ADDED, _BYTE: Kind.BYTE}
-_BPE, _OTHER_MODELS = 2, {1: "Unigram", 3: "word", 4: "character"}
+_BPE = 2
+_OTHER_MODELS = {1: "Unigram", 3: "word", 4: "character"}
 _ROLES = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "pad": "<pad>"}
 
 # The fields that matter here: number, type and default. Any others are passed over.
@@ -52,7 +53,8 @@ _MESSAGES: dict[str, dict[str, tuple[int, str, object]]] = {
 def _model_class() -> Any:
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-    file, pool = descriptor_pb2.FileDescriptorProto(name="model.proto"), descriptor_pool.DescriptorPool()
+    file = descriptor_pb2.FileDescriptorProto(name="model.proto")
+    pool = descriptor_pool.DescriptorPool()
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for field, (number, kind, default) in fields.items():
@@ -73,22 +75,29 @@ def files(vocabulary: Vocabulary) -> dict[str, bytes]:
     """None for a byte-level model, which the format cannot hold."""
     if not isinstance(vocabulary.alphabet, Characters):
         return {}
-    sentences, roles, model = vocabulary.alphabet.sentences, vocabulary.conventions.roles, _model_class()()
+    sentences = vocabulary.alphabet.sentences
+    roles = vocabulary.conventions.roles
+    model = _model_class()()
     types = {kind: number for number, kind in _KINDS.items()}
     for text, kind, score in pieces_of(vocabulary):
         is_unknown = kind is Kind.SPECIAL and text == roles.get("unk_token")
         number = _UNKNOWN if is_unknown else types.get(kind)
         model.pieces.add(piece=text, score=score, type=number)
-    trainer, normalizer = model.trainer, model.normalizer
-    trainer.model_type, trainer.vocab_size = _BPE, len(vocabulary)
+    trainer = model.trainer
+    normalizer = model.normalizer
+    trainer.model_type = _BPE
+    trainer.vocab_size = len(vocabulary)
     trainer.byte_fallback = trainer.allow_whitespace_only_pieces = True
-    trainer.split_digits, trainer.split_by_unicode_script = sentences.digits, sentences.scripts
+    trainer.split_digits = sentences.digits
+    trainer.split_by_unicode_script = sentences.scripts
     for role, usual in _ROLES.items():
         text = roles.get(f"{role}_token", "")
         setattr(trainer, f"{role}_id", vocabulary.special_ids.get(text, -1))
         setattr(trainer, f"{role}_piece", text or usual)
-    normalizer.name, normalizer.precompiled_charsmap = "identity", b""
-    normalizer.add_dummy_prefix, normalizer.remove_extra_whitespaces = sentences.prefix, False
+    normalizer.name = "identity"
+    normalizer.precompiled_charsmap = b""
+    normalizer.add_dummy_prefix = sentences.prefix
+    normalizer.remove_extra_whitespaces = False
     return {NAME: model.SerializeToString(deterministic=True)}
 
 
@@ -116,7 +125,8 @@ def read(data: bytes) -> Vocabulary:
 
 
 def _check(model: Any) -> None:
-    trainer, normalizer = model.trainer, model.normalizer
+    trainer = model.trainer
+    normalizer = model.normalizer
     obstacles = {
         f"a {_OTHER_MODELS.get(trainer.model_type, 'newer kind of')} model": trainer.model_type != _BPE,
         f"the normalizer {normalizer.name}": normalizer.precompiled_charsmap,

@@ -27,7 +27,8 @@ def is_tekken(file: Json) -> bool:
 
 
 def read(file: Json) -> Vocabulary:
-    size, specials = file["config"]["default_vocab_size"], file["config"]["default_num_special_tokens"]
+    size = file["config"]["default_vocab_size"]
+    specials = file["config"]["default_num_special_tokens"]
     names = {entry["rank"]: entry["token_str"] for entry in file.get("special_tokens") or ()}
     names = names or dict(enumerate(_EARLY_SPECIALS))
     if not max(names) < specials < size <= MAX_SIZE:

@@ -75,7 +75,8 @@ def _is_one_step(rules: SplitRules) -> bool:
 
 def _ranks_suffice(vocabulary: Vocabulary) -> bool:
     """Whether tiktoken, which knows ids but no merges, would encode as the merges do."""
-    merges, ids = vocabulary.merges, vocabulary.ordinary_ids
+    merges = vocabulary.merges
+    ids = vocabulary.ordinary_ids
     if any(a.token > b.token for a, b in itertools.pairwise(merges)):
         return False
     merged = len(ids) - 256 + len(vocabulary.lacking_bytes)

@@ -16,8 +16,12 @@ from bpe.splitting.steps import Pattern, PrefixSpace
 from bpe.storage import Location
 from bpe.types import Json
 
-CONFIG, TEMPLATE, MODEL_CONFIG = "tokenizer_config.json", "chat_template.jinja", "config.json"
-_MAP, _ADDED, MORE_TEMPLATES = "special_tokens_map.json", "added_tokens.json", "additional_chat_templates"
+CONFIG = "tokenizer_config.json"
+TEMPLATE = "chat_template.jinja"
+MODEL_CONFIG = "config.json"
+_MAP = "special_tokens_map.json"
+_ADDED = "added_tokens.json"
+MORE_TEMPLATES = "additional_chat_templates"
 OVERRIDING = (TEMPLATE, _MAP, _ADDED)  # we write none of these, and transformers prefers them to the config
 
 _GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
@@ -141,7 +145,8 @@ def configured_pieces(
     vocabulary: Vocabulary, files: Mapping[str, bytes], folder: Location, notes: list[str], *, may_grow: bool
 ) -> Vocabulary:
     """The same for a tokenizer.model. That has no post-processor, so the config says what goes around a text."""
-    settings, roles = _read_json(files, CONFIG, folder), vocabulary.conventions.roles
+    settings = _read_json(files, CONFIG, folder)
+    roles = vocabulary.conventions.roles
     bos, eos = (settings.get(f"add_{role}") is True and role in roles for role in ("bos_token", "eos_token"))
     vocabulary = replace(vocabulary, conventions=vocabulary.conventions.adding(bos=bos, eos=eos))
     return configured(vocabulary, files, folder, notes, may_grow=may_grow)
@@ -196,7 +201,8 @@ def _older_added(ids: Json, settings: Json, vocabulary: Vocabulary) -> Json:
 
 def _with_prefix_space(vocabulary: Vocabulary, settings: Json, kind: str | None) -> Vocabulary:
     """GPT-2's class and its kin take this from the config."""
-    plain, wanted = (Pattern("gpt2"),), settings.get("add_prefix_space")
+    plain = (Pattern("gpt2"),)
+    wanted = settings.get("add_prefix_space")
     if (
         _class_name(kind) not in _GPT2_KIN
         or wanted is None

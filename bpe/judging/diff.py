@@ -63,18 +63,21 @@ def _share_used(uses: Array | None, shared: list[int]) -> float | None:
 
 def diff_models(old: Model, new: Model, uses: tuple[Array, Array] | None = None) -> Json:
     """`uses` are the two models' token counts on some text; without them, the training counts serve."""
-    before, after = _ids(old.vocabulary), _ids(new.vocabulary)
+    before = _ids(old.vocabulary)
+    after = _ids(new.vocabulary)
     shared = [key for key in before if key in after]
     moved = [key for key in shared if before[key] != after[key]]
     old_uses, new_uses = uses or (training_uses(old.vocabulary), training_uses(new.vocabulary))
-    old_settings, new_settings = _settings(old), _settings(new)
+    old_settings = _settings(old)
+    new_settings = _settings(new)
     changed = {
         name: {"old": value, "new": new_settings[name]}
         for name, value in old_settings.items()
         if new_settings.get(name, value) != value
     }
     keeps_ids = len(shared) == len(before) and not moved
-    old_rules, new_rules = old.vocabulary.rules, new.vocabulary.rules
+    old_rules = old.vocabulary.rules
+    new_rules = new.vocabulary.rules
     same_words = split_alike(old_rules, new_rules) and old_rules.normalize == new_rules.normalize
     return {
         "old_vocab_size": len(old.vocabulary),

@@ -26,7 +26,8 @@ RARE_USES = 5
 
 def figures(model: AnyModel, usage: Usage) -> Json:
     """Those that need a model's words or bytes are None for one of which only the ids are known."""
-    tokens, size = max(usage.tokens, 1), usage.size
+    tokens = max(usage.tokens, 1)
+    size = usage.size
     collision = float(np.sum((usage.counts / tokens) ** RENYI_ORDER)) or 1.0
     found: Json = {
         "bytes": usage.bytes,
@@ -80,7 +81,8 @@ def tokens_at(measured: Measured, sizes: Sequence[int]) -> dict[str, Array]:
     found = dict(zip(measured.usages, curves, strict=True))
     if not measured.plain:
         return found
-    is_plain, below = np.array(sizes) <= measured.plain.total().size, tokens_at(measured.plain, sizes)
+    is_plain = np.array(sizes) <= measured.plain.total().size
+    below = tokens_at(measured.plain, sizes)
     return {name: np.where(is_plain, below[name], curve) for name, curve in found.items()}
 
 
@@ -98,7 +100,8 @@ def _with_merges_undone(vocabulary: Vocabulary, sizes: Sequence[int], usages: It
 
 def round_sizes(vocabulary: Vocabulary) -> list[int]:
     """With the smallest and the largest, and that at which superwords begin."""
-    low, high = unmerged_size(vocabulary), len(vocabulary)
+    low = unmerged_size(vocabulary)
+    high = len(vocabulary)
     usual = (int(step * 2**power) for power in range(-1, 16) for step in (1000, 1500))
     return sorted({low, high - len(vocabulary.superword_merges), high, *(n for n in usual if low < n < high)})
 
@@ -115,9 +118,11 @@ def training_replacements(vocabulary: Vocabulary) -> list[float]:
     That is its count, unless it joins a token to itself: `aaa` holds (a, a) twice and merges once. The
     pairs that did not merge come back in later counts, as (aa, aa) and as (...aa, a...).
     """
-    tokens, merges = vocabulary.tokens, vocabulary.merges
+    tokens = vocabulary.tokens
+    merges = vocabulary.merges
     halves = {merge.token: merge.left for merge in merges if merge.left == merge.right}
-    doubled, starts = set(halves.values()), {merge.token: merge.left for merge in merges}
+    doubled = set(halves.values())
+    starts = {merge.token: merge.left for merge in merges}
     overlaps: Counter[int] = Counter()
     for left, right, _, count in merges:
         if left == right and left in halves:
@@ -169,7 +174,9 @@ def fairness(parallel: Measured) -> Json:
 
 def judge(measured: Measured) -> Json:
     """Everything that `bpe evaluate` says of one model."""
-    model, usages, total = measured.model, measured.usages, measured.total()
+    model = measured.model
+    usages = measured.usages
+    total = measured.total()
     sources = {name: figures(model, usage) for name, usage in usages.items()}
     ranked = sorted((source["bytes_per_token"], name) for name, source in sources.items())
     vocabulary = None if isinstance(model, OtherModel) else model.vocabulary

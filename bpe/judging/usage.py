@@ -44,7 +44,8 @@ class Usage:
 
     @classmethod
     def sum(cls, usages: Sequence[Usage]) -> Usage:
-        sums, some = map(sum, zip(*(usage.sums for usage in usages), strict=True)), [u for u in usages if len(u.ids)]
+        sums = map(sum, zip(*(usage.sums for usage in usages), strict=True))
+        some = [u for u in usages if len(u.ids)]
         if len(some) < 2:
             return cls(usages[0].size, (some or usages)[0].ids, (some or usages)[0].counts, *sums)
         uses = np.zeros(usages[0].size, np.int64)
@@ -75,7 +76,9 @@ class Meter(abc.ABC):
     """Measures a model's usage. Text is split by `rules`, and each distinct word is encoded once."""
 
     def __init__(self, rules: SplitRules, size: int, added_ids: Sequence[int]) -> None:
-        self.rules, self._size, self._added_ids = rules, size, added_ids
+        self.rules = rules
+        self._size = size
+        self._added_ids = added_ids
 
     @abc.abstractmethod
     def of_words(self, table: WordTable) -> Usage: ...
@@ -89,7 +92,8 @@ class Meter(abc.ABC):
 def usages_by(meters: Sequence[Meter], batches: Iterable[tuple[str, Texts]]) -> dict[str, list[Usage]]:
     """Each meter's usage on some documents, by the name that they come with. The meters must all split text alike."""
     rules = meters[0].rules
-    splitter, counters = Splitter(rules), defaultdict[str, WordCounter](WordCounter)
+    splitter = Splitter(rules)
+    counters = defaultdict[str, WordCounter](WordCounter)
     usages: dict[str, list[Usage]] = {}
 
     def add(name: str, more: list[Usage]) -> None:
@@ -126,7 +130,8 @@ class MergesMeter(Meter):
         return Encoder(self._vocabulary)
 
     def of_words(self, table: WordTable) -> Usage:
-        encoded, uses = self._encoder.encode(table.words), np.zeros(self._size, np.int64)
+        encoded = self._encoder.encode(table.words)
+        uses = np.zeros(self._size, np.int64)
         np.add.at(uses, encoded.data, np.repeat(table.counts, encoded.lengths))
         lacking = table.words.offsets.searchsorted(self._encoder.lacking(table.words), "right") - 1
         return Usage.of(uses, int(table.counts.sum()), 0, int(table.counts[lacking].sum()))

@@ -12,7 +12,9 @@ def texts_of(ids: Sequence[int], vocabulary: Vocabulary, previous: int | None = 
 
     `previous` is the id before these, if they are not the first.
     """
-    tokens, kinds, spacing = vocabulary.tokens, vocabulary.kinds, vocabulary.rules.spacing
+    tokens = vocabulary.tokens
+    kinds = vocabulary.kinds
+    spacing = vocabulary.rules.spacing
     texts = [tokens[token] for token in ids]
     if spacing and spacing.prefix:
         for at, (before, token) in enumerate(zip([previous, *ids], ids, strict=False)):
@@ -23,7 +25,8 @@ def texts_of(ids: Sequence[int], vocabulary: Vocabulary, previous: int | None = 
 
 class Decoder:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary, self._gaps = vocabulary, set(vocabulary.ids_of_kind(Kind.GAP))
+        self._vocabulary = vocabulary
+        self._gaps = set(vocabulary.ids_of_kind(Kind.GAP))
 
     def decode(self, ids: Sequence[int], previous: int | None = None) -> bytes:
         size = len(self._vocabulary)

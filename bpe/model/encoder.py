@@ -39,7 +39,9 @@ def pairs_of(rows: Array) -> apply.Pairs:
     """Of a pair that comes twice, the last counts."""
     rows = rows[::-1][np.unique(rows.view(np.uint64)[::-1, 0], return_index=True)[1]]
     table, pilots = np.split(_on_large_pages(len(rows) * 21 // 4 + 5), [(len(rows) * 5 // 4 + 1) * 4])
-    table[:], pilots[:], buckets = apply.NONE, 0, np.empty(len(rows), np.int64)
+    table[:] = apply.NONE
+    pilots[:] = 0
+    buckets = np.empty(len(rows), np.int64)
     pairs = apply.Pairs(table.reshape(-1, 4), pilots, np.uint64(secrets.randbits(64) | 1))
     apply.find_buckets(pairs, rows, buckets)
     order = np.argsort(buckets - (np.bincount(buckets)[buckets] << 32))
@@ -48,7 +50,8 @@ def pairs_of(rows: Array) -> apply.Pairs:
 
 
 def room_for(longest: int) -> apply.Room:
-    short, lanes = np.empty((6, 256 * apply.LANES + 64), np.uint32), np.empty((4, apply.LANES), np.uint64)
+    short = np.empty((6, 256 * apply.LANES + 64), np.uint32)
+    lanes = np.empty((4, apply.LANES), np.uint64)
     short[apply.KEY] = apply.NONE
     return apply.Room(short, lanes, np.empty((6, longest + 2), np.uint32), np.empty(2 * longest, np.uint64))
 
@@ -71,7 +74,8 @@ class Encoder:
     """Safe to share between threads."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary, self._rows = vocabulary, rows_of(vocabulary.merges, vocabulary.ranks)
+        self._vocabulary = vocabulary
+        self._rows = rows_of(vocabulary.merges, vocabulary.ranks)
         byte_ids = np.array(vocabulary.byte_ids, np.int32)
         self._is_lacking = byte_ids < 0
         self._lacks_any = bool(self._is_lacking.any())
@@ -81,7 +85,8 @@ class Encoder:
     def joins(self) -> Array:
         """By two bytes: whether a merge, or a character that has a token, may join them."""
         tokens = Texts.of([token or b"\0" for token in self._vocabulary.tokens])
-        firsts, lasts = tokens.data[tokens.offsets[:-1]], tokens.data[tokens.offsets[1:] - 1]
+        firsts = tokens.data[tokens.offsets[:-1]]
+        lasts = tokens.data[tokens.offsets[1:] - 1]
         joins = self._is_lacking[:, None] | self._is_lacking
         joins[lasts[self._rows[:, apply.LEFT]], firsts[self._rows[:, apply.RIGHT]]] = True
         joins[:, 0x80:0xC0] |= bool(len(self._by_merges.character_ids))
@@ -91,7 +96,8 @@ class Encoder:
     def unreachable(self) -> list[int]:
         """The tokens whose own bytes do not merge into them."""
         known = self._vocabulary.ordinary_ids
-        made, ids = _encoded(self._by_merges, Texts.of(list(known))), np.fromiter(known.values(), np.int64)
+        made = _encoded(self._by_merges, Texts.of(list(known)))
+        ids = np.fromiter(known.values(), np.int64)
         return ids[(np.append(made.data, 0)[made.offsets[:-1]] != ids) | (made.lengths != 1)].tolist()
 
     @functools.cached_property
@@ -99,7 +105,8 @@ class Encoder:
         """With `ignore_merges`, an unreachable token is found as a word, and not as a piece of one."""
         if not (self._vocabulary.ignore_merges and self.unreachable):
             return self._by_merges
-        whole, tokens = WordCounter(len(self.unreachable)), self._vocabulary.tokens
+        whole = WordCounter(len(self.unreachable))
+        tokens = self._vocabulary.tokens
         whole.add(Texts.of([tokens[token] for token in self.unreachable]), np.array(self.unreachable) + 1)
         return self._by_merges._replace(tokens=whole.table)
 
@@ -119,6 +126,7 @@ class Encoder:
 
 
 def _encoded(model: encode.Model, words: Texts, has_merges: bool = True) -> Texts:
-    ids, offsets = np.empty(words.size, np.uint32), np.empty(len(words) + 1, np.int64)
+    ids = np.empty(words.size, np.uint32)
+    offsets = np.empty(len(words) + 1, np.int64)
     encode.spell_words(model, words.data, words.offsets, ids, offsets)
     return merged(model.pairs, ids, offsets) if has_merges else Texts(ids[: offsets[-1]], offsets)

@@ -21,7 +21,8 @@ def offsets_of(text: str, ids: Sequence[int], vocabulary: Vocabulary, rules: Spl
     """In characters. A token with part of a character, or of what was normalized as one, gets all of it."""
     originals, normalized = zip(*_stretches(vocabulary.alphabet.as_read(text), rules), ("", ""), strict=True)
     stretches = Texts.of([stretch.encode() for stretch in normalized])
-    data, places = stretches.data.tobytes(), np.cumsum([0, *map(len, originals)])
+    data = stretches.data.tobytes()
+    places = np.cumsum([0, *map(len, originals)])
     starts, ends = np.array([*_spans(data, ids, vocabulary, rules)], np.int64).reshape(-1, 2).T
     first = places[stretches.offsets[:-1].searchsorted(starts, "right") - 1]
     last = np.maximum(places[stretches.offsets.searchsorted(ends)], first)
@@ -46,7 +47,9 @@ def _stretches(text: str, rules: SplitRules) -> Iterator[tuple[str, str]]:
 
 def _spans(data: bytes, ids: Sequence[int], vocabulary: Vocabulary, rules: SplitRules) -> Iterator[tuple[int, int]]:
     """In the normalized bytes. An added token has the white space that it swallows; a space put in front has none."""
-    added, form, at = {vocabulary.added_ids[token.text]: token for token in rules.added}, FORMS.get(rules.normalize), 0
+    added = {vocabulary.added_ids[token.text]: token for token in rules.added}
+    form = FORMS.get(rules.normalize)
+    at = 0
     for token, text in zip(ids, texts_of(ids, vocabulary), strict=True):
         start = at
         if one := added.get(token):

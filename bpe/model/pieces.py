@@ -29,7 +29,8 @@ class Piece(NamedTuple):
 def pieces_of(vocabulary: Vocabulary) -> list[Piece]:
     """By id. Scores run 0, -1, -2 over the merges, and then over the characters."""
     places = dict(zip((merge.token for merge in vocabulary.merges), vocabulary.ranks, strict=True))
-    kinds, later = list(vocabulary.kinds), itertools.count(len(places))
+    kinds = list(vocabulary.kinds)
+    later = itertools.count(len(places))
     for token in vocabulary.rules.added:
         kinds[vocabulary.added_ids[token.text]] = Kind.of_added(token)
     return [
@@ -43,7 +44,8 @@ def pieces_of(vocabulary: Vocabulary) -> list[Piece]:
 def vocabulary_of(pieces: Sequence[Piece], sentences: Sentences) -> Vocabulary:
     """The vocabulary that encodes as SentencePiece does with these pieces."""
     _check(pieces)
-    alphabet, kinds = Characters(sentences=sentences), tuple(piece.kind for piece in pieces)
+    alphabet = Characters(sentences=sentences)
+    kinds = tuple(piece.kind for piece in pieces)
     tokens = tuple(text.encode() if kind is Kind.SPECIAL else alphabet.unspell(text) for text, kind, _ in pieces)
     added_ids = {tokens[i].decode(): i for i, kind in enumerate(kinds) if kind not in ORDINARY}
     added = tuple(alphabet.fitted(AddedToken(text, kinds[i] is Kind.SPECIAL)) for text, i in added_ids.items())

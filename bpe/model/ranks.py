@@ -22,9 +22,11 @@ MAX_TOKEN_BYTES = 2**16  # finding a token's merge takes time in proportion to t
 
 def last_cuts(texts: Sequence[bytes], ranks: Sequence[int], width: int = 1) -> list[int]:
     """For each token, the length of the first of its last two parts; 0 if more are left. A letter has `width` bytes."""
-    tokens, counter = Texts.of(texts), WordCounter(len(texts))
+    tokens = Texts.of(texts)
+    counter = WordCounter(len(texts))
     counter.add(tokens, np.array(ranks, np.int64) + 1)
-    room, middles = int(tokens.lengths.max(initial=0)) + 1, np.empty(len(tokens), np.int64)
+    room = int(tokens.lengths.max(initial=0)) + 1
+    middles = np.empty(len(tokens), np.int64)
     encode.find_last_merges(tokens.data, tokens.offsets, counter.table, width, *np.empty((2, room), np.int64), middles)
     return middles.tolist()
 
@@ -43,9 +45,11 @@ def vocabulary_of(ids: Mapping[bytes, int], rules: SplitRules, added_ids: Mappin
     check_ids(all_ids)
     if max(map(len, ids)) > MAX_TOKEN_BYTES:
         raise InputError(f"a token is longer than {MAX_TOKEN_BYTES:,} bytes, the limit for ranks")
-    tokens, kinds = [b""] * (max(all_ids) + 1), [Kind.GAP] * (max(all_ids) + 1)
+    tokens = [b""] * (max(all_ids) + 1)
+    kinds = [Kind.GAP] * (max(all_ids) + 1)
     for token, number in ids.items():
-        tokens[number], kinds[number] = token, Kind.of_ordinary(token)
+        tokens[number] = token
+        kinds[number] = Kind.of_ordinary(token)
     for added in rules.added:
         tokens[added_ids[added.text]], kinds[added_ids[added.text]] = added.text.encode(), Kind.of_added(added)
     merges = merges_of({token: number for token, number in ids.items() if token})

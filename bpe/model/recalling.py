@@ -31,14 +31,16 @@ class _Memory:
         table = tally.Table(
             empty_slots(slots), np.empty(4 * slots + spare, np.uint8), np.uint64(secrets.randbits(64) | 1)
         )
-        scratch, batches = np.zeros(4 * tally.BATCH + tally.AHEAD, np.uint64), np.empty((3, tally.BATCH + 8), np.int64)
+        scratch = np.zeros(4 * tally.BATCH + tally.AHEAD, np.uint64)
+        batches = np.empty((3, tally.BATCH + 8), np.int64)
         self._memory = recall.Memory(
             table, np.zeros(3 * slots + spare, np.uint32), np.zeros(7, np.int64), scratch, *batches
         )
 
     def _empty(self, text_left: int) -> None:
         """It grows until it is as large as may be."""
-        state, slots = self._memory.state, len(self._memory.table.slots)
+        state = self._memory.state
+        slots = len(self._memory.table.slots)
         if slots < _MOST_SLOTS:
             self._renew(min(max(4 * slots, 1 << (text_left // 8).bit_length()), _MOST_SLOTS))
         else:
@@ -46,7 +48,8 @@ class _Memory:
         self._memory.state[: recall.AT], self._memory.state[recall.AT :] = 0, state[recall.AT :]
 
     def encode(self, model: encode.Model, words: MarkedWords, bounds: Array) -> tuple[Array, Array]:
-        ids, id_bounds = np.empty(len(words.data) + 16, np.uint32), np.empty(len(bounds), np.int64)
+        ids = np.empty(len(words.data) + 16, np.uint32)
+        id_bounds = np.empty(len(bounds), np.int64)
         self._memory.state[recall.AT :], room = 0, self._room
         while lacking := recall.encode_marked(self._memory, model, room, *words, bounds, ids, id_bounds):
             if lacking == recall.FULL:
@@ -82,7 +85,8 @@ class RecallingEncoder:
 
     def encode(self, words: MarkedWords, bounds: Array) -> tuple[Array, Array]:
         """The ids, and where among them each of the `bounds` falls, which are offsets of words."""
-        model, wanted = self.words.model, bounds
+        model = self.words.model
+        wanted = bounds
         if self._late:
             bounds = listed(words).offsets
         if self._cuts_at_seams:

@@ -20,7 +20,9 @@ from bpe.splitting.splitter import Splitter
 from bpe.splitting.streaming import split_stream
 from bpe.words.texts import Array, MarkedWords, Texts
 
-_BEFORE, _AFTER, _BETWEEN = 1, 2, 3
+_BEFORE = 1
+_AFTER = 2
+_BETWEEN = 3
 
 
 class Frame(NamedTuple):
@@ -45,7 +47,8 @@ class TextEncoders:
     """A vocabulary's encoder for each choice of special tokens."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary, self._words = vocabulary, RecallingEncoder(vocabulary)
+        self._vocabulary = vocabulary
+        self._words = RecallingEncoder(vocabulary)
         self._made: dict[bool | frozenset[str], TextEncoder] = {}
 
     def allowing(self, allowed: bool | Collection[str]) -> TextEncoder:
@@ -59,7 +62,10 @@ class TextEncoder:
     """Safe to share between threads."""
 
     def __init__(self, vocabulary: Vocabulary, words: RecallingEncoder, rules: SplitRules) -> None:
-        self._vocabulary, self._words, self.rules, self.splitter = vocabulary, words, rules, Splitter(rules)
+        self._vocabulary = vocabulary
+        self._words = words
+        self.rules = rules
+        self.splitter = Splitter(rules)
         self._added_ids = [vocabulary.added_ids[token.text] for token in rules.added]
         self._inserts = functools.cache(self._inserts_for)
         self.before, self.after = (
@@ -95,7 +101,8 @@ class TextEncoder:
         is_bare = not (frame.before or frame.after or frame.dtype != np.uint32)
         if (is_bare and (not self._added_ids or followers.max(initial=-1) < 0)) or not len(followers):
             return Texts(ids.astype(frame.dtype, copy=False), bounds)
-        inserts, edges = self._inserts(frame.before, frame.after), len(self._added_ids)
+        inserts = self._inserts(frame.before, frame.after)
+        edges = len(self._added_ids)
         choices = np.append(edges + _BEFORE * frame.opens, np.where(followers < 0, edges + _BETWEEN, followers))
         choices[-1] = choices[-1] if followers[-1] >= 0 else edges + _AFTER * frame.closes
         ends = bounds + np.cumsum(inserts.lengths[choices])
@@ -115,7 +122,8 @@ class TextEncoder:
     @functools.cached_property
     def _inner_pairs(self) -> tuple[Array, int]:
         """By two bytes: whether any token has them side by side. And the longest token's length."""
-        tokens, pairs = Texts.of(list(self._vocabulary.ordinary_ids)), np.zeros((256, 256), bool)
+        tokens = Texts.of(list(self._vocabulary.ordinary_ids))
+        pairs = np.zeros((256, 256), bool)
         seconds = np.delete(np.arange(tokens.size), tokens.offsets[:-1])
         pairs[tokens.data[seconds - 1], tokens.data[seconds]] = True
         return pairs, int(tokens.lengths.max())

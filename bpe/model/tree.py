@@ -23,14 +23,16 @@ class MergeTree(NamedTuple):
 
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> "MergeTree":
-        tokens, encoder = vocabulary.tokens, Encoder(replace(vocabulary, ignore_merges=False))
+        tokens = vocabulary.tokens
+        encoder = Encoder(replace(vocabulary, ignore_merges=False))
         ids = encoder.encode(Texts.of([tokens[token] for token in encoder.unreachable]))
         pieces = (ids.data[start:stop].tolist() for start, stop in itertools.pairwise(ids.offsets.tolist()))
         unmerged = dict(zip(encoder.unreachable, pieces, strict=True))
         unmerged |= {i: [] for i, kind in enumerate(vocabulary.kinds) if kind is Kind.MERGE and not tokens[i]}
         merges = [merge for merge in vocabulary.merges if merge.token not in unmerged]
         if several := [token for token, ways in Counter(merge.token for merge in merges).items() if ways > 1]:
-            ranks, byte_ids = {merge[:2]: rank for rank, merge in enumerate(merges)}, vocabulary.byte_ids
+            ranks = {merge[:2]: rank for rank, merge in enumerate(merges)}
+            byte_ids = vocabulary.byte_ids
             used = {token: _last_rank([byte_ids[byte] for byte in tokens[token]], ranks, merges) for token in several}
             merges = [merge for rank, merge in enumerate(merges) if used.get(merge.token, rank) == rank]
         return cls({merge.token: merge for merge in merges}, unmerged)
@@ -53,5 +55,6 @@ def shadowed(vocabulary: Vocabulary) -> list[int]:
     texts = [re.escape(token.text.encode()) for token in vocabulary.rules.added if not token.special]
     if not texts:
         return []
-    holds, added = re.compile(b"|".join(texts)).search, set(vocabulary.added_ids.values())
+    holds = re.compile(b"|".join(texts)).search
+    added = set(vocabulary.added_ids.values())
     return [token for text, token in vocabulary.ordinary_ids.items() if token not in added and holds(text)]

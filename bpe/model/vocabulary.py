@@ -55,7 +55,8 @@ class Vocabulary:
     def of_bytes(cls, word_rules: SplitRules) -> Vocabulary:
         """Where training starts: the added tokens, then the 256 bytes."""
         alphabet = Alphabet.of(word_rules)
-        rules, tokens = alphabet.rules(replace(word_rules, added=()), ()), (bytes([n]) for n in alphabet.byte_order)
+        rules = alphabet.rules(replace(word_rules, added=()), ())
+        tokens = (bytes([n]) for n in alphabet.byte_order)
         bare = cls(rules, tuple(tokens), (Kind.BYTE,) * 256, alphabet=alphabet)
         return bare.with_added(word_rules.added).with_added_first()
 
@@ -84,7 +85,8 @@ class Vocabulary:
         groups = {text.encode(): number for number, group in enumerate(self.alphabet.ties) for text in group}
         if not groups:
             return range(len(self.merges))
-        tied, firsts = (groups.get(self.tokens[merge.token]) for merge in self.merges), dict[int, int]()
+        tied = (groups.get(self.tokens[merge.token]) for merge in self.merges)
+        firsts = dict[int, int]()
         return [place if group is None else firsts.setdefault(group, place) for place, group in enumerate(tied)]
 
     @property
@@ -162,7 +164,9 @@ class Vocabulary:
 
     def with_added(self, more: Iterable[AddedToken]) -> Vocabulary:
         """With these added tokens. One that has an id keeps it, and takes the flags given; others get the next."""
-        tokens, kinds, ids = list(self.tokens), list(self.kinds), dict(self.added_ids)
+        tokens = list(self.tokens)
+        kinds = list(self.kinds)
+        ids = dict(self.added_ids)
         added = {token.text: token for token in self.rules.added}
         for token in map(self.alphabet.fitted, more):
             known = ids.get(token.text, self.id_of(token.text))
@@ -174,7 +178,8 @@ class Vocabulary:
                 raise InputError(
                     f"{token.text!r} cannot be an added token: in Hugging Face's files it spells the token {known}"
                 )
-            added[token.text], ids[token.text] = token, known
+            added[token.text] = token
+            ids[token.text] = known
             kinds[known] = kinds[known] if kinds[known] in ORDINARY else Kind.of_added(token)
         rules = replace(self.rules, added=tuple(added.values()))
         return replace(self, rules=rules, tokens=tuple(tokens), kinds=tuple(kinds), added_ids=ids)
@@ -205,10 +210,12 @@ class Vocabulary:
     def _removable(self) -> list[int]:
         """The ids that a cut may take away, the last first: each is made by the last merge that is left."""
         named = (*self.added_ids, *self.conventions.tokens)
-        needed, passed = set(map(self.id_of, named)), {self.added_ids[text] for text in self.placed_last}
+        needed = set(map(self.id_of, named))
+        passed = {self.added_ids[text] for text in self.placed_last}
         if Kind.CHARACTER in self.kinds:
             return self._removable_pieces(needed)
-        merges, found = list(self.merges), list[int]()
+        merges = list(self.merges)
+        found = list[int]()
         for token in reversed(range(len(self))):
             if self.kinds[token] in (Kind.SPECIAL, Kind.ADDED) and (not found or token in passed):
                 continue

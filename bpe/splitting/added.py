@@ -50,12 +50,14 @@ class TokenFinder:
         if not self.texts:
             return documents, np.full(len(documents), -1, np.int32)
         most = len(documents) + documents.size // min(map(len, self.texts))
-        kept, offsets = np.empty(documents.size, np.uint8), np.empty(most + 1, np.int64)
+        kept = np.empty(documents.size, np.uint8)
+        offsets = np.empty(most + 1, np.int64)
         followers = np.empty(most, np.int32)
         found = scan.cut_specials(
             documents.data, documents.offsets, self._trie, *self._first_bits, kept, offsets, followers
         )
-        fragments, followers = Texts(kept, offsets[: found + 1]), followers[:found]
+        fragments = Texts(kept, offsets[: found + 1])
+        followers = followers[:found]
         if self._strips and np.isin(followers, self._strips).any():
             fragments = self._strip(fragments, followers.tolist())
         return fragments, followers

@@ -33,7 +33,8 @@ class Automaton(NamedTuple):
 @functools.lru_cache(maxsize=32)
 def _machine(expression: str, *later: str) -> Machine | None:
     if later:
-        first, second = _machine(expression), _machine(*later)
+        first = _machine(expression)
+        second = _machine(*later)
         return fuse(first, second) if first and second else None
     try:
         graph = Graph(expression)
@@ -67,14 +68,16 @@ def _double_steps(states: Array, actions: Array) -> tuple[Array, Array]:
     second[actions & REWIND > 0] = second[..., 0] = 0
     after = states[states]
     after[..., 0] = states
-    both, after = actions[..., None] | second << 8, after * after[0].size
+    both = actions[..., None] | second << 8
+    after = after * after[0].size
     return after.transpose(0, 2, 1).astype(np.uint32).ravel(), both.transpose(0, 2, 1).astype(np.uint16).ravel()
 
 
 def _advance(graph: Graph, state: State, atoms: int) -> tuple[State, bool]:
     """The state after a character that matches `atoms`, and whether a match may end before it."""
     after: dict[int, None] = {}
-    seen, waiting = set(), list(reversed(state))
+    seen = set()
+    waiting = list(reversed(state))
     while waiting:
         index = waiting.pop()
         if index in seen:
@@ -121,7 +124,8 @@ def _find_breaks(following: Array, accepts: Array) -> tuple[Array, Array]:
 
 def _must_match(following: Array, accepts: Array, start: int) -> bool:
     """Whether every way on from a state passes a place where a match may end."""
-    seen, waiting = {start}, [start]
+    seen = {start}
+    waiting = [start]
     while waiting:
         state = waiting.pop()
         onward = set(following[state][~accepts[state]].tolist())

@@ -49,7 +49,8 @@ def _find_words(expression: str, documents: Texts) -> Array:
     starts = [np.zeros(1, np.int64)]
     for first, last in _batches(documents):
         texts = [_decode(document) for document in documents.slice(first, last)]
-        is_bound, at = np.zeros(sum(map(len, texts)) + 1, bool), 0
+        is_bound = np.zeros(sum(map(len, texts)) + 1, bool)
+        at = 0
         for text in texts:
             _mark(is_bound[at:], find(text))
             at += len(text)
@@ -117,18 +118,21 @@ class Stream:
         decided = itertools.takewhile(lambda match: match.start() < undecided, self._find(text, self._at))
         words = self._words(text, decided, undecided, is_last=False)
         needed = self._horizon.first_needed(text, undecided)
-        self._text, self._at = text[needed:], undecided - needed
+        self._text = text[needed:]
+        self._at = undecided - needed
         return words
 
     def finish(self) -> Texts:
         """The remaining words."""
         text = self._take_text()
         words = self._words(text, self._find(text, self._at), len(text), is_last=True)
-        self._text, self._at = "", 0
+        self._text = ""
+        self._at = 0
         return words
 
     def _take_text(self) -> str:
-        text, self._new = self._text + _decode(bytes(self._new)), bytearray()
+        text = self._text + _decode(bytes(self._new))
+        self._new = bytearray()
         return text
 
     def _words(self, text: str, matches: Iterable[regex.Match[str]], stop: int, *, is_last: bool) -> Texts:
@@ -136,13 +140,15 @@ class Stream:
         is_bound = np.zeros(len(text) + 1, bool)
         is_bound[stop] = is_last
         _mark(is_bound, matches)
-        searched, is_bound = text[self._at : stop], is_bound[self._at : stop + 1]
+        searched = text[self._at : stop]
+        is_bound = is_bound[self._at : stop + 1]
         ends_gap = bool(is_bound[0] and self._gap)
         ends = _byte_offsets(searched, is_bound)[0 if ends_gap else 1 :] + len(self._gap)
         self._gap += _encode(searched)
         if not len(ends):
             return Texts.of([])
-        data, self._gap = self._gap, self._gap[ends[-1] :]
+        data = self._gap
+        self._gap = self._gap[ends[-1] :]
         return Texts(np.frombuffer(data, np.uint8, ends[-1]), np.concatenate([[0], ends]))
 
 

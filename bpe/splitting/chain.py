@@ -19,7 +19,8 @@ _SPACE = 0x20
 class Chain:
     def __init__(self, parts: Sequence[Part], *, shared: bool = False) -> None:
         """`shared` says that other threads of this process will be splitting at the same time."""
-        self.parts, self._shared = tuple(parts), shared
+        self.parts = tuple(parts)
+        self._shared = shared
         self._passes = list(_passes(self.parts))[::-1]
         self._splits = any(isinstance(part, str) for part in self.parts)
 
@@ -81,7 +82,8 @@ def _passes(parts: Sequence[Part]) -> Iterator[Automaton | Part]:
             continue
         taken = [part]
         while waiting and isinstance(waiting[-1], str) and (fused := compile_automaton(waiting[-1], *taken)):
-            automaton, taken = fused, [str(waiting.pop()), *taken]
+            automaton = fused
+            taken = [str(waiting.pop()), *taken]
         yield automaton
 
 

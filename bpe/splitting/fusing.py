@@ -33,10 +33,13 @@ def fuse(first: Machine, second: Machine) -> Machine | None:
         return None
     numbers = np.zeros(present.max() + 1, np.uint8)
     numbers[present] = np.arange(len(present))
-    classes, own, is_inside = numbers[pairs], present // 2, present % 2 == 1
+    classes = numbers[pairs]
+    own = present // 2
+    is_inside = present % 2 == 1
     is_outside = ~is_inside & (own != END)
 
-    outer, inner = _confined(second, own, is_outside), _confined(second, own, is_inside)
+    outer = _confined(second, own, is_outside)
+    inner = _confined(second, own, is_inside)
     if (first.following[1:].max(axis=1) < 0).any():  # the runs have a limit
         is_single = first.following[1:].max() < 0
         if not is_single and (_can_match(*inner) or len(set(second.regions[own[is_inside]].tolist())) > 1):
@@ -51,7 +54,8 @@ def fuse(first: Machine, second: Machine) -> Machine | None:
 def _takes_runs(machine: Machine) -> bool:
     """Whether a match is one or more characters of one set, as many as it may be."""
     members = machine.following[0] >= 0
-    on_members, on_others = machine.following[:, members], machine.following[:, ~members]
+    on_members = machine.following[:, members]
+    on_others = machine.following[:, ~members]
     is_uniform = members.any() and (on_members == on_members[:, :1]).all() and (on_others < 0).all()
     return bool(is_uniform and machine.accepts[1:].all())
 

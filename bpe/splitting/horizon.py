@@ -137,7 +137,8 @@ def _earliest(node: Node, text: str, at: int) -> int:
             parts = node.parts * high
         case Repeat():
             sets = (part.points for part in tree.walk(node) if isinstance(part, Chars))
-            at, parts = _start_of_run(functools.reduce(int.__or__, sets, 0), text, at, node), node.parts
+            at = _start_of_run(functools.reduce(int.__or__, sets, 0), text, at, node)
+            parts = node.parts
         case _:
             parts = node.parts
     for part in reversed(parts):
@@ -147,11 +148,13 @@ def _earliest(node: Node, text: str, at: int) -> int:
 
 def _start_of_run(points: charsets.Points, text: str, at: int, repeat: Repeat) -> int:
     """Where the run of a set's members starts that ends at `at`, as far as a repeat can take it."""
-    limit, size = int(max(at - tree.width(repeat)[1], 0)), 64
+    limit = int(max(at - tree.width(repeat)[1], 0))
+    size = 64
     while at > limit:
         start = max(at - size, limit)
         others = (~charsets.holds(points, unicode.code_points(text[start:at]))).nonzero()[0]
         if len(others):
             return start + int(others[-1]) + 1
-        at, size = start, 4 * size
+        at = start
+        size = 4 * size
     return at

@@ -33,7 +33,8 @@ class Matcher:
         try:
             self._avoids_shortcut = not reader.parse().oddities and "i" in reader.switched
         except (Unreadable, RecursionError):
-            self._avoids_shortcut, reader.written = False, []
+            self._avoids_shortcut = False
+            reader.written = []
         self._plain = self._compile(expression)
 
     def _compile(self, expression: str) -> regex.Pattern[str]:
@@ -79,7 +80,8 @@ def _groups(sets: list[Points], refers: bool) -> list[_Group]:
 
 def _correct(item: stored.Written, groups: list[_Group], prefix: str) -> str | None:
     """An atom to take an item's place, unless the package is seen to judge the stand-ins rightly with it."""
-    doubtful, wanted = stored.recategorized(), stored.recategorized() & item.points
+    doubtful = stored.recategorized()
+    wanted = stored.recategorized() & item.points
     for members, stand_ins in groups:
         points = charsets.between(stand_ins[0], stand_ins[-1])
         doubtful |= points

@@ -20,9 +20,11 @@ def _tables(form: unicode.Form) -> normalize.Tables:
     classes = np.zeros(len(unicode.not_normalized()), np.uint8)
     classes[known] = list(map(unicodedata.combining, characters))
     is_unstable = classes > 0
-    parts, composites = {}, {}
+    parts = {}
+    composites = {}
     for character in itertools.compress(characters, map(unicodedata.decomposition, characters)):
-        point, mapping = ord(character), unicodedata.decomposition(character).split()
+        point = ord(character)
+        mapping = unicodedata.decomposition(character).split()
         parts[point] = unicodedata.normalize("NFD" if form == "NFC" else "NFKD", character)
         is_unstable[point] |= unicodedata.normalize(form, character) != character
         if mapping[0][0] != "<" and unicodedata.is_normalized("NFC", character):
@@ -43,9 +45,11 @@ def normalized(form: unicode.Form, texts: Texts) -> Texts:
     >>> list(normalized("NFKC", Texts.of(["e\\u0301 ﬁ".encode()]))) == ["é fi".encode()]
     True
     """
-    offsets, room = np.empty(len(texts) + 1, np.int64), 2**12
+    offsets = np.empty(len(texts) + 1, np.int64)
+    room = 2**12
     while True:
-        out, points = np.empty(texts.size + 16 * room, np.uint8), np.empty((2, room), np.int64)
+        out = np.empty(texts.size + 16 * room, np.uint8)
+        points = np.empty((2, room), np.int64)
         runs = normalize.normalize(texts.data, texts.offsets, _tables(form), points, out, offsets)
         if runs != normalize.NO_ROOM:
             return Texts(out[: offsets[-1]], offsets) if runs else texts

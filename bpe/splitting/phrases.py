@@ -74,7 +74,8 @@ class Passages(Splitter):
 
     def _lines(self, documents: Texts) -> tuple[Array, Array, Array]:
         """The lines' offsets, their hashes, and whether each begins a passage."""
-        data, starts = documents.joined(), documents.offsets - documents.offsets[0]
+        data = documents.joined()
+        starts = documents.offsets - documents.offsets[0]
         offsets = split_lines(data).offsets
         places = offsets.searchsorted(starts)
         is_new = (offsets[places] != starts) & (np.diff(starts, prepend=-1) > 0)
@@ -88,12 +89,14 @@ class Passages(Splitter):
     def find_break(self, data: bytes | bytearray, start: int, stop: int) -> int | None:
         size = 2**12
         while start < stop:
-            first, end = max(start - _LONG_LINE - 1, 0), min(start + size, stop)
+            first = max(start - _LONG_LINE - 1, 0)
+            end = min(start + size, stop)
             offsets, _, begins = self._lines(Texts.of([bytes(data[first:end])]))
             found = (first + offsets[:-1][begins])[1:]
             if len(found := found[found >= start]):
                 return int(found[0])
-            start, size = end, min(4 * size, 2**22)
+            start = end
+            size = min(4 * size, 2**22)
         return None
 
     def sample(self, documents: Texts, one_in: int) -> Iterator[tuple[Texts, int]]:

@@ -19,7 +19,8 @@ def tokens_to_find(rules: SplitRules) -> tuple[AddedToken, ...]:
 
 
 def respaced(texts: Texts, spacing: Spacing, opens: bool) -> Texts:
-    out, offsets = np.empty(texts.size + len(texts) + 1, np.uint8), np.empty(len(texts) + 1, np.int64)
+    out = np.empty(texts.size + len(texts) + 1, np.uint8)
+    offsets = np.empty(len(texts) + 1, np.int64)
     first_prefixed = int(not opens) if spacing.prefix else len(texts)
     characters.respace(texts.data, texts.offsets, first_prefixed, isinstance(spacing, Sentences), out, offsets)
     return Texts(out[: offsets[-1]], offsets)

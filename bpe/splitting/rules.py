@@ -78,9 +78,11 @@ class SplitRules:
         more["added_tokens"] = [token.text for token in self.added if not token.special]
         match self.steps:
             case [Pattern(name, digits)]:
-                fields["pattern"], more["digits"] = name, digits
+                fields["pattern"] = name
+                more["digits"] = digits
             case steps:
-                more["steps"], more["alphabet"] = list(map(step_to_json, steps)), self.spacing and "characters"
+                more["steps"] = list(map(step_to_json, steps))
+                more["alphabet"] = self.spacing and "characters"
         return fields | {name: value for name, value in more.items() if value}
 
     @classmethod

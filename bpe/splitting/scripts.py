@@ -7,7 +7,9 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-COMMON, INHERITED, HAN = "Common", "Inherited", "Han"
+COMMON = "Common"
+INHERITED = "Inherited"
+HAN = "Han"
 _LONG_VOWEL = 0x30FC  # it counts as Han, like the kana that it follows
 
 

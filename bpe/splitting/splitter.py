@@ -26,7 +26,8 @@ def split_lines(data: bytes | memoryview | Array) -> Texts:
     lines = scan.count_bytes(array[:-1], 0xFF, 0x0A) + (len(array) > 0)
     offsets = np.empty(lines + 9, np.int64)
     scan.find_bytes(array[:-1], 0xFF, 0x0A, 1, offsets[1:])
-    offsets[0], offsets[lines] = 0, len(array)
+    offsets[0] = 0
+    offsets[lines] = len(array)
     return Texts(array, offsets[: lines + 1])
 
 
@@ -57,9 +58,11 @@ class Split(NamedTuple):
 class Splitter:
     def __init__(self, rules: SplitRules, *, shared: bool = False) -> None:
         """`shared` says that other threads of this process will be splitting at the same time."""
-        self.rules, self.chain = rules, Chain(rules.splitting, shared=shared)
+        self.rules = rules
+        self.chain = Chain(rules.splitting, shared=shared)
         self._form = form = FORMS.get(rules.normalize)
-        self._spacing, added = rules.spacing, dict(enumerate(respacing.tokens_to_find(rules)))
+        self._spacing = rules.spacing
+        added = dict(enumerate(respacing.tokens_to_find(rules)))
         self._early = TokenFinder({number: token for number, token in added.items() if not token.normalized})
         self._late = TokenFinder(
             {
@@ -124,12 +127,14 @@ class Splitter:
                 at += len(text[previous:index].encode("utf-8", "surrogateescape"))
                 if start <= at < end and self._is_calm(text[index - 1 : index + 2], data, at, is_stable):
                     return at
-            start, size = end, min(4 * size, 2**20)
+            start = end
+            size = min(4 * size, 2**20)
         return None
 
     def _is_calm(self, around: str, data: bytes | bytearray, at: int, is_stable: Callable[[str], bool]) -> bool:
         """Whether no stray byte, normalization or added token upsets a cut after `around[0]`."""
-        left, right = around[0], around[1]
+        left = around[0]
+        right = around[1]
         if any("\ud800" <= c <= "\udfff" for c in around) or self._early.reaches_across(left, right, data, at):
             return False
         if self._spacing:

@@ -10,7 +10,8 @@ from bpe.splitting.spacing import Sentences, Spaces
 from bpe.types import Json
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _SPACE = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 
@@ -73,7 +74,8 @@ class Pattern:
         return tuple(_DIGIT_RUN.sub(lambda _: run, expression) for expression in PATTERNS[self.name])
 
     def with_digits(self, digits: int) -> "Pattern":
-        changed, own = Pattern(self.name, digits), Pattern(self.name)
+        changed = Pattern(self.name, digits)
+        own = Pattern(self.name)
         return own if changed.expressions == own.expressions else changed
 
     def __str__(self) -> str:

@@ -67,7 +67,8 @@ class _Fragment:
 
     def push(self, data: bytes) -> Texts:
         if data and self._wants_space:
-            data, self._wants_space = b" " + data.removeprefix(b" "), False
+            data = b" " + data.removeprefix(b" ")
+            self._wants_space = False
         return self._finished(self._first.push(data))
 
     def finish(self) -> Texts:
@@ -81,7 +82,9 @@ class _Held:
     """Holds text until there is a place to cut it."""
 
     def __init__(self, chain: Chain, find_cut: FindSeam) -> None:
-        self._chain, self._find_cut, self._held = chain, find_cut, bytearray()
+        self._chain = chain
+        self._find_cut = find_cut
+        self._held = bytearray()
 
     def push(self, data: bytes) -> Texts:
         self._held += data

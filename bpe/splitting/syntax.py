@@ -92,7 +92,8 @@ class Graph:
 
     def reaches_match(self, start: int) -> bool:
         """Whether a match may be complete from this step on without taking a character."""
-        seen, waiting = set(), [start]
+        seen = set()
+        waiting = [start]
         while waiting:
             step = waiting.pop()
             if step not in seen and self.steps[step].kind != "take":

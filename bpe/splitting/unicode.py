@@ -54,7 +54,8 @@ def normalize(form: Form, text: str) -> str:
     """Normalize as Hugging Face does: characters newer than its tables stay as they are."""
     if unicodedata.is_normalized(form, text):
         return text
-    parts, start = [], 0
+    parts = []
+    start = 0
     for at in np.flatnonzero(not_normalized()[code_points(text)]).tolist():
         parts += [unicodedata.normalize(form, text[start:at]), text[at]]
         start = at + 1

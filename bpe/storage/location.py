@@ -319,7 +319,8 @@ class Location:
 
     def _remove_batches(self, paths: list[str]) -> list[str]:
         """Returns the paths that may be left. One by one they get exact errors, and need no batches of the store."""
-        size, gone = self._backend.batch_size, set[str]()
+        size = self._backend.batch_size
+        gone = set[str]()
 
         def remove(start: int) -> None:
             gone.update(self.attempt("remove", lambda: self._backend.remove_batch(paths[start : start + size])))

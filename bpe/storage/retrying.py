@@ -40,7 +40,8 @@ class Busy(Exception):
 
     def __init__(self, status: int, headers: Mapping[str, str]) -> None:
         super().__init__(f"the store is busy ({status})")
-        self.status, self.headers = status, headers
+        self.status = status
+        self.headers = headers
 
     @classmethod
     def check(cls, status: int, headers: Mapping[str, str]) -> None:
@@ -65,7 +66,8 @@ def asked_wait(headers: Mapping[str, str]) -> float | None:
 
 def attempt(what: Callable[[], str], action: Callable[[], T], is_local: bool = False) -> T:
     """Do something, again after a pause if its error may pass. `what()` is such as "read gs://bucket/a.txt"."""
-    failures, waited = 0, 0.0
+    failures = 0
+    waited = 0.0
     while True:
         try:
             return action()

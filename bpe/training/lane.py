@@ -79,11 +79,13 @@ class Lane:
     @classmethod
     def joined(cls, lanes: Sequence[Lane], meeting: merge.Meeting, rules: merge.Rules) -> Lane:
         """One lane that goes on for several, during a pause. All lanes track the same pairs."""
-        first, (layout, shifts) = lanes[0], concatenated([lane.layout for lane in lanes])
+        first = lanes[0]
+        (layout, shifts) = concatenated([lane.layout for lane in lanes])
         joined = cls(layout, Texts.of([]), meeting)
         joined.tokens, joined.merges, joined._current = first.tokens, first.merges, joined._words()
         by_key = [rows[rows[:, pairs.KEY].argsort()] for rows in (lane._living(rules) for lane in lanes)]
-        rows, lists = by_key[0], [own[:, [pairs.START, pairs.SIZE]].T.copy() for own in by_key]
+        rows = by_key[0]
+        lists = [own[:, [pairs.START, pairs.SIZE]].T.copy() for own in by_key]
         rows[:, pairs.SIZE] = total = sum(sizes for _, sizes in lists)
         rows[:, pairs.START] = places = 1 + np.cumsum(total) - total
         for lane, shift, (starts, sizes) in zip(lanes, shifts, lists, strict=True):
@@ -106,7 +108,8 @@ class Lane:
             self.layout = self.layout._replace(cells=self.layout.cells[: cells.compact(self._words())])
             self.layout.spans[:] = 1
         self._current = self._words()
-        size, outcome = min(2**15, 1 << len(self.layout.cells).bit_length()), cells.CROWDED
+        size = min(2**15, 1 << len(self.layout.cells).bit_length())
+        outcome = cells.CROWDED
         self._side = ids + 1 if ids**2 < min(len(self.layout.cells), _LARGEST_SQUARE) else 0
         while outcome == cells.CROWDED:
             size *= 4 if size < _LARGE_CENSUS else 2
@@ -131,7 +134,8 @@ class Lane:
 
     def track(self, keys: Array, counts: Array, ties: int) -> None:
         """After `count_pairs`: list the positions of these pairs, and forget all others."""
-        rows, census = self._rows_of(keys), self._census
+        rows = self._rows_of(keys)
+        census = self._census
         del self._census
         sizes = census[rows, cells.PLACE]
         starts = 1 + np.cumsum(sizes) - sizes
@@ -143,7 +147,8 @@ class Lane:
 
     def _index(self, rows: Array, pool_used: int, ties: int) -> None:
         room = 1 << (2 * len(rows) + 4 * len(self.layout.spans)).bit_length()
-        slots, heap = np.zeros(2 * room, np.int32), np.empty((room, 2), np.int64)
+        slots = np.zeros(2 * room, np.int32)
+        heap = np.empty((room, 2), np.int64)
         self._pairs = pairs.Pairs(_grown(rows, room), slots, heap, self._pool, np.array([len(rows), 0, pool_used]))
         pairs.track_all(self._pairs, self.tokens, ties)
 

@@ -29,7 +29,8 @@ def new_letters(start: Vocabulary, tables: Sequence[WordTable], size: int, cover
 def _bytes(start: Vocabulary, tables: Sequence[WordTable]) -> list[int]:
     if not start.lacking_bytes:
         return []
-    is_lacking, texts = np.array(start.byte_ids) < 0, (table.words.joined() for table in tables)
+    is_lacking = np.array(start.byte_ids) < 0
+    texts = (table.words.joined() for table in tables)
     return sorted({byte for text in texts for byte in np.unique(text[is_lacking[text]]).tolist()})
 
 
@@ -37,7 +38,9 @@ def _covering(tables: Sequence[WordTable], coverage: float) -> list[int]:
     """SentencePiece's choice, in its order and arithmetic. But the space is always there, or it would not decode."""
     if sum(table.total(table.words.lengths) for table in tables) > MAX_COUNT:
         raise overflow("the number of characters")
-    totals, space, mark = np.zeros(0x110001, np.int64), ord(" "), ord(MARK)
+    totals = np.zeros(0x110001, np.int64)
+    space = ord(" ")
+    mark = ord(MARK)
     for table in tables:
         characters.count_characters(table.words.data, table.words.offsets, table.counts, totals)
     totals[mark] += totals[space]

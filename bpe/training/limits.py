@@ -68,7 +68,8 @@ class Judge:
                 errors.append(error)
                 return -1
 
-        self._errors, self._function = errors, _VERDICT(verdict)
+        self._errors = errors
+        self._function = _VERDICT(verdict)
         self.address = (ctypes.cast(self._function, ctypes.c_void_p).value or 0) if limits else 0
 
     def raise_its_error(self) -> None:

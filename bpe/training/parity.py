@@ -35,7 +35,9 @@ class ParityTrainer(Trainer):
         self, base: Vocabulary, rules: MergeRules, layouts: Sequence[Layout], merges: Array, how: Parity, state: Json
     ) -> None:
         """Go on from a `snapshot` and a `state`; `of_sources` begins from words."""
-        self._how, self._state, self._weights = how, state, layouts[0].group_counts
+        self._how = how
+        self._state = state
+        self._weights = layouts[0].group_counts
         super().__init__(base, rules, layouts, merges)
 
     @classmethod
@@ -84,7 +86,8 @@ def _turns(
     size = how.window or 0
     window = np.array(last or [sources] * size, np.int64)
     most = int(np.count_nonzero(np.arange(1, size + 1) / max(size, 1) <= how.alpha / sources))
-    had, taken = np.bincount(window, minlength=sources + 1), np.zeros(1, np.int64)
+    had = np.bincount(window, minlength=sources + 1)
+    taken = np.zeros(1, np.int64)
     return parity.Turns(np.isin(np.arange(sources), retired), window, had, taken, most, lowest)
 
 
@@ -93,13 +96,16 @@ class _ParityLane(Lane):
         self, layout: Layout, tokens: Texts, meeting: merge.Meeting, how: Parity, state: Json, switch: int, lowest: int
     ) -> None:
         """The tokens before `switch` are global merges."""
-        groups, weights = np.array(state["groups"]), layout.group_counts
+        groups = np.array(state["groups"])
+        weights = layout.group_counts
         sources = len(how.ratios) or len(groups) // 2
-        self._groups, self._switch = groups[: sources + 1], switch
+        self._groups = groups[: sources + 1]
+        self._switch = switch
         texts = np.repeat(np.arange(len(groups) - 1), np.diff(groups))
         super().__init__(layout._replace(group_counts=weights * (texts < sources)), tokens, meeting)
         judged = texts if how.ratios else np.where(texts < sources, sources, texts - sources)
-        sizes, ratios = np.array(state["sizes"][-sources:], float), np.array(how.ratios, float)
+        sizes = np.array(state["sizes"][-sources:], float)
+        ratios = np.array(how.ratios, float)
         self._standing = parity.Standing(judged, weights, np.zeros(sources + 1, np.int64), sizes, ratios)
         self.turns = _turns(sources, how, lowest, state["retired"], state["window"])
         self._global_turns = _turns(1, Parity(), lowest)
@@ -107,7 +113,9 @@ class _ParityLane(Lane):
 
     def track(self, keys: Array, counts: Array, ties: int) -> None:
         super().track(keys, counts, ties)
-        standing, layout, self._queues = self._standing, self.layout, None
+        standing = self._standing
+        layout = self.layout
+        self._queues = None
         starts = np.append(1, layout.group_ends)[:-1]  # the cells are compact now
         is_token = layout.cells != len(layout.spans) - 1
         tokens = [np.count_nonzero(is_token[start:end]) for start, end in zip(starts, layout.group_ends, strict=True)]
@@ -126,14 +134,16 @@ class _ParityLane(Lane):
                 token, until, self._queues, self._standing, turns,
             )  # fmt: skip
             if why == parity.NEEDS_ENTRIES:
-                entries, used = self._queues.entries, self._queues.used[0]
+                entries = self._queues.entries
+                used = self._queues.used[0]
                 self._queues = self._queues._replace(entries=np.empty((2 * len(entries), 5), np.int64))
                 self._queues.entries[:used] = entries[:used]
         return token, why
 
     def _queued(self, groups: Array, floor: int) -> queues.Queues:
         """A queue for each stretch between these groups. Untouched memory costs nothing."""
-        stretches, used = len(groups) - 1, self._pairs.used
+        stretches = len(groups) - 1
+        used = self._pairs.used
         entries = np.empty((min(used[pairs.POOL], stretches * used[pairs.PAIRS]) + 1, 5), np.int64)
         bounds = np.append(0, self.layout.group_ends)[groups]
         made = queues.Queues(entries, np.full(stretches, queues.NONE), bounds, np.zeros(1, np.int64), _LETTERS)

@@ -34,14 +34,16 @@ class Pruner:
 
     def check(self, size: int) -> None:
         """Gaps and unreachable tokens always go, so the largest size may be below the model's."""
-        smallest, largest = len(self._needed), len(self._needed) + len(self._removable)
+        smallest = len(self._needed)
+        largest = len(self._needed) + len(self._removable)
         if not smallest <= size <= largest:
             raise InputError(f"this model can be pruned to between {smallest:,} and {largest:,} tokens, not {size:,}")
 
     def kept(self, uses: Sequence[int], size: int) -> list[int]:
         """The ids that stay, in order. `uses` are by id; among equals, the highest id goes first."""
         self.check(size)
-        uses, left = list(uses), set(self._removable)
+        uses = list(uses)
+        left = set(self._removable)
         wholes = Counter(part for token in left for part in self._parts[token])
         leaves = [(uses[token], -token) for token in left if not wholes[token]]
         heapq.heapify(leaves)

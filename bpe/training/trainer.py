@@ -45,7 +45,8 @@ def layout_maker(base: Vocabulary, rules: MergeRules, size: int) -> Callable[[Se
     """Lays out words as the base encodes them. `size` is that of all words, which no number of merges can pass."""
     separator = max(min(rules.vocab_size, len(base) + size), len(base))
     is_plain = not (base.merges or base.lacking_bytes or base.ignore_merges or Kind.CHARACTER in base.kinds)
-    encoder, ids = None if is_plain else Encoder(base), np.arange(len(base), dtype=np.uint32)
+    encoder = None if is_plain else Encoder(base)
+    ids = np.arange(len(base), dtype=np.uint32)
     if base.alphabet.letter_kind is not Kind.BYTE:  # then bytes never merge
         ids[base.byte_ids] = separator
 
@@ -64,10 +65,12 @@ class Trainer:
 
     def __init__(self, base: Vocabulary, rules: MergeRules, layouts: Sequence[Layout], merges: Array) -> None:
         """Go on from a `snapshot`; `start` begins from words."""
-        self._base, self._rules = base, rules
+        self._base = base
+        self._rules = rules
         self._first = len(base)
         self._lowest = min(max(rules.min_frequency, 1) * rules.unit, MAX_COUNT)
-        self._next, self._stop = len(base) + len(merges), len(layouts[0].spans) - 1
+        self._next = len(base) + len(merges)
+        self._stop = len(layouts[0].spans) - 1
         tokens = list(base.tokens)
         for left, right, _ in merges.tolist():
             tokens.append(tokens[left] + tokens[right])
@@ -82,7 +85,8 @@ class Trainer:
         return Lane(layout, tokens, meeting)
 
     def _meetings(self, lanes: int) -> list[merge.Meeting]:
-        signals, posts = np.zeros(lanes * merge.STRIDE, np.int64), np.empty((lanes, 2, 4 * self._stop + 8), np.int64)
+        signals = np.zeros(lanes * merge.STRIDE, np.int64)
+        posts = np.empty((lanes, 2, 4 * self._stop + 8), np.int64)
         return [merge.Meeting(lane, signals, posts) for lane in range(lanes)]
 
     @classmethod
@@ -118,7 +122,8 @@ class Trainer:
                 self._has_rare_pairs = self._any_allowed(self._pairs_from(1, in_each_lane)[0])
 
     def _any_allowed(self, keys: Array) -> bool:
-        tokens, taken = self.vocabulary().tokens, set(self._taken)
+        tokens = self.vocabulary().tokens
+        taken = set(self._taken)
         texts = (tokens[key >> 32] + tokens[key & 0xFFFFFFFF] for key in map(int, keys))
         return any(text not in taken and self._rules.limits.allow(text) for text in texts)
 
@@ -128,11 +133,15 @@ class Trainer:
         Lanes meet in every merge, so one that has to share its core stops them all. Once they have been held up for
         `patience` seconds more than they have not, half as many go on.
         """
-        why, stride, held_up = merge.REACHED, 1, 0.0
+        why = merge.REACHED
+        stride = 1
+        held_up = 0.0
         while why == merge.REACHED and self._next < self._stop:
-            began, stop = time.monotonic(), min(self._next + stride, self._stop)
+            began = time.monotonic()
+            stop = min(self._next + stride, self._stop)
             results = in_each_lane(lambda lane: lane.merge(rules, self._next, stop))  # noqa: B023
-            (self._next, why, _), seconds = results[0], time.monotonic() - began
+            (self._next, why, _) = results[0]
+            seconds = time.monotonic() - began
             self._judge.raise_its_error()
             stride = 2 * stride if seconds < _PAUSE_SECONDS else max(stride // 2, 1)
             is_held_up = max(busy for *_, busy in results) < _BUSY_SHARE * seconds
@@ -180,7 +189,8 @@ class Trainer:
         """Count all pairs, choose a floor, and track the pairs that reach it."""
         guess = self._guess_floor(in_each_lane(lambda lane: lane.count_pairs(self._next)))
         self._floor = floor = max(min(guess, self._floor // 8), self._lowest)
-        (keys, counts), ties = self._pairs_from(floor, in_each_lane), _TIES[self._rules.tie_break]
+        (keys, counts) = self._pairs_from(floor, in_each_lane)
+        ties = _TIES[self._rules.tie_break]
         in_each_lane(lambda lane: lane.track(keys, counts, ties))
         taken = Texts.of(self._taken)
         longest = self._rules.max_token_bytes or MAX_COUNT

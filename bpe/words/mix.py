@@ -84,7 +84,8 @@ def mix_sources(
     parts: dict[str, dict[str, int]] = defaultdict(dict)
     for name, size in sizes.items():
         parts[owner(name)][name] = size
-    weights, is_relative = dict[str, Fraction](), temperature is not None
+    weights = dict[str, Fraction]()
+    is_relative = temperature is not None
     for source, amount in _amounts(parts, wishes, temperature).items():
         portions = _portions(parts[source], wishes[source].temperature or temperature)
         scale = amount / sum(portions.values())

@@ -84,7 +84,8 @@ class WordCounter:
     def __init__(self, expected_words: int = 0) -> None:
         slots = empty_slots(1 << (2 * max(expected_words, tally.BATCH + 1) - 1).bit_length())
         self.table = tally.Table(slots, np.empty(16 * len(slots), np.uint8), np.uint64(secrets.randbits(64) | 1))
-        self._scratch, self._totals = np.empty(4 * tally.BATCH + tally.AHEAD, np.uint64), np.zeros(4, np.int64)
+        self._scratch = np.empty(4 * tally.BATCH + tally.AHEAD, np.uint64)
+        self._totals = np.zeros(4, np.int64)
 
     @classmethod
     def sum(cls, tables: Sequence[WordTable]) -> WordTable:
@@ -103,18 +104,21 @@ class WordCounter:
 
     def add(self, words: Texts, counts: Array = _ONCE) -> None:
         """Count each word once, or as often as `counts` says."""
-        offsets, counts = words.offsets, frozen(counts)
+        offsets = words.offsets
+        counts = frozen(counts)
         while True:
             done = tally.add_words(self.table, self._totals, self._scratch, words.data, offsets, counts)
             if self._totals[tally.OVERFLOW]:
                 raise overflow("a word's count")
-            offsets, counts = offsets[done:], counts[done:]
+            offsets = offsets[done:]
+            counts = counts[done:]
             if len(offsets) == 1:
                 return
             self._grow()
 
     def add_marked(self, words: MarkedWords) -> None:
-        at, batch = 0, np.empty(tally.BATCH + 8, np.int64)
+        at = 0
+        batch = np.empty(tally.BATCH + 8, np.int64)
         while (at := tally.add_marked(self.table, self._totals, self._scratch, *words, at, batch)) < len(words.data):
             self._grow()
 
@@ -143,7 +147,8 @@ class WordCounter:
         if not len(self):
             return WordTable.joined([])
         data = np.empty(tally.SHORT * len(self) + self.long_word_bytes + 16, np.uint8)
-        offsets, counts = np.empty(len(self) + 1, np.int64), np.empty(len(self), np.int64)
+        offsets = np.empty(len(self) + 1, np.int64)
+        counts = np.empty(len(self), np.int64)
         tally.take_words(self._packed(), self.table.arena, data, offsets, counts)
         self._totals[:] = 0
         return WordTable(Texts(data[: offsets[-1] + 16], offsets), counts)

@@ -70,7 +70,8 @@ def _flag(name: str) -> click.Option:
     """Values stay text here; they are checked with the config's, in one place."""
     from pipelines.options import Options, details
 
-    field, flag = Options.model_fields[name], flag_name(name)
+    field = Options.model_fields[name]
+    flag = flag_name(name)
     if isinstance(field.default, bool):
         return _JobFlag(
             [f"{flag}/--no-{flag[2:]}" if field.default else flag, name], is_flag=True, help=field.description

@@ -64,7 +64,8 @@ def _fairness(models: list[Json], names: list[str]) -> str:
 
 
 def _judged(model: Json) -> Iterator[str]:
-    sources, curve = model["sources"], model["size_curve"]
+    sources = model["sources"]
+    curve = model["size_curve"]
     if len(sources) > 1:
         gap = model["gap"]
         yield f"Gap: {gap['worst']} takes {gap['ratio']:.2f} times as many tokens a byte as {gap['best']}."

@@ -26,7 +26,9 @@ def encode(model: str, allow_special: bool, add_special_tokens: bool, show: bool
     from pipelines.jobs.models import open_one
 
     vocabulary = open_one(model, **given).vocabulary
-    encoder, written, last = TextEncoders(vocabulary).allowing(allow_special), 0, b""
+    encoder = TextEncoders(vocabulary).allowing(allow_special)
+    written = 0
+    last = b""
     parts: Iterator[list[int]] = (ids.tolist() for ids in encoder.stream(_input_blocks()))
     if add_special_tokens:
         parts = itertools.chain([[*encoder.before]], parts, [[*encoder.after]])
@@ -37,7 +39,8 @@ def encode(model: str, allow_special: bool, add_special_tokens: bool, show: bool
             sys.stdout.write("".join(shown))
         else:
             sys.stdout.write(" " * (written > 0) + " ".join(map(str, ids)))
-        written, last = written + len(ids), vocabulary.tokens[ids[-1]]
+        written = written + len(ids)
+        last = vocabulary.tokens[ids[-1]]
     if not (show and b"\n" in last):  # else the line has just ended
         print()
 

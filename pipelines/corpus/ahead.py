@@ -23,7 +23,8 @@ def opened_ahead(pieces: Sequence[Piece], readers: Sequence[Iterator[T]]) -> Ite
     """The readers in order, each with its first item read already. An error comes when its reader's turn does."""
     sizes = [piece.size if 0 <= piece.size < _MOST_HELD else _MOST_HELD for piece in pieces]
     waiting: deque[Future[Iterator[T]]] = deque()
-    pool, following = ThreadPoolExecutor(_FILES), 0
+    pool = ThreadPoolExecutor(_FILES)
+    following = 0
     try:
         for index in range(len(readers)):
             while following < min(index + _FILES, len(readers)) and sum(sizes[index : following + 1]) <= _BYTES:

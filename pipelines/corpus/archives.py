@@ -28,7 +28,9 @@ Member = tuple[str, int, Callable[[], Any] | None]  # a path, its size, and how 
 class Archive:
     def __init__(self, stored: Any, blocks: Iterator[bytes], size: int, reading: Reading) -> None:
         """`blocks` are the file's, decompressed."""
-        self._stored, self._blocks, self._reading = stored, blocks, reading
+        self._stored = stored
+        self._blocks = blocks
+        self._reading = reading
         self._limit = max(MOST_TIMES * size, ALWAYS_ALLOWED)
 
     def check_size(self, unpacked: int) -> None:
@@ -38,7 +40,9 @@ class Archive:
 
     def files(self, form: str) -> Iterator[tuple[str, IO[bytes]]]:
         """Each wanted file with its path, open until the next is asked for."""
-        search, seen, unpacked = self._reading.members, set[str](), 0
+        search = self._reading.members
+        seen = set[str]()
+        unpacked = 0
         assert search
         with self._explained(form):
             for name, size, open_it in self._zipped() if form == "zip" else self._tarred():
@@ -98,7 +102,8 @@ class _Header(tarfile.TarInfo):
 
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:
-        has_ended, archive.has_ended = getattr(archive, "has_ended", False), False
+        has_ended = getattr(archive, "has_ended", False)
+        archive.has_ended = False
         try:
             return super().fromtarfile(archive)
         except tarfile.HeaderError as error:

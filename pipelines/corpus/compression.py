@@ -71,7 +71,8 @@ def _zstd(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _in_streams(blocks: Iterator[bytes], new_decoder: Callable[[], Any]) -> Iterator[bytes]:
     """`lzma.open` and `bz2.open` would silently drop a later stream whose start is damaged."""
-    data, size = next(blocks, b""), min(streams.OVERHANG, streams.BLOCK)
+    data = next(blocks, b"")
+    size = min(streams.OVERHANG, streams.BLOCK)
     blocks = filter(None, blocks)
     while data:
         decoder = new_decoder()
@@ -79,7 +80,8 @@ def _in_streams(blocks: Iterator[bytes], new_decoder: Callable[[], Any]) -> Iter
             if decoder.needs_input and not data and not (data := next(blocks, b"")):
                 raise EOFError("it ends in the middle of a stream")
             yield decoder.decompress(data, size)
-            data, size = b"", streams.BLOCK
+            data = b""
+            size = streams.BLOCK
         data = decoder.unused_data.lstrip(b"\0")  # streams may be padded
         while not data and (more := next(blocks, b"")):
             data = more.lstrip(b"\0")

@@ -138,7 +138,8 @@ def _is_json_records(head: bytes, settings: ReadSettings) -> bool:
     """Whether it begins as an array of objects does, or with an object that has the text field."""
     if not (found := re.match(rb'(\[\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:', head)):
         return False
-    text, field = head[found.end(1) if found[1] else 0 :].decode(errors="replace"), settings.text_field.casefold()
+    text = head[found.end(1) if found[1] else 0 :].decode(errors="replace")
+    field = settings.text_field.casefold()
     try:
         record, end = json.JSONDecoder().raw_decode(text)
     except json.JSONDecodeError as error:  # the first record may be longer than the head

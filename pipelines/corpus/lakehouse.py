@@ -16,7 +16,8 @@ from bpe.storage import Forbidden, Location
 from bpe.types import Json
 from pipelines.corpus.compression import compression_of, decompress
 
-_DELTA_LOG, _HUDI_LOG = "_delta_log", ".hoodie"
+_DELTA_LOG = "_delta_log"
+_HUDI_LOG = ".hoodie"
 _ICEBERG_LOG = re.compile(r"(?:v(\d+)|(\d+)-[\w-]+)(?:\.gz)?\.metadata\.json(?:\.gz)?")
 _COMMIT = re.compile(r"(\d{20})\.json")
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet")

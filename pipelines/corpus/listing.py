@@ -33,7 +33,8 @@ class Selection:
         """The job's own folders at or below a root: each one's path from there, and the names that it writes."""
         for folder, names in ((self.output, _OUTPUT_NAMES), (self.work, _WORK_NAMES)):
             if folder and folder.store == root.store:
-                inner, outer = folder.identity[1], root.identity[1]
+                inner = folder.identity[1]
+                outer = root.identity[1]
                 if inner == outer or inner.startswith(outer.rstrip("/") + "/"):
                     yield inner[len(outer) :].lstrip("/"), folder, names
 
@@ -43,7 +44,8 @@ class Selection:
 
     def notes(self, root: Location, glob: str) -> Iterator[str]:
         """Of what would have been read, if it were not in one of the job's own folders."""
-        search, own = Search(glob, self.include, self.exclude, ()), list(self._own(root))
+        search = Search(glob, self.include, self.exclude, ())
+        own = list(self._own(root))
         for path, folder, names in own:
             there = set(filter(search.wants_name, folder.children()))
             there -= {name for name in there if MANIFEST in there and ID_PART.fullmatch(name)}

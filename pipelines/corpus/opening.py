@@ -20,7 +20,8 @@ class OpenFile:
     """A file, and what it turned out to be."""
 
     def __init__(self, stored: Any, reading: Reading) -> None:
-        self.stored, self._reading = stored, reading
+        self.stored = stored
+        self._reading = reading
         name = reading.location.name
         self._head = stored.read(detect.HEAD)
         self.compression = compression.compression_of(self._head)

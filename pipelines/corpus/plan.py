@@ -15,7 +15,8 @@ from pipelines.corpus.opening import open_file
 from pipelines.corpus.reading import Reading
 from pipelines.corpus.source import InputFile, Listing, Piece, Source
 
-SMALLEST_SHARD, LARGEST_SHARD = 4 * 10**6, 256 * 10**6
+SMALLEST_SHARD = 4 * 10**6
+LARGEST_SHARD = 256 * 10**6
 _FILE_COST = 4096  # opening a file costs about as much as counting this many bytes
 _FAR_FILE_COST = 2**17  # and this many more over a network, with many requests under way
 _PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|parquet|zip|tgz)$", re.I)
@@ -138,7 +139,8 @@ def _group(pieces: list[Piece], shard_size: int, extra: int) -> Iterator[list[Pi
         cost = _cost(piece) + extra
         if group and size + cost // 2 > shard_size:
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
         group.append(piece)
         size += cost
     if group:

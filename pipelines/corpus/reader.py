@@ -66,7 +66,8 @@ def _of_archive(file: OpenFile, _: Piece, reading: Reading, splitter: Splitter) 
 
 def _documents(file: OpenFile, piece: Piece, reading: Reading, splitter: Splitter) -> Iterator[Texts]:
     """Those that the sample keeps, each noted in the statistics."""
-    statistics, share = reading.statistics, reading.settings.sample
+    statistics = reading.statistics
+    share = reading.settings.sample
     is_new = piece.start == 0
     if file.is_one_document and share and not sampling.is_drawn(Texts.of([file.start(sampling.DECIDING)]), share)[0]:
         statistics.unsampled += is_new
@@ -74,9 +75,11 @@ def _documents(file: OpenFile, piece: Piece, reading: Reading, splitter: Splitte
     for documents in _read(file, piece, reading, splitter):
         group = reading.group_in_path or groups.group_of(documents)
         if file.is_one_document:
-            number, is_new = int(is_new and documents.size > 0), is_new and not documents.size
+            number = int(is_new and documents.size > 0)
+            is_new = is_new and not documents.size
         else:
-            before, documents = _number(documents), sampling.drawn(documents, share)
+            before = _number(documents)
+            documents = sampling.drawn(documents, share)
             number = _number(documents) if share else before
             statistics.unsampled += before - number
         if documents.size:
@@ -90,7 +93,8 @@ def _number(documents: Texts) -> int:
 
 
 def _read(file: OpenFile, piece: Piece, reading: Reading, splitter: Splitter) -> Iterator[Texts]:
-    form, end = file.kind.format, math.inf if piece.end >= piece.file.size else piece.end
+    form = file.kind.format
+    end = math.inf if piece.end >= piece.file.size else piece.end
     if form in ("binary", *detect.ARCHIVES):
         _skip_binary(piece.file, bool(file.compression), reading)
         return

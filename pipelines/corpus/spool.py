@@ -51,7 +51,9 @@ def _items(texts: Any, fields: set[str]) -> Iterator[Any]:
 
 class Spool:
     def __init__(self, folder: Location, text_field: str, group_field: str | None) -> None:
-        self._folder, self._text_field, self._group_field = folder, text_field, group_field
+        self._folder = folder
+        self._text_field = text_field
+        self._group_field = group_field
         self._fields = {name.casefold().partition(".")[0] for name in (text_field, group_field) if name}
         self._schema = pa.schema({name: pa.large_binary() for name in (text_field, group_field) if name})
         self.documents = self.files = 0
@@ -70,7 +72,8 @@ class Spool:
         self._store(batches)
 
     def _batches(self, texts: Any) -> Iterator[list[Any]]:
-        documents, size = [], 0
+        documents = []
+        size = 0
         for number, item in enumerate(_items(texts, self._fields), 1):
             for document in self._documents(item, number):
                 documents.append(document)
@@ -78,7 +81,8 @@ class Spool:
                 self.documents += 1
                 if size >= _BATCH_BYTES or len(documents) == _BATCH_ROWS:
                     yield documents
-                    documents, size = [], 0
+                    documents = []
+                    size = 0
         yield documents
 
     def _documents(self, item: Any, number: int, depth: int = 0) -> Iterable[Any]:
@@ -109,7 +113,8 @@ class Spool:
             raise InputError(f"item {number:,} of the texts: {message.partition(', or read the file')[0]}") from None
 
     def _store(self, batches: list[pa.RecordBatch]) -> None:
-        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        sink = pa.BufferOutputStream()
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with pa.ipc.new_stream(sink, self._schema, options=options) as writer:
             while batches:
                 writer.write_batch(batches.pop(0))

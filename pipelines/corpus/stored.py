@@ -24,7 +24,9 @@ class RemoteFile(io.RawIOBase):
     """Read by one request for each range, so that any of them can be retried."""
 
     def __init__(self, location: Location, file: InputFile) -> None:
-        self._location, self._file, self._at = location, file, 0
+        self._location = location
+        self._file = file
+        self._at = 0
         self._expected: deque[Span] = deque()
         self._fetched: deque[tuple[int, int, Future[bytes]]] = deque()
         self._pool = ThreadPoolExecutor(min(location.at_once, _REQUESTS_AHEAD))
@@ -75,7 +77,8 @@ class RemoteFile(io.RawIOBase):
         return data.result()[self._at - start : end - start]
 
     def read(self, size: int = -1) -> bytes:
-        parts, end = [], self._file.size if size < 0 else min(self._at + size, self._file.size)
+        parts = []
+        end = self._file.size if size < 0 else min(self._at + size, self._file.size)
         while self._at < end:
             parts.append(self._read_some(end))
             self._at += len(parts[-1])

@@ -29,7 +29,8 @@ class BlockReader(io.RawIOBase):
     """Copies nothing under the interpreter lock."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks, self._rest = blocks, memoryview(b"")
+        self._blocks = blocks
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True

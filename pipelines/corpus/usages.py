@@ -13,7 +13,8 @@ from pipelines.corpus.source import Listing
 def measure_here(models: Sequence[AnyModel], listings: Sequence[Listing], threads: int = 1) -> list[Measured]:
     def by_source(meters: list[Meter]) -> dict[str, list[Usage]]:
         def read(listing: Listing) -> dict[str, list[Usage]]:
-            source, batches = listing.source, read_files(listing.source, listing.files, Splitter(meters[0].rules))
+            source = listing.source
+            batches = read_files(listing.source, listing.files, Splitter(meters[0].rules))
             found = usages_by(meters, ((source.part_name(group_of(batch)), batch) for batch in batches))
             return dict(sorted(found.items())) or {source.name: usages_of(meters, [])}
 

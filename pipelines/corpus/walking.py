@@ -38,9 +38,11 @@ class Search:
     """Which paths from a root are wanted. `own` are the job's own paths, each with a slash at its end."""
 
     def __init__(self, glob: str, include: Sequence[str], exclude: Sequence[str], own: Sequence[str]) -> None:
-        self.glob, self._own = Glob(glob), tuple(own)
+        self.glob = Glob(glob)
+        self._own = tuple(own)
         self._hidden = [expression(part) for part in self.glob.parts if part.startswith((".", "_"))]
-        self._is_included, self._is_excluded = any_part(tuple(include)), any_part(tuple(exclude))
+        self._is_included = any_part(tuple(include))
+        self._is_excluded = any_part(tuple(exclude))
         self._include, self._exclude = ([*map(Glob.at_any_depth, globs)] for globs in (include, exclude))
         included, excluded = (tuple(glob.start for glob in globs) for globs in (self._include, self._exclude))
         self.start = Outlook(self.glob.start, included or None, excluded, "" if own else None)
@@ -103,7 +105,8 @@ def _walk(root: str, search: Search, is_tangled: bool) -> Iterator[Found]:
         if (child := next(rest, None)) is None:
             del above[stack.pop()[0]]
             continue
-        path, real = prefix + child.name, os.path.realpath(child.path) if child.is_symlink() else child.path
+        path = prefix + child.name
+        real = os.path.realpath(child.path) if child.is_symlink() else child.path
         if child.is_file():
             if search.wants(path):
                 yield Found(path, real, Entry.of_stat(child.stat()))
@@ -140,7 +143,8 @@ def _list_for(
     root: Location, search: Search, prefix: str, outlook: Outlook
 ) -> tuple[dict[str, Entry], list[tuple[str, Outlook]]]:
     """The files that one listing of a folder gives, and the folders that need listings of their own."""
-    folder, parts = root / prefix.rstrip("/"), search.glob.parts[min(outlook.glob) :]
+    folder = root / prefix.rstrip("/")
+    parts = search.glob.parts[min(outlook.glob) :]
     files: dict[str, Entry] = {}
     names: list[str] = []
     if parts in ([], ["*"]) or parts[0] == "**":
@@ -151,6 +155,7 @@ def _list_for(
         start = MAGIC.split(parts[0])[0]
         files, names = folder.level(start)
         if len(names) > _MANY_FOLDERS and all(search.glob.step(outlook.glob, n) == search.glob.end for n in names):
-            files, names = folder.files(start), []
+            files = folder.files(start)
+            names = []
     below = [(f"{prefix}{name}/", inner) for name in names if (inner := search.enter(outlook, prefix + name))]
     return {prefix + name: entry for name, entry in files.items()}, below

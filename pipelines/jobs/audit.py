@@ -18,7 +18,8 @@ def audit(model: Url, *, on: Url | Sequence[Url] | None = None, config: Url | No
     """A model's suspect tokens by kind, with the options that would keep them out. docs/auditing.md has the kinds."""
     with invoked(load_options("audit", config, {"on": on, **options})) as invocation:
         (loaded,) = invocation.models.open_any([str(model)], options)
-        listings, heldout = heldout_listings(invocation), None
+        listings = heldout_listings(invocation)
+        heldout = None
         if listings and isinstance(loaded, Model):
             heldout = measure(invocation, [loaded], listings)[0].total()
         found = audit_of(loaded, heldout, invocation.options)

@@ -17,7 +17,8 @@ from pipelines.corpus.reading import Reading
 from pipelines.corpus.source import Listing
 from pipelines.options import Options
 
-_FILES_SAMPLED, _MEMBERS_SAMPLED = 20, 1000
+_FILES_SAMPLED = 20
+_MEMBERS_SAMPLED = 1000
 
 
 class _Form(NamedTuple):

@@ -67,7 +67,8 @@ def measure(invocation: Invocation, models: Sequence[AnyModel], listings: Sequen
 
     def by_source(meters: list[Meter]) -> dict[str, list[Usage]]:
         rules = meters[0].rules
-        plan, measuring = invocation.plan(listings, rules), Measure(meters)
+        plan = invocation.plan(listings, rules)
+        measuring = Measure(meters)
         steps = CountWords(plan.sources, rules, plan.fair_share) | plan.sum_words(measuring.keep) | measuring
         usages = Usages(**invocation.run(Job("evaluate", steps, plan.shards, WorkFolder(work))))
         interrupts.release()

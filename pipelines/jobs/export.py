@@ -29,7 +29,8 @@ def export(model: Url, *, config: Url | None = None, **options: Any) -> Json:
     models = Models(loaded, Display(loaded.quiet))
     if not loaded.output:
         raise InputError("no output: give --output URL")
-    folder, (source,) = Location.of(loaded.output, loaded.storage_options), models.open_all([str(model)], options)
+    folder = Location.of(loaded.output, loaded.storage_options)
+    (source,) = models.open_all([str(model)], options)
     vocabulary = finishing.with_tokens(source.vocabulary, finishing.wanted_tokens(loaded))
     vocabulary = finishing.with_conventions(vocabulary, vocabulary.conventions, loaded)
     with refusing():

@@ -86,7 +86,8 @@ def _with_roles(old: Conventions, roles: dict[str, str]) -> Conventions:
     """A BOS or an EOS that is added to texts follows its role, unless it is there as the CLS or the SEP."""
     new = replace(old, roles={**old.roles, **roles})
     for end, side, other in (("bos", old.before, "cls_token"), ("eos", old.after, "sep_token")):
-        was, now = old.roles.get(f"{end}_token"), new.roles.get(f"{end}_token")
+        was = old.roles.get(f"{end}_token")
+        now = new.roles.get(f"{end}_token")
         if was and now and was != now and side == (was,) and was != old.roles.get(other):
             if old.post_processor:
                 new = post_processor.with_token(new, end, now)
@@ -119,7 +120,8 @@ def _read_template(file: Location) -> str:
 
 
 def template_warnings(vocabulary: Vocabulary) -> Iterator[str]:
-    template, roles = vocabulary.conventions.chat_templates.get(DEFAULT_TEMPLATE, ""), vocabulary.conventions.roles
+    template = vocabulary.conventions.chat_templates.get(DEFAULT_TEMPLATE, "")
+    roles = vocabulary.conventions.roles
     for role in _ROLES:
         if role not in roles and re.search(rf"\b{role}\b", template):
             yield f"the chat template uses {role}, which is not set; give --{role.replace('_', '-')}"

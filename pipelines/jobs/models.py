@@ -29,7 +29,8 @@ def refusing() -> Iterator[None]:
 
 class Models:
     def __init__(self, options: Options, display: Display) -> None:
-        self._options, self._display = options, display
+        self._options = options
+        self._display = display
         self.warnings: list[str] = []
         self.notes: list[str] = []
 
@@ -50,7 +51,8 @@ class Models:
             self._display.warn(warning)
 
     def open(self, url: str) -> Model:
-        options, rules = self._options, None
+        options = self._options
+        rules = None
         if "pattern" in options.model_fields_set:  # for a file of ranks
             rules = SplitRules.of(options.pattern, options.normalize).with_digits(options.digits)
         with refusing():
@@ -60,7 +62,8 @@ class Models:
         return model
 
     def origins(self, counts: Finished | None = None) -> Origins:
-        base, like = self._options.base, self._options.like
+        base = self._options.base
+        like = self._options.like
         if base and like:
             raise InputError("give --base, which keeps a model's merges, or --like, which learns fresh ones; not both")
         return Origins(self.open(base) if base else None, self.open(like) if like else None, counts)
@@ -83,7 +86,8 @@ class Models:
         return models
 
     def _check_splitting(self, models: Sequence[Model], given: Mapping[str, Any]) -> None:
-        options, ranks = self._options, [model for model in models if model.is_ranks]
+        options = self._options
+        ranks = [model for model in models if model.is_ranks]
         for model in () if ranks else models:
             model.check_splitting(
                 given.get("pattern") and options.pattern, given.get("normalize"), given.get("digits") and options.digits

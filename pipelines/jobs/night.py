@@ -21,7 +21,9 @@ class Night:
     def __init__(
         self, invocation: Invocation, listings: Sequence[Listing], rules: SplitRules, work: WorkFolder, history: str
     ) -> None:
-        self._rules, self._work, self._history = rules, work, history
+        self._rules = rules
+        self._work = work
+        self._history = history
         self._record = work.newest_sums_record(history)
         self._sums = Sums.load(work, self._record) if self._record else None
         self._stored = {key for key, names in work.shard_files().items() if f"shards/{key}.json" in names}

@@ -36,7 +36,8 @@ def prune(
             raise InputError("vocab_size: should be a whole number")
         folder = OutputFolder(Location.of(output, invocation.options.storage_options), overwrite)
         (larger,) = invocation.models.open_all([str(model)], options)
-        old, pruner = larger.vocabulary, Pruner(larger.vocabulary)
+        old = larger.vocabulary
+        pruner = Pruner(larger.vocabulary)
         pruner.check(vocab_size)
         with refusing():
             folder.check(old)

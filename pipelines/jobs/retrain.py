@@ -75,7 +75,8 @@ def _run(invocation: Invocation, history: History, as_of: float) -> Json:
         recipe = settings.training(grown, origins._replace(base=parent))
     recipe.tell(invocation.models)
 
-    rules, work = recipe.start.word_rules, WorkFolder(work_root(options, history.root), fingerprint)
+    rules = recipe.start.word_rules
+    work = WorkFolder(work_root(options, history.root), fingerprint)
     night = Night(invocation, listings, rules, work, keys.history_key(str(history.root)))
     plan = night.plan
     if options.dry_run:

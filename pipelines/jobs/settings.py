@@ -56,7 +56,8 @@ class Recipe(NamedTuple):
 
     def learn(self, options: Options, memory: int | None, on_workers: bool, plan: Plan | None) -> Steps[Draft, Trained]:
         """`plan` has all the corpus's shards, for superwords. The run must be given its `files`."""
-        start, seconds = Packed(self.start), options.checkpoint_seconds
+        start = Packed(self.start)
+        seconds = options.checkpoint_seconds
         sample = sample_table(options.exact, memory, on_workers, self.balance.keeps_sources_apart)
         steps = sample | Learn(start, self.balance, seconds)
         if self.settings.superwords:
@@ -122,7 +123,8 @@ def _wished(source: SourceSettings, wish: SourceOptions) -> SourceSettings:
 
 def counting(options: Options, origins: Origins) -> Recipe:
     """The recipe for a word table."""
-    start, counts = start_of(options, origins), origins.counts
+    start = start_of(options, origins)
+    counts = origins.counts
     sources, temperature = _sources(options, counts)
     later = {
         "special_ids": special_ids(options, counts) == "last" and "last",
@@ -138,7 +140,8 @@ def counting(options: Options, origins: Origins) -> Recipe:
 
 def training(options: Options, origins: Origins) -> Recipe:
     """The recipe for a model."""
-    recipe, base = counting(options, origins), origins.base
+    recipe = counting(options, origins)
+    base = origins.base
     if options.vocab_size < len(recipe.start):
         added = len(recipe.start) - (len(base.vocabulary) if base else 256)
         kind = "special" if len(recipe.start.special_ids) == len(recipe.start.added_ids) else "added"

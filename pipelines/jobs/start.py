@@ -29,7 +29,8 @@ def start_of(options: Options, origins: Origins) -> Vocabulary:
     rules = _splitting(options, origins)
     kept = base.vocabulary if base else Vocabulary.of_bytes(rules)
     start = finishing.with_tokens(kept, like.vocabulary.added_by_id if like else [])
-    conventions, usual = _conventions(origins), {} if base else kept.alphabet.usual_roles
+    conventions = _conventions(origins)
+    usual = {} if base else kept.alphabet.usual_roles
     conventions = replace(conventions, roles={**usual, **conventions.roles})
     roles = (getattr(options, role) or conventions.roles[role] for role in usual)
     start = finishing.with_tokens(start, [AddedToken(text) for text in roles if text not in start.added_ids])

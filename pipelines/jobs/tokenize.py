@@ -41,7 +41,8 @@ def tokenize(inputs: Url | Sequence[Url] | None = None, *, config: Url | None = 
 
 
 def _run(invocation: Invocation, given: dict[str, Any]) -> Json:
-    options, output = invocation.options, IdFolder(invocation.output(), invocation.options.overwrite)
+    options = invocation.options
+    output = IdFolder(invocation.output(), invocation.options.overwrite)
     invocation.check_runner(output.location, work_root(options, output.location))
     if not options.model:
         raise InputError("no model: give --model MODEL")
@@ -84,10 +85,12 @@ def _listings(invocation: Invocation) -> list[Listing]:
 
 def _frame(vocabulary: Vocabulary, invocation: Invocation, given: Collection[str]) -> Frame:
     """A config's `bos_token` may only be a role for training, so it takes one that is `given` to ask for a BOS."""
-    options, conventions = invocation.options, vocabulary.conventions
+    options = invocation.options
+    conventions = vocabulary.conventions
 
     def ids(end: str, usual: Sequence[str], is_usual: bool) -> tuple[int, ...]:
-        asked, token = f"add_{end}" in options.model_fields_set, getattr(options, f"{end}_token")
+        asked = f"add_{end}" in options.model_fields_set
+        token = getattr(options, f"{end}_token")
         if not (getattr(options, f"add_{end}") if asked else is_usual or f"{end}_token" in given):
             return ()
         if not (tokens := [token] if token else usual) and asked:
@@ -97,10 +100,8 @@ def _frame(vocabulary: Vocabulary, invocation: Invocation, given: Collection[str
         return tuple(_id(vocabulary, token) for token in tokens)
 
     bos, eos = ([conventions.roles[role]] if role in conventions.roles else [] for role in ("bos_token", "eos_token"))
-    before, after = (
-        ids("bos", conventions.before or bos, bool(conventions.before)),
-        ids("eos", eos or conventions.after, True),
-    )
+    before = ids("bos", conventions.before or bos, bool(conventions.before))
+    after = ids("eos", eos or conventions.after, True)
     return Frame(before, after, WRITERS[options.to].dtype_for(len(vocabulary)))
 
 
@@ -112,7 +113,8 @@ def _id(vocabulary: Vocabulary, token: str) -> int:
 
 def _manifest(model: Model, frame: Frame, listings: Sequence[Listing], options: Options) -> tuple[IdManifest, str]:
     """As far as it is known before the work; and the key of all that decides a document's ids."""
-    inputs, rules = corpus.record_inputs(listings)[0], model.vocabulary.rules
+    inputs = corpus.record_inputs(listings)[0]
+    rules = model.vocabulary.rules
     tokenizer = {"url": str(model.location), "sha256": model.checksum(), "vocab_size": len(model.vocabulary)}
     tokenizer |= {"pattern": rules.description, "normalize": rules.normalize}
     reading = {source.name: source.settings._asdict() for source, _ in listings}

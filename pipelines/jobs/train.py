@@ -50,7 +50,8 @@ def count(inputs: Url | Sequence[Url] | None = None, *, config: Url | None = Non
 
 
 def run(invocation: Invocation, command: str) -> Json:
-    options, output = invocation.options, OutputFolder(invocation.output(), invocation.options.overwrite)
+    options = invocation.options
+    output = OutputFolder(invocation.output(), invocation.options.overwrite)
     invocation.check_runner(output.location, work_root(options, output.location))
     if options.counts and options.inputs:
         raise InputError("give inputs or --counts, not both")
@@ -71,7 +72,8 @@ def run(invocation: Invocation, command: str) -> Json:
         recipe.tell(invocation.models)
         invocation.models.warn(*readers.of_folder(recipe.start, output.location))
 
-    rules, nothing = recipe.start.word_rules, Summary.of_nothing(output.location).to_json()
+    rules = recipe.start.word_rules
+    nothing = Summary.of_nothing(output.location).to_json()
     plan = invocation.plan(listings, rules)
     if options.dry_run:
         return nothing | describe_plan(listings, plan.shards, rules, sample=not table)
@@ -83,7 +85,8 @@ def run(invocation: Invocation, command: str) -> Json:
         | plan.sum_words()
         | MixSources(recipe.manifest(inputs), known, sha256(input_list))
     )
-    is_large, memory = invocation.has_large_table(plan), invocation.runner.coordinator_memory
+    is_large = invocation.has_large_table(plan)
+    memory = invocation.runner.coordinator_memory
     middle = recipe.learn(options, memory, is_large, plan) if command == "train" else CheckParts().steps(is_large)
     steps = counted | middle | publish(output, is_large)
     with output.saying_what_stands():

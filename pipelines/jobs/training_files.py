@@ -42,7 +42,8 @@ def file_uses(model: Model, options: Options) -> tuple[FileUses | None, str]:
     files.sort(key=lambda file: (file.size < 0, file.size, file.url))
     costs = itertools.accumulate(max(file.size, _SMALLEST_COST) for file in files)
     wanted = [file for file, cost in zip(files, costs, strict=True) if cost <= options.max_reread]
-    uses, unread = FileUses(model), Counter({"beyond --max-reread": len(files) - len(wanted)})
+    uses = FileUses(model)
+    unread = Counter({"beyond --max-reread": len(files) - len(wanted)})
     weights = {name: source.weight for name, source in manifest.statistics.sources.items()}
     for file, outcome in zip(wanted, _Reader(model, options).each(wanted), strict=True):
         if isinstance(outcome, str):
@@ -56,7 +57,8 @@ def file_uses(model: Model, options: Options) -> tuple[FileUses | None, str]:
 
 class _Reader:
     def __init__(self, model: Model, options: Options) -> None:
-        self._options, self._meter = options, MergesMeter(model.vocabulary)
+        self._options = options
+        self._meter = MergesMeter(model.vocabulary)
         self._settings = {
             source.name: ReadSettings(*(getattr(source, name) for name in ReadSettings._fields))
             for source in model.settings.sources

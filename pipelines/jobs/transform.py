@@ -70,7 +70,8 @@ class TrainVocabulary(beam.PTransform):
         )
 
     def expand(self, documents: beam.PCollection) -> beam.PCollection:
-        options, invocation = self._options, Invocation(self._options)
+        options = self._options
+        invocation = Invocation(self._options)
         output = OutputFolder(invocation.output(), options.overwrite)
         recipe = settings.training(options, invocation.models.origins())
         recipe.tell(invocation.models)
@@ -102,11 +103,14 @@ class _CountDocuments(beam.DoFn):
 
     def __init__(self, work: WorkFolder, rules: SplitRules, sample: float | None) -> None:
         super().__init__()
-        self._work, self._rules, self._sample = work, rules, sample
+        self._work = work
+        self._rules = rules
+        self._sample = sample
 
     def start_bundle(self) -> None:
         self._work = replace(self._work, run=new_run())
-        self._splitter, self._statistics = Splitter(self._rules), Statistics()
+        self._splitter = Splitter(self._rules)
+        self._statistics = Statistics()
         self._writer = CountWriter(self._work.root, self._work.new_name("bundles"), DEFAULT_SOURCE, itertools.count())
         self._batch: list[bytes] = []
         self._size = 0
@@ -127,7 +131,8 @@ class _CountDocuments(beam.DoFn):
         documents = drawn(Texts.of(self._batch), self._sample)
         self._writer.add_documents(documents, self._splitter, self._statistics, "a document")
         self._statistics.add(Statistics(len(documents), documents.size, unsampled=len(self._batch) - len(documents)))
-        self._batch, self._size = [], 0
+        self._batch = []
+        self._size = 0
 
     def finish_bundle(self) -> Iterator[Any]:
         self._count_batch()

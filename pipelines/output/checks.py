@@ -34,7 +34,9 @@ class _RoundTrip:
 
     def __init__(self, shipped: Vocabulary, stored: Vocabulary) -> None:
         self._splitters = [Splitter(replace(one.rules, added=())) for one in (shipped, stored)]
-        self._encoder, self._tokens, self._lacking = Encoder(shipped), Texts.of(stored.tokens), stored.lacking_bytes
+        self._encoder = Encoder(shipped)
+        self._tokens = Texts.of(stored.tokens)
+        self._lacking = stored.lacking_bytes
 
     def of_listing(self, listing: Listing) -> bytes | None:
         texts: list[Texts] = []

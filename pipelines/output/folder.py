@@ -29,7 +29,8 @@ def check_writable(folder: Location) -> None:
     missing: list[Location] = []
     above = folder
     while above.is_local and not above.is_folder():
-        missing, above = [*missing, above], above.parent
+        missing = [*missing, above]
+        above = above.parent
     try:
         if folder.is_http:
             raise StorageError("HTTP is for input only")

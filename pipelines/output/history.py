@@ -163,7 +163,8 @@ class History:
         """What `bpe versions` shows. It works without a sound pointer, to help in mending one."""
         if not (names := self.names()):
             raise InputError(f"{self.root} has no versions; bpe retrain makes them")
-        latest, warnings = None, []
+        latest = None
+        warnings = []
         try:
             latest = self.latest()
         except InputError as error:

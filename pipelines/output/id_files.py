@@ -21,7 +21,8 @@ class PartWriter(abc.ABC):
     longest = 2**63  # tokens in a document
 
     def __init__(self, folder: Path, dtype: type, source: str) -> None:
-        self._dtype, self._source = np.dtype(dtype).newbyteorder("<"), source
+        self._dtype = np.dtype(dtype).newbyteorder("<")
+        self._source = source
         self._files = [(folder / name).open("wb") for name in self.names]
         self._begun = self.documents = self.tokens = 0  # the first: the tokens of a document that has not ended
 
@@ -105,10 +106,12 @@ class Megatron(PartWriter):
         self._files[1].write(lengths.astype("<i4").data)
 
     def finish(self) -> None:
-        index, end = self._files[1], 0
+        index = self._files[1]
+        end = 0
         index.flush()
         for start in range(0, self.documents, self._AT_ONCE):
-            count, place = min(self._AT_ONCE, self.documents - start), self._HEADER.size + 4 * start
+            count = min(self._AT_ONCE, self.documents - start)
+            place = self._HEADER.size + 4 * start
             sizes = np.fromfile(index.name, "<i4", count, offset=place).astype("<i8") * self._dtype.itemsize
             index.write((end + np.cumsum(sizes) - sizes).data)
             end += int(sizes.sum())
@@ -142,9 +145,11 @@ class Parquet(PartWriter):
             self._begun_ids.append(ids)
             return
         ids = np.concatenate([*self._begun_ids, ids]) if self._begun_ids else ids
-        offsets, name = np.append(0, lengths).cumsum(dtype=np.int32), self._source.encode()
+        offsets = np.append(0, lengths).cumsum(dtype=np.int32)
+        name = self._source.encode()
         self._begun_ids = [ids[offsets[-1] :]] if self._begun else []
-        buffers, kind = [None, pa.py_buffer(offsets)], self._SCHEMA.field(0).type
+        buffers = [None, pa.py_buffer(offsets)]
+        kind = self._SCHEMA.field(0).type
         lists = pa.Array.from_buffers(kind, len(lengths), buffers, children=[to_arrow(ids)])
         sources = Texts(np.frombuffer(name * len(lengths), np.uint8), np.arange(len(offsets)) * len(name))
         self._rows.append(pa.record_batch([lists, sources.to_narrow_arrow(pa.string())], self._SCHEMA))
@@ -155,7 +160,8 @@ class Parquet(PartWriter):
     def finish(self) -> None:
         if self._rows:
             self._writer.write_table(pa.Table.from_batches(self._rows), 2**26)
-        self._rows, self._held = [], 0
+        self._rows = []
+        self._held = 0
 
     def close(self) -> None:
         self._writer.close()

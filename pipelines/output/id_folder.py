@@ -29,7 +29,8 @@ from pipelines.output.folder import check_writable
 from pipelines.work.files import read_record, write_record
 from pipelines.work.folder import unique
 
-_STAGE, _OURS = ".bpe-tokenizing", "ours.json"
+_STAGE = ".bpe-tokenizing"
+_OURS = "ours.json"
 _STAGED = re.compile(r"[0-9a-f]{32}(\.json|-[0-9a-f]{12}(-\d|/.+))|ours\.json")
 
 
@@ -123,7 +124,8 @@ class IdFolder:
         return shard if all(self._staged_checksum(name) == checksum for name, checksum in shard.files) else None
 
     def _staged_checksum(self, name: str) -> str | None:
-        file, digest = self.stage / name, hashlib.sha256()
+        file = self.stage / name
+        digest = hashlib.sha256()
         if not (entry := file.entry()):
             return None
         for start in range(0, entry.size, 2**24):

@@ -51,7 +51,8 @@ class Claim(NamedTuple):
 
 class Swap:
     def __init__(self, folder: Location) -> None:
-        self._folder, self._staging = folder, folder / STAGING
+        self._folder = folder
+        self._staging = folder / STAGING
 
     def _manifest(self) -> bytes | None:
         return (self._folder / MANIFEST).read_if_there()
@@ -61,7 +62,8 @@ class Swap:
 
     def claim(self, old: bytes | None, new: bytes, names: Collection[str], stale: Collection[str]) -> Claim:
         """What going from the manifest `old` to `new`, with files of these names, would take. Nothing is written."""
-        names, there = {*names, MANIFEST}, self._names()
+        names = {*names, MANIFEST}
+        there = self._names()
         stage = f"{state_of(old)}-{unique()}"
         return Claim(stage, state_of(old), state_of(new), sorted(names - there), sorted(names & there), sorted(stale))
 

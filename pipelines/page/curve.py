@@ -18,7 +18,8 @@ def size_curve(model: Model, measured: Measured, *, heldout: bool) -> Json:
     sizes = np.geomspace(smallest, len(vocabulary), _POINTS).round().astype(int)
     sizes = np.union1d(sizes, stops := round_sizes(vocabulary))
     if not heldout and (trained := _on_training_text(model)) is not None:
-        basis, lines = "training", [("training text", trained[sizes - smallest])]
+        basis = "training"
+        lines = [("training text", trained[sizes - smallest])]
     else:
         basis = "heldout" if heldout else "samples"
         curves = tokens_at(measured, sizes.tolist())

@@ -47,7 +47,8 @@ def render(measured: Sequence[Measured], audit: Json, *, heldout: bool) -> str:
 
 def _of_merges(model: Model, measured: Measured, others: Sequence[Measured], heldout: bool) -> Json:
     """What the page has on a model whose merges are known."""
-    vocabulary, curve = model.vocabulary, size_curve(model, measured, heldout=heldout)
+    vocabulary = model.vocabulary
+    curve = size_curve(model, measured, heldout=heldout)
     scripts = makeup.token_scripts(vocabulary)
     script_bars = makeup.script_bars(scripts)
     script_numbers = {bar.label: number for number, bar in enumerate(script_bars)}

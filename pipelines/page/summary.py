@@ -22,7 +22,9 @@ def _some(tokens: Sequence[str]) -> str:
 
 def run_facts(model: Model) -> Iterator[tuple[str, str]]:
     """Labels and values. Another tool's model has only those that come before the manifest's."""
-    rules, conventions, manifest = model.vocabulary.rules, model.vocabulary.conventions, model.manifest
+    rules = model.vocabulary.rules
+    conventions = model.vocabulary.conventions
+    manifest = model.manifest
     yield "Pattern", model.vocabulary.word_rules.description
     if characters := model.vocabulary.ids_of_kind(Kind.CHARACTER):
         yield "Alphabet", f"{units.counted(len(characters), 'character')}, and bytes for all others"
@@ -40,7 +42,8 @@ def run_facts(model: Model) -> Iterator[tuple[str, str]]:
         yield "Bytes", f"{len(lacking)} of the 256 have no token"
     if not manifest:
         return
-    settings, facts = manifest.settings, manifest.statistics
+    settings = manifest.settings
+    facts = manifest.statistics
     if "min_frequency" in settings.model_fields_set:
         limit = settings.max_token_bytes
         yield "Min. frequency", f"{settings.min_frequency:,}"

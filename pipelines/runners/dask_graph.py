@@ -29,7 +29,9 @@ class _Visitor(PipelineVisitor):
     """Lets Beam's own visitor turn each transform into a bag, and sets the partitions around a shuffle."""
 
     def __init__(self, beams: Any, width: int) -> None:
-        self._beams, self._width, self._spreads = beams, width, False
+        self._beams = beams
+        self._width = width
+        self._spreads = False
         self.bags = beams.bags
 
     def visit_transform(self, node: AppliedPTransform) -> None:

@@ -10,13 +10,16 @@ from bpe.types import Json
 from pipelines.runners.display import Display
 from pipelines.work.progress import describe
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 10.0
 _REASON_SECONDS = 30  # a failed job's reason may come this long after its state
 
 
 class DataflowJob:
     def __init__(self, result: Any, client: Any, project: str, region: str, display: Display) -> None:
-        self._result, self._client, self._display = result, client, display
+        self._result = result
+        self._client = client
+        self._display = display
         self.id: str = result.job_id()
         self.url = f"https://console.cloud.google.com/dataflow/jobs/{region}/{self.id}?project={project}"
         self._errors: list[str] = []
@@ -51,7 +54,8 @@ class DataflowJob:
     def _final_state(self) -> str:
         from apache_beam.runners.runner import PipelineState
 
-        pause, shown = _FIRST_PAUSE, PipelineState.UNKNOWN
+        pause = _FIRST_PAUSE
+        shown = PipelineState.UNKNOWN
         while True:
             state = self._result.state
             self._read_messages()
@@ -70,13 +74,15 @@ class DataflowJob:
 
     def _read_messages(self) -> None:
         """Warnings are shown at once: a job that is short of quota waits, and only they say why."""
-        since, page = self._read_until, None
+        since = self._read_until
+        page = None
         while True:
             messages, page = self._client.list_messages(
                 self.id, start_time=since, page_token=page, minimum_importance="JOB_MESSAGE_WARNING"
             )
             for message in messages:
-                self._read_until, text = message.time, redact(message.message_text)
+                self._read_until = message.time
+                text = redact(message.message_text)
                 if message.message_importance.name != "JOB_MESSAGE_ERROR":
                     self._display.warn(f"Dataflow: {_gist(text)}")
                 elif text not in self._errors:

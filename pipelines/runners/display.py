@@ -61,7 +61,8 @@ class Display:
                 self._show(stage, min(state.done[stage], total), total)
 
     def _show(self, stage: str, done: int, total: int) -> None:
-        is_new, now = stage not in self._began, time.monotonic()
+        is_new = stage not in self._began
+        now = time.monotonic()
         if is_new or not done:
             self._began[stage] = now, done
         began, done_then = self._began[stage]
@@ -86,7 +87,8 @@ class Display:
 
     def _draw(self, stage: str, bar: Bar, is_due: bool) -> None:
         """A log gets a line if one `is_due`, or has had none for a while."""
-        self._bars, now = self._bars or new_bars(), time.monotonic()
+        self._bars = self._bars or new_bars()
+        now = time.monotonic()
         if self._bars:
             self._bars.draw(stage, bar)
         elif is_due or now - self._logged >= LOG_SECONDS:
@@ -97,4 +99,6 @@ class Display:
     def close(self) -> None:
         if self._bars:
             self._bars.close()
-        self._bars, self._began, self._closed = None, {}, set()
+        self._bars = None
+        self._began = {}
+        self._closed = set()

@@ -44,7 +44,10 @@ class _Submission(threading.Thread):
 
     def __init__(self, runner: Runner, job: Job, run: Run, display: Display) -> None:
         super().__init__(daemon=True)
-        self._runner, self._job, self._run, self._display = runner, job, run, display
+        self._runner = runner
+        self._job = job
+        self._run = run
+        self._display = display
         self._tickets = write_plan(job.work, job.shards)
         self.result: Any = None
         self.is_abandoned = False
@@ -135,7 +138,8 @@ class _StorageWarnings(logging.Handler):
 @contextlib.contextmanager
 def watched(display: Display) -> Iterator[None]:
     """Around a whole job: say when Numba compiles or a store makes us wait, and keep Beam's log noise out."""
-    beam_log, handler = logging.getLogger("apache_beam"), logging.NullHandler()
+    beam_log = logging.getLogger("apache_beam")
+    handler = logging.NullHandler()
     level = beam_log.level
     beam_log.setLevel(logging.CRITICAL)
     logging.root.addHandler(handler)  # or Beam would install one that prints
@@ -189,7 +193,8 @@ def launch(runner: Runner, job: Job, display: Display) -> Json:
 
 def _watch(submission: _Submission, runner: Runner, run: Run, display: Display) -> None:
     while True:
-        has_ended, began = submission.ended.is_set(), time.monotonic()
+        has_ended = submission.ended.is_set()
+        began = time.monotonic()
         state = run.progress.poll()
         if runner.waits:
             display.update(state)

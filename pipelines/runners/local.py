@@ -50,7 +50,8 @@ class LocalRunner(Runner):
 
     @contextlib.contextmanager
     def starting(self, tickets: list[Ticket], steps: Steps[Ticket, Any], run: Run) -> Iterator[Steps[Ticket, Any]]:
-        pool, (first, *rest) = ThreadPoolExecutor(self.workers), steps.steps
+        pool = ThreadPoolExecutor(self.workers)
+        (first, *rest) = steps.steps
         has_begun = threading.Event()
         if self.workers >= machine.cores() > 1:
             pool.submit(has_begun.wait)  # leaves a core to the import, which all else will be waiting for
@@ -77,8 +78,11 @@ class _HeadStart(Shared, Step[Ticket, Any]):
     def __init__(
         self, step: Step[Ticket, Any], tickets: list[Ticket], run: Run, pool: Executor, has_begun: threading.Event
     ) -> None:
-        self._step, self.label, self._has_begun = step, step.label, has_begun
-        self._pool, run = pool, run._replace(pool=pool)
+        self._step = step
+        self.label = step.label
+        self._has_begun = has_begun
+        self._pool = pool
+        run = run._replace(pool=pool)
         self._results = {ticket.number: pool.submit(self._attempt, ticket, run) for ticket in tickets}
 
     def _attempt(self, ticket: Ticket, run: Run) -> list[Any] | Failure:

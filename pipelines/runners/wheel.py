@@ -33,14 +33,16 @@ def requirements(protocols: Iterable[str]) -> list[str]:
             f"{_NAME} is not installed, so what its workers need is unknown; run pip install '.[gcp]'"
         ) from None
     # The workers' image brings Beam, which must stay at the launcher's version.
-    needed, extras = {f"{_BEAM}=={metadata.version(_BEAM)}"}, {""}
+    needed = {f"{_BEAM}=={metadata.version(_BEAM)}"}
+    extras = {""}
     for protocol in protocols:
         if protocol in EXTRAS:
             extras.add(EXTRAS[protocol])
         else:
             needed.update(_other_drivers(protocol))
     for requirement in declared:
-        marker, requirement.marker = requirement.marker, None
+        marker = requirement.marker
+        requirement.marker = None
         if requirement.name != _BEAM and (not marker or any(marker.evaluate({"extra": e}) for e in extras)):
             needed.add(str(requirement))
     return sorted(needed)

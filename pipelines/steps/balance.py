@@ -71,7 +71,10 @@ class ByParity(Balance):
         return replace(self, how=replace(self.how, global_merges=max(self.how.global_merges - merges, 0)))
 
     def ready(self, rules: SplitRules, manifest: Manifest) -> Balance:
-        splitter, names, ratios, counted = Splitter(rules), [], [], []
+        splitter = Splitter(rules)
+        names = []
+        ratios = []
+        counted = []
         for number, source in enumerate(self.sources):
             groups = groups_of(source, manifest)
             names += [part_name(source, group) for group in groups]

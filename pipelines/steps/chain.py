@@ -82,8 +82,12 @@ class Step(Steps[A, B]):
 
 class _Again(Step[Any, Any]):
     def __init__(self, step: Step[Any, Any], what: str) -> None:
-        self._step, self._what, self.label = step, what, step.label and f"{step.label} {what}"
-        self.shuffled, self.spreads, self.needs_memory = step.shuffled, step.spreads, step.needs_memory
+        self._step = step
+        self._what = what
+        self.label = step.label and f"{step.label} {what}"
+        self.shuffled = step.shuffled
+        self.spreads = step.spreads
+        self.needs_memory = step.needs_memory
 
     def __call__(self, messages: Iterable[Any], run: Run) -> Iterable[Any]:
         return self._step(messages, run._replace(progress=Renamed(run.progress, self._what)))

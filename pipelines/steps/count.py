@@ -31,7 +31,8 @@ from pipelines.work.sums import Held
 
 WORTH_A_THREAD = 8 * 10**6  # with less of a shard left, one more thread would mostly repeat the common words
 _MAX_THREADS = 16  # for one shard: no reader keeps more of them busy
-_SMALL_BATCH, _SMALL_BATCHES = 2**16, 32
+_SMALL_BATCH = 2**16
+_SMALL_BATCHES = 32
 
 
 def counters(tally: Tally) -> dict[str, int]:
@@ -73,7 +74,8 @@ class CountWords(Step[Ticket, Tally]):
         writer.add_documents(documents, splitter, added, where)
 
     def _tally(self, number: int, shard: Shard, run: Run) -> Tally:
-        source, store = self.sources[shard.source], ShardStore(run.work)
+        source = self.sources[shard.source]
+        store = ShardStore(run.work)
         ids = keys.piece_ids(source, self.rules, shard.pieces)
         own_key = self.key(ids)
         key, wanted = shard.stored or (own_key, None)
@@ -86,7 +88,9 @@ class CountWords(Step[Ticket, Tally]):
             store.forget(key)  # so that no later plan counts on it
             raise DamagedWork(f"the work file {run.work.shard_record(key)} is missing or damaged")
         else:
-            counting, key, wanted = _Counting(self, shard, own_key, run), own_key, None
+            counting = _Counting(self, shard, own_key, run)
+            key = own_key
+            wanted = None
             stored = StoredShard(ids, self.by_piece, *counting.run())
             store.save(key, stored)
             tally = Tally({number: key}, bytes_read=sum(reading.bytes_read for reading in counting.readings))
@@ -117,10 +121,14 @@ class _Counting:
 
     def __init__(self, step: CountWords, shard: Shard, key: str, run: Run) -> None:
         source = step.sources[shard.source]
-        self._step, self._shard, self._run = step, shard, run
+        self._step = step
+        self._shard = shard
+        self._run = run
         self._splitter = step.splitter(shared=run.threads != 1)
-        self._stem, self._numbers = run.work.new_shard_name(key), itertools.count()
-        self._cost, self._size = shard_cost(shard), sum(max(piece.size, 1) for piece in shard.pieces)
+        self._stem = run.work.new_shard_name(key)
+        self._numbers = itertools.count()
+        self._cost = shard_cost(shard)
+        self._size = sum(max(piece.size, 1) for piece in shard.pieces)
         self._done = 0
         self.readings = [Reading.of(source, piece.file) for piece in shard.pieces]
         self._turns = Turns(self._batches())
@@ -178,7 +186,9 @@ class _Counting:
         writers = GroupWriters(lambda group: CountWriter(self._run.work.root, self._stem, group, self._numbers))
         for index, documents in self._turns:
             piece = (index, min(self._shard.pieces[index].size, left)) if self._step.by_piece else (0, left)
-            group, seen, where = group_of(documents), Statistics(), self.readings[index].location
+            group = group_of(documents)
+            seen = Statistics()
+            where = self.readings[index].location
             with writers.writer(group, *piece) as writer:
                 self._step.add(writer, documents, self._splitter, seen, where)
             added[index].add(seen, group)

@@ -30,7 +30,10 @@ class CountWriter:
 
     def __init__(self, work: Location, stem: str, source: str, numbers: Iterator[int]) -> None:
         """Files are named by the stem and the next of the `numbers`."""
-        self._work, self._stem, self._source, self._numbers = work, stem, source, numbers
+        self._work = work
+        self._stem = stem
+        self._source = source
+        self._numbers = numbers
         self._counter = WordCounter()
         self._tables: list[tuple[int, WordTable]] = []
         self._piece = self._held_words = self._held_bytes = 0
@@ -58,7 +61,8 @@ class CountWriter:
     @property
     def fullness(self) -> float:
         """What it holds in memory, as a share of the most that it may."""
-        words, data = self._held_words + len(self._counter), self._held_bytes + self._counter.long_word_bytes
+        words = self._held_words + len(self._counter)
+        data = self._held_bytes + self._counter.long_word_bytes
         return max(words / MAX_WORDS, data / MAX_WORD_BYTES)
 
     def _make_room(self) -> None:
@@ -70,7 +74,8 @@ class CountWriter:
     def begin_piece(self, piece: int, expected_bytes: int) -> None:
         """Keep the words from here on apart from those before."""
         self._hold()
-        self._piece, self._counter = piece, WordCounter(min(expected_bytes // 16, _COUNTER_WORDS))
+        self._piece = piece
+        self._counter = WordCounter(min(expected_bytes // 16, _COUNTER_WORDS))
 
     def _hold(self) -> None:
         if len(self._counter):
@@ -84,7 +89,9 @@ class CountWriter:
         if self._tables:
             stem = f"{self._stem}-{next(self._numbers)}"
             self._files.append(write_count_file(self._work, stem, self._source, self._tables))
-        self._tables, self._held_words, self._held_bytes = [], 0, 0
+        self._tables = []
+        self._held_words = 0
+        self._held_bytes = 0
 
     def finish(self) -> list[CountFile]:
         self._flush()
@@ -103,7 +110,8 @@ class GroupWriters:
     @contextlib.contextmanager
     def writer(self, group: str, piece: int, expected_bytes: int) -> Iterator[CountWriter]:
         at, writer = self._writers.get(group) or (None, self._new_writer(group))
-        before, self._writers[group] = writer.fullness, (piece, writer)
+        before = writer.fullness
+        self._writers[group] = (piece, writer)
         if at != piece:
             writer.begin_piece(piece, 0 if group else expected_bytes)
         yield writer
@@ -113,7 +121,8 @@ class GroupWriters:
 
     def finish(self) -> list[CountFile]:
         self._files += [file for _, writer in self._writers.values() for file in writer.finish()]
-        self._writers, self._fullness = {}, 0.0
+        self._writers = {}
+        self._fullness = 0.0
         return self._files
 
 
@@ -130,7 +139,8 @@ class Turns(Generic[T]):
     """A stream that threads take from in turn. So one unpacks the next batch while the others count theirs."""
 
     def __init__(self, items: Iterator[T]) -> None:
-        self._items, self._lock = items, threading.Lock()
+        self._items = items
+        self._lock = threading.Lock()
 
     def __iter__(self) -> Iterator[T]:
         while True:

@@ -31,7 +31,9 @@ from pipelines.work import keys
 from pipelines.work.pickling import Packed
 
 _WORTH_A_THREAD = 8 * 10**6  # bytes of a shard
-_BATCH, _SMALL_BATCH, _SMALL_BATCHES = 2**21, 2**16, 32
+_BATCH = 2**21
+_SMALL_BATCH = 2**16
+_SMALL_BATCHES = 32
 _MAKING = threading.Lock()
 
 
@@ -46,7 +48,8 @@ class SharedEncoder:
     """Made where it is first needed, and used by all of that process's threads."""
 
     def __init__(self, vocabulary: Vocabulary, allow_special: bool) -> None:
-        self._vocabulary, self._allow_special = Packed(vocabulary), allow_special
+        self._vocabulary = Packed(vocabulary)
+        self._allow_special = allow_special
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_encoder"}
@@ -80,12 +83,14 @@ class EncodeShards(Step[Ticket, Encoded]):
         run.progress.flush()
 
     def _encoded(self, number: int, shard: Shard, run: Run) -> Encoded:
-        source, encoder = self.sources[shard.source], self.encoder.get()
+        source = self.sources[shard.source]
+        encoder = self.encoder.get()
         key = keys.digest_of(self.key, source.name, *keys.piece_ids(source, encoder.rules, shard.pieces))
         if kept := self.output.kept(key):
             run.progress.advance("encode", sum(max(piece.size, 0) for piece in shard.pieces))
             return Encoded(number, source.name, kept, None)
-        attempt, readings = self.output.new_attempt(key), [Reading.of(source, piece.file) for piece in shard.pieces]
+        attempt = self.output.new_attempt(key)
+        readings = [Reading.of(source, piece.file) for piece in shard.pieces]
         batches = _batches(source, shard.pieces, readings, encoder, functools.partial(run.progress.advance, "encode"))
         with _scratch(self.output.stage / attempt) as folder:
             with contextlib.closing(WRITERS[self.to](folder, self.frame.dtype, source.name)) as writer:
@@ -166,8 +171,13 @@ class _Encoding:
     """Threads take batches in turn, and write them in the same order."""
 
     def __init__(self, batches: Iterator[_Batch], encoder: TextEncoder, frame: Frame, writer: PartWriter) -> None:
-        self._turns, self._encoder, self._frame, self._writer = Turns(enumerate(batches)), encoder, frame, writer
-        self._written, self._has_failed, self._changed = 0, False, threading.Condition()
+        self._turns = Turns(enumerate(batches))
+        self._encoder = encoder
+        self._frame = frame
+        self._writer = writer
+        self._written = 0
+        self._has_failed = False
+        self._changed = threading.Condition()
 
     def run(self, helpers: int, run: Run) -> int:
         """Returns the number of bytes that have no token."""

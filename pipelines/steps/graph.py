@@ -61,7 +61,9 @@ class Fused(beam.DoFn):
     def __init__(self, steps: Sequence[Step[Any, Any]], later: Sequence[Step[Any, Any]], run: Run) -> None:
         super().__init__()
         held = _SharedSteps if run.threads else list
-        self._steps, self._later, self._run = held(steps), held(later), run
+        self._steps = held(steps)
+        self._later = held(later)
+        self._run = run
         self.spreads = steps[-1].spreads
 
     def process(self, group: Any) -> list[Any]:

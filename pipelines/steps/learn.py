@@ -50,7 +50,9 @@ class Learn(Step[Sample, Learned]):
 
     def __call__(self, messages: Iterable[Sample], run: Run) -> Iterator[Learned]:
         (sample,) = messages
-        draft, start, settings = sample.draft, self.start.value, sample.draft.manifest.settings
+        draft = sample.draft
+        start = self.start.value
+        settings = sample.draft.manifest.settings
         rules = _rules(settings, settings.vocab_size - settings.superwords, draft.mix.unit)
         if settings.superwords and rules.vocab_size == len(start):
             yield Learned(draft, [], "vocab_size")
@@ -67,14 +69,16 @@ class LearnSuperwords(Learn):
 
     def __call__(self, messages: Iterable[Sample], run: Run) -> Iterator[Learned]:
         (sample,) = messages
-        words, settings = sample.draft.tally.learned, sample.draft.manifest.settings
+        words = sample.draft.tally.learned
+        settings = sample.draft.manifest.settings
         assert words
         start = words.vocabulary(self.start.value).for_phrases(self.steps_of_phrases)
         rules = _rules(settings, len(start) + settings.superwords, sample.draft.mix.unit, settings.max_token_words)
         balance = self.balance.after(len(start.merges) - len(self.start.value.merges))
         stage, stop_reason, facts = _Loop(sample, start, rules, balance, run).finish(self.checkpoint_seconds)
 
-        draft, before = words.draft, words.draft.manifest.statistics
+        draft = words.draft
+        before = words.draft.manifest.statistics
         phrases = facts.model_dump(exclude_unset=True, exclude={"warnings", "merges_resumed"})
         resumed = before.merges_resumed + facts.merges_resumed
         after = before.warned(*facts.warnings).but(
@@ -90,14 +94,18 @@ class _Loop:
     """One merge loop, from its table or its checkpoint."""
 
     def __init__(self, sample: Sample, start: Vocabulary, rules: MergeRules, balance: Balance, run: Run) -> None:
-        self._sample, self._start, self._rules, self._run = sample, start, rules, run
+        self._sample = sample
+        self._start = start
+        self._rules = rules
+        self._run = run
         self._balance = balance.ready(start.rules, (sample.draft.tally.learned or sample).draft.manifest)
         draft = sample.draft
         self._coverage = draft.manifest.settings.character_coverage
         of_characters = start.rules.spacing and (self._coverage, rules.limits.max_characters, astuple(start.alphabet))
         more = self._balance.key or of_characters
         key = keys.checkpoint_key(draft.tally.totals(), draft.mix, sample.key, rules, start, more)
-        self._checkpoint, self._facts = Checkpoint(run.work.checkpoint(key)), draft.manifest.statistics
+        self._checkpoint = Checkpoint(run.work.checkpoint(key))
+        self._facts = draft.manifest.statistics
         self._notes: Json = {}  # what a checkpoint holds beside the arrays
 
     def finish(self, checkpoint_seconds: float, keep: bool = False) -> tuple[Stage, str, Facts]:
@@ -112,7 +120,8 @@ class _Loop:
                 trainer = self._begin()
             del layouts
             self._merge(trainer, checkpoint_seconds)
-            merges, self._notes = trainer.merges(), self._notes | {"stop_reason": trainer.stop_reason}
+            merges = trainer.merges()
+            self._notes = self._notes | {"stop_reason": trainer.stop_reason}
             if keep:
                 self._checkpoint.save([], merges, self._notes)
         notes = self._notes
@@ -123,19 +132,24 @@ class _Loop:
 
     def _begin(self) -> Trainer:
         _release_memory()
-        start, groups = self._start, self._sample.load(self._run)
+        start = self._start
+        groups = self._sample.load(self._run)
         tables = [table for group in groups.values() for table in group]
         self._notes = {"table_words": sum(map(len, tables)), "table_bytes": sum(t.words.size for t in tables)}
         if letters := new_letters(start, tables, self._rules.vocab_size, self._coverage):
-            start, self._notes = start.with_letters(letters), self._notes | {_LETTERS: letters}
+            start = start.with_letters(letters)
+            self._notes = self._notes | {_LETTERS: letters}
         del tables
         return self._balance.begin(start, self._rules, groups, self._run.cores)
 
     def _merge(self, trainer: Trainer, checkpoint_seconds: float) -> None:
         _release_memory()
-        progress, start = self._run.progress, self._start
+        progress = self._run.progress
+        start = self._start
         progress.expect("merge", self._rules.vocab_size - len(start) - len(self._notes.get(_LETTERS, ())))
-        reported, saved_at, usual_bytes = 0, time.monotonic(), sum(map(len, start.tokens)) + 2**20
+        reported = 0
+        saved_at = time.monotonic()
+        usual_bytes = sum(map(len, start.tokens)) + 2**20
         for made in trainer.run():
             progress.advance("merge", made - reported)
             reported = made

@@ -23,7 +23,8 @@ def wishes_of(sources: Iterable[SourceSettings]) -> dict[str, Wish]:
 
 def mix_of(settings: Settings, sizes: Mapping[str, int]) -> Mix:
     """The mix of a table whose sources have these bytes of text."""
-    wishes, grouped = wishes_of(settings.sources), settings.grouped
+    wishes = wishes_of(settings.sources)
+    grouped = settings.grouped
     owners = {name: name if name in wishes else owner_of(name, grouped) for name in sizes}
     if unknown := wishes.keys() - owners.values():
         raise InputError(f"the word table has no source {min(unknown)!r}; it has {', '.join([*sizes][:30])}")
@@ -64,7 +65,8 @@ class MixSources(Step[Tally, Draft]):
         for statistics in tally.statistics.values():
             whole.add(statistics)
         weighted = {name: source.text_bytes * mix.factors.get(name, 0) for name, source in totals.items()}
-        raw_bytes, weighted_bytes = sum(source.text_bytes for source in totals.values()), sum(weighted.values())
+        raw_bytes = sum(source.text_bytes for source in totals.values())
+        weighted_bytes = sum(weighted.values())
         whole.text_bytes = whole.text_bytes or raw_bytes
         seen = tally.by_part()
         sources = {

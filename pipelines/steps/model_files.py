@@ -17,7 +17,8 @@ class MakeFiles(Step[Learned, Trained]):
     def __call__(self, messages: Iterable[Learned], run: Run) -> Iterator[Trained]:
         (learned,) = messages
         run.progress.advance("publish", 0)
-        draft, base = learned.draft, learned.draft.manifest.settings.base
+        draft = learned.draft
+        base = learned.draft.manifest.settings.base
         base_size = base.vocab_size if base else None
         vocabulary = learned.vocabulary(self.start.value).with_last_in_place(base_size or 0)
         files = ours.model_files(vocabulary, base_size)

@@ -31,7 +31,8 @@ def one_in(draft: Draft) -> dict[str, int]:
 
     A kept passage then weighs about the same in all sources; with parity, each source gets an even share of the sample.
     """
-    settings, factors = draft.manifest.settings, draft.mix.factors
+    settings = draft.manifest.settings
+    factors = draft.mix.factors
     sizes = {name: source.bytes for name, source in draft.manifest.statistics.sources.items()}
     if not settings.phrase_sample:
         return dict.fromkeys(sizes, 1)
@@ -59,7 +60,8 @@ class DealShards(Step[Learned, _Task | Tally]):
 
     def __call__(self, messages: Iterable[Learned], run: Run) -> Iterator[_Task | Tally]:
         (learned,) = messages
-        rates, plan = one_in(learned.draft), read_plan(WorkFile(run.work.file(PHRASE_PLAN), self.plan))
+        rates = one_in(learned.draft)
+        plan = read_plan(WorkFile(run.work.file(PHRASE_PLAN), self.plan))
         run.progress.expect("count", sum(max(piece.size, 0) for _, shard in plan for piece in shard.pieces))
         by_source = [
             {group: rates[source.part_name(group)] for group in groups_of(source.name, learned.draft.manifest)}
@@ -111,7 +113,8 @@ class MixPhrases(Step[Tally, Draft]):
     def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Draft]:
         (tally,) = messages
         assert tally.learned
-        words, totals = tally.learned.draft, tally.totals().values()
+        words = tally.learned.draft
+        totals = tally.totals().values()
         facts = Facts(
             bytes_read=tally.bytes_read,
             shards_counted=tally.counted,

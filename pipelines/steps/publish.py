@@ -36,7 +36,8 @@ class _Publishing(NamedTuple):
 class CheckParts(Spread[Draft, WorkFile, None, Draft]):
     """For a job that has no other reason to read its word table again."""
 
-    label, stage = "Verify", "verify"
+    label = "Verify"
+    stage = "verify"
 
     def tasks(self, message: Draft, run: Run) -> list[WorkFile]:
         return [part.file(run.work) for part in message.tally.parts]
@@ -68,7 +69,8 @@ class _Copy(Spread[_Publishing, tuple[Location, Location], str, _Publishing]):
 
     output: OutputFolder
 
-    stage, threads = "publish", 16
+    stage = "publish"
+    threads = 16
 
     def _of_table(self, puts: Puts) -> list[tuple[Location, Location]]:
         copies = ((target, source) for target, source in puts.items() if isinstance(source, Location))

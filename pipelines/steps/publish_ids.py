@@ -57,8 +57,11 @@ class _Number(Step[Encoded, _Numbered]):
         shards = sorted(messages, key=lambda encoded: encoded.number)
         if [encoded.number for encoded in shards] != list(range(self.shards)):
             raise BpeError(f"the runner lost or repeated some of the {self.shards} shards")
-        statistics, filled = self._statistics(shards), [encoded for encoded in shards if encoded.shard.files]
-        parts, copies, checksums = [], [], {}
+        statistics = self._statistics(shards)
+        filled = [encoded for encoded in shards if encoded.shard.files]
+        parts = []
+        copies = []
+        checksums = {}
         for number, (_, source, shard, _) in enumerate(filled):
             names = [
                 name.format(f"{number:0{max(len(str(len(filled))), 5)}}") for name in WRITERS[self.manifest.to].names
@@ -84,7 +87,8 @@ class _Number(Step[Encoded, _Numbered]):
             seen[source].add(shard.statistics)
             tokens[source] += shard.tokens
         check_bad_share(seen, self.max_bad_share)
-        whole, dropped = Statistics.sum(seen.values()), sum(encoded.shard.dropped_bytes for encoded in shards)
+        whole = Statistics.sum(seen.values())
+        dropped = sum(encoded.shard.dropped_bytes for encoded in shards)
         check_not_empty(whole, bool(whole.documents))
         warnings = list(reading_warnings(whole, [name for name, one in seen.items() if not one.documents]))
         if dropped:
@@ -113,7 +117,9 @@ class _Place(Spread[_Numbered, tuple[str, str], None, IdManifest]):
 
     output: IdFolder
 
-    label, stage, threads = "Place", "publish", 16
+    label = "Place"
+    stage = "publish"
+    threads = 16
 
     def tasks(self, message: _Numbered, run: Run) -> list[tuple[str, str]]:
         return message.copies

@@ -128,7 +128,8 @@ class _MeasureParts(Spread[Sample, _Weighted, dict[str, Array], Sample]):
 
     exact: bool
 
-    label, stage = "Measure", "measure"
+    label = "Measure"
+    stage = "measure"
 
     def tasks(self, message: Sample, run: Run) -> list[_Weighted]:
         fits = message.draft.manifest.statistics.table_bytes <= message.budget
@@ -139,8 +140,11 @@ class _MeasureParts(Spread[Sample, _Weighted, dict[str, Array], Sample]):
 
     def finish(self, message: Sample, results: list[dict[str, Array]], run: Run) -> Sample:
         kept = _added_up(group for result in results for group in result.items())
-        draft, chosen = message.draft, sampling.choose_thresholds(kept, message.budget)
-        facts, thresholds, sampled = draft.manifest.statistics, {name: t for name, t in chosen.items() if t > 1}, None
+        draft = message.draft
+        chosen = sampling.choose_thresholds(kept, message.budget)
+        facts = draft.manifest.statistics
+        thresholds = {name: t for name, t in chosen.items() if t > 1}
+        sampled = None
         if thresholds:
             full = sum(int(sizes[0]) for sizes in kept.values())
             sampled = Sampling(threshold=max(thresholds.values()), full_table_bytes=full, max_table_size=message.budget)
@@ -151,7 +155,8 @@ class _MeasureParts(Spread[Sample, _Weighted, dict[str, Array], Sample]):
         return message._replace(draft=draft, thresholds=thresholds)
 
     def _warning(self, sampled: Sampling, unit: int, what: str) -> str:
-        full, budget = sampled.full_table_bytes, sampled.max_table_size
+        full = sampled.full_table_bytes
+        budget = sampled.max_table_size
         too_large = f"the distinct {what} take {units.size(full)}, more than the {units.size(budget)} allowed"
         if self.exact:
             raise InputError(
@@ -172,7 +177,8 @@ def _added_up(sizes: Iterable[tuple[str, Array]]) -> dict[str, Array]:
 
 
 class _SampleParts(Spread[Sample, _Weighted, list[CountFile], Sample]):
-    label, stage = "Sample", "sample"
+    label = "Sample"
+    stage = "sample"
 
     def tasks(self, message: Sample, run: Run) -> list[_Weighted]:
         return list(message.parts(run)) if message.thresholds else []

@@ -56,7 +56,9 @@ class _Deal(Step[Any, _Numbered]):
 
 class _Do(Step[_Numbered, _Numbered]):
     def __init__(self, spread: Spread[Any, Any, Any, Any], shuffled: bool) -> None:
-        self._spread, self.shuffled, self.label = spread, shuffled, spread.label
+        self._spread = spread
+        self.shuffled = shuffled
+        self.label = spread.label
 
     def __call__(self, messages: Iterable[_Numbered], run: Run) -> Iterator[_Numbered]:
         def do(task: _Numbered) -> _Numbered:
@@ -72,7 +74,9 @@ class _Do(Step[_Numbered, _Numbered]):
 
 class _Finish(Step[_Numbered, Any]):
     def __init__(self, spread: Spread[Any, Any, Any, Any], shuffled: bool) -> None:
-        self._spread, self.shuffled, self.label = spread, shuffled, f"After {spread.label.lower()}"
+        self._spread = spread
+        self.shuffled = shuffled
+        self.label = f"After {spread.label.lower()}"
 
     def __call__(self, messages: Iterable[_Numbered], run: Run) -> Iterator[Any]:
         first, *results = sorted(messages, key=lambda message: message.number)

@@ -27,7 +27,9 @@ class AddSums(Step[Tally, Tally]):
     shuffled = True
 
     def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Tally]:
-        tally, sums, sources = Tally.sum(messages), _load(self.record, run), set(self.sources)
+        tally = Tally.sum(messages)
+        sums = _load(self.record, run)
+        sources = set(self.sources)
         changed = {(held.source, held.key) for held in tally.held}
         same = [held for held in sums.held if held.source in sources and (held.source, held.key) not in changed]
         stored = Tally({-number: held.key for number, held in enumerate(same, 1)}, reused=len(same), held=same)

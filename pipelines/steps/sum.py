@@ -83,10 +83,15 @@ class PlanSums(Step[Tally, SumTask | Tally]):
     spreads = True
 
     def __init__(self, number: int, is_last: bool, shuffled: bool) -> None:
-        self.label, self._stage, self._is_last, self.shuffled = f"Plan sums {number}", _stage(number), is_last, shuffled
+        self.label = f"Plan sums {number}"
+        self._stage = _stage(number)
+        self._is_last = is_last
+        self.shuffled = shuffled
 
     def __call__(self, messages: Iterable[Tally], run: Run) -> list[SumTask | Tally]:
-        tally, tasks, waiting = Tally.sum(messages), list[SumTask](), []
+        tally = Tally.sum(messages)
+        tasks = list[SumTask]()
+        waiting = []
         ranges: dict[Range, list[CountFile]] = defaultdict(list)
         for file in tally.files:
             ranges[file.depth, file.prefix].append(file)
@@ -121,7 +126,8 @@ def _groups(files: list[CountFile]) -> Iterator[list[CountFile]]:
     for file in sorted(files, key=lambda file: (file.source, file.name, file.is_negative)):
         if group and (len(group) == MAX_FILES or size + file.size > STEP_BYTES * BLOCKS):
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
         group.append(file)
         size += file.size
     yield group
@@ -131,7 +137,10 @@ class _RunSums(Step[SumTask | Tally, Tally]):
     shuffled = True
 
     def __init__(self, number: int, keep: Keep, history: str | None) -> None:
-        self.label, self._stage, self._keep, self._history = f"Sum {number}", _stage(number), keep, history
+        self.label = f"Sum {number}"
+        self._stage = _stage(number)
+        self._keep = keep
+        self._history = history
 
     def __call__(self, messages: Iterable[SumTask | Tally], run: Run) -> Iterator[Tally]:
         return (self._do(message, run) if isinstance(message, SumTask) else message for message in messages)
@@ -148,7 +157,10 @@ class _RunSums(Step[SumTask | Tally, Tally]):
         return tally
 
     def _narrow(self, task: SumTask, run: Run) -> Tally:
-        work, first, counter, tally = run.work, task.files[0], _counter_for(task), Tally(open_tasks=-1)
+        work = run.work
+        first = task.files[0]
+        counter = _counter_for(task)
+        tally = Tally(open_tasks=-1)
         for source, files in _by_source(task, run):
             for block, is_negative in itertools.product(range(len(first.checksums)), (False, True)):
                 if len(table := _sum(counter, files, is_negative, block, block + 1)):
@@ -158,7 +170,10 @@ class _RunSums(Step[SumTask | Tally, Tally]):
         return tally
 
     def _finish(self, task: SumTask, run: Run) -> Tally:
-        work, first, counter, tally = run.work, task.files[0], _counter_for(task), Tally(open_tasks=-1)
+        work = run.work
+        first = task.files[0]
+        counter = _counter_for(task)
+        tally = Tally(open_tasks=-1)
         groups: list[tuple[str, SourceTotals]] = []
 
         def summed() -> Iterator[tuple[str, WordTable]]:
@@ -167,10 +182,12 @@ class _RunSums(Step[SumTask | Tally, Tally]):
                 groups.extend((source, _totals(table)) for table in tables)
                 yield from ((source, table) for table in tables)
                 if self._history and tables:
-                    stem, rows = work.new_sums_name(self._history), [(0, table) for table in tables]
+                    stem = work.new_sums_name(self._history)
+                    rows = [(0, table) for table in tables]
                     tally.kept.append(write_count_file(work.root, stem, source, rows, first.depth, first.prefix))
 
-        data, name = self._keep(summed()), work.new_name("parts")
+        data = self._keep(summed())
+        name = work.new_name("parts")
         if groups:
             (work.root / name).write(data)
             position = (first.prefix * BLOCKS + task.first_block) / BLOCKS ** (first.depth + 1)
@@ -188,7 +205,8 @@ def _counter_for(task: SumTask) -> WordCounter:
 
 
 def _by_source(task: SumTask, run: Run) -> Iterator[tuple[str, list[Blocks]]]:
-    root, files = run.work.root, sorted(task.files, key=lambda file: file.source)
+    root = run.work.root
+    files = sorted(task.files, key=lambda file: file.source)
     with ThreadPoolExecutor(16) as pool:
         fetched = (map if root.is_local else pool.map)(lambda file: Blocks(root, file), files)
         for source, same in itertools.groupby(fetched, lambda blocks: blocks.file.source):
@@ -203,7 +221,8 @@ def _sum(counter: WordCounter, files: list[Blocks], is_negative: bool, start: in
 
 
 def _final_tables(counter: WordCounter, files: list[Blocks]) -> Iterator[WordTable]:
-    blocks, size = len(files[0].file.checksums), sum(one.file.size for one in files)
+    blocks = len(files[0].file.checksums)
+    size = sum(one.file.size for one in files)
     stride = max(blocks * _AT_ONCE_BYTES // size, 1)
     for start in range(0, blocks, stride):
         table, gone = (_sum(counter, files, is_negative, start, start + stride) for is_negative in (False, True))
@@ -240,7 +259,8 @@ class _Collect(Step[Tally, Tally]):
 
 def check_bad_share(seen: Mapping[str, Statistics], most: float) -> None:
     for source, statistics in sorted(seen.items()):
-        bad, records = statistics.bad_records, statistics.bad_records + statistics.documents + statistics.unsampled
+        bad = statistics.bad_records
+        records = statistics.bad_records + statistics.documents + statistics.unsampled
         if bad > most * records:
             raise InputError(
                 f"{bad:,} of the {records:,} records of the source {source!r} are bad, "

@@ -41,7 +41,8 @@ class Check(Step[Trained, Trained]):
             *checks.sizes(draft.manifest, parent.manifest if parent else None),
             *checks.suspects(audit),
         ]
-        files, brief = draft.files | {SHARDS: json.dumps(draft.tally.keys).encode()}, None
+        files = draft.files | {SHARDS: json.dumps(draft.tally.keys).encode()}
+        brief = None
         if parent:
             diff = diff_models(parent, model)
             files[DIFF] = json.dumps(diff).encode()

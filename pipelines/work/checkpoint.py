@@ -16,10 +16,12 @@ _CHUNK = 2**27
 
 class Checkpoint:
     def __init__(self, folder: Location) -> None:
-        self._folder, self._record = folder, folder / "checkpoint.json"
+        self._folder = folder
+        self._record = folder / "checkpoint.json"
 
     def save(self, layouts: list[Layout], merges: Array, facts: Json) -> None:
-        before, name = read_record(self._record), unique()
+        before = read_record(self._record)
+        name = unique()
         arrays = [merges, *(array for layout in layouts for array in layout)]
         saved = [self._save_array(f"{name}/{index}", array) for index, array in enumerate(arrays)]
         write_record(self._record, {"name": name, "arrays": saved, "facts": facts})
@@ -47,7 +49,8 @@ class Checkpoint:
 
     def _load_array(self, saved: Json) -> Array:
         array = np.empty(saved["shape"], saved["dtype"])
-        data, start = array.reshape(-1).view(np.uint8), 0
+        data = array.reshape(-1).view(np.uint8)
+        start = 0
         for name, checksum in saved["chunks"].items():
             chunk = (self._folder / name).read_if_there()
             if chunk is None or zlib.crc32(chunk) != checksum:

@@ -63,11 +63,13 @@ def write_count_file(
 ) -> CountFile:
     """`tables` come with the index of the piece that each was counted from."""
     arguments = [(table.words.data, table.words.offsets, frozen(table.counts), piece) for piece, table in tables]
-    blocks, sizes = [np.empty(len(table), np.uint8) for _, table in tables], np.zeros(BLOCKS, np.int64)
+    blocks = [np.empty(len(table), np.uint8) for _, table in tables]
+    sizes = np.zeros(BLOCKS, np.int64)
     for rows, their_blocks in zip(arguments, blocks, strict=True):
         packing.measure_rows(*rows, 64 - DIGIT_BITS * (depth + 1), their_blocks, sizes)
     ends = len(_HEADER) + np.cumsum(sizes)
-    data, cursors = np.empty(ends[-1], np.uint8), ends - sizes
+    data = np.empty(ends[-1], np.uint8)
+    cursors = ends - sizes
     data[: len(_HEADER)] = _HEADER
     for rows, their_blocks in zip(arguments, blocks, strict=True):
         packing.pack_rows(*rows, their_blocks, cursors, ends, data)
@@ -84,7 +86,8 @@ class Blocks:
     """A count file's blocks, fetched by one request, and checked."""
 
     def __init__(self, work: Location, file: CountFile) -> None:
-        self.file, self._location = file, work / file.name
+        self.file = file
+        self._location = work / file.name
         self._offsets = [offset - file.offsets[0] for offset in file.offsets]
         try:
             self._data = memoryview(self._location.read(file.offsets[0], file.offsets[-1]) if file.size else b"")
@@ -95,14 +98,17 @@ class Blocks:
 
     def table(self, start: int = 0, stop: int | None = None) -> WordTable:
         """The wanted rows of these blocks."""
-        offsets, pieces = self._offsets[start : None if stop is None else stop + 1], self.file.pieces
+        offsets = self._offsets[start : None if stop is None else stop + 1]
+        pieces = self.file.pieces
         if not self.file.name.endswith(SUFFIX):
             blocks = (self._data[begin:end] for begin, end in itertools.pairwise(offsets))
             return WordTable.joined([_first_format(block, pieces) for block in blocks if block])
         rows = np.frombuffer(self._data[offsets[0] : offsets[-1]], np.uint8)
         is_wanted = np.empty(0, bool) if pieces is None else np.bincount(pieces, minlength=1) > 0
         most = len(rows) // packing.SMALLEST_ROW + 1
-        data, ends, counts = np.empty(len(rows) + 32, np.uint8), np.empty(most + 1, np.int64), np.empty(most, np.int64)
+        data = np.empty(len(rows) + 32, np.uint8)
+        ends = np.empty(most + 1, np.int64)
+        counts = np.empty(most, np.int64)
         if (words := packing.unpack_rows(rows, is_wanted, data, ends, counts)) < 0:
             raise DamagedWork(f"the work file {self._location} is damaged")
         return WordTable(Texts(data, ends[: words + 1]), counts[:words])

@@ -25,13 +25,18 @@ from bpe.storage import Location, whole_name
 from pipelines.work.files import RECORD_STARTS, read_record
 from pipelines.work.progress import STOPPED
 
-PLAN, RESULT, STOP, BUDGET = "plan.jsonl", "result.json", "stop", "budget"
+PLAN = "plan.jsonl"
+RESULT = "result.json"
+STOP = "stop"
+BUDGET = "budget"
 PHRASE_PLAN = "phrases.jsonl"
 _PROCESS = "process"  # of a local run
 _JOINED = "joined"  # other runs whose files this one has taken over
 
-_KEY, _UNIQUE = "[0-9a-f]{32}", "[0-9a-f]{12}"
-_JOB, _RUN = f"(?:{_KEY}|{_UNIQUE})", rf"\d{{8}}T\d{{6}}-{_UNIQUE}"
+_KEY = "[0-9a-f]{32}"
+_UNIQUE = "[0-9a-f]{12}"
+_JOB = f"(?:{_KEY}|{_UNIQUE})"
+_RUN = rf"\d{{8}}T\d{{6}}-{_UNIQUE}"
 _SHARD_FILE = re.compile(rf"shards/({_KEY})(?:\.json|-({_UNIQUE})-\d+\.(?:counts|arrow))")
 _SUMS_RECORD = "sums.json"
 _SUMS_FILE = re.compile(rf"(shards/sums/{_KEY}/{_RUN})/(?:{re.escape(_SUMS_RECORD)}|{_UNIQUE}\.counts)")
@@ -171,7 +176,8 @@ class WorkFolder:
 
     def tidy(self) -> None:
         """After a success: remove this run's files and checkpoints, and what dead runs have left."""
-        shards, sums = self.shard_files(), self._spare_sums_files()
+        shards = self.shard_files()
+        sums = self._spare_sums_files()
         runs = self._run_files()  # in this order: a run is there before its shards
         joined = {self._own, *json.loads(self.file(_JOINED).read_if_there() or b"[]")}
         checkpoints = [folder for folder in runs if "/checkpoint-" in folder]
@@ -197,7 +203,9 @@ class WorkFolder:
 
         Returns the files' sizes by URL.
         """
-        shards, sums, runs = self.shard_files(), self._spare_sums_files(history), self._run_files()
+        shards = self.shard_files()
+        sums = self._spare_sums_files(history)
+        runs = self._run_files()
         recent = [name for name in runs if "/checkpoint-" not in name and (not _is_old(name) or self._is_alive(name))]
         busy_jobs = {folder.rpartition("/")[0] for folder in recent}
         names = [name for folder in runs if folder.rpartition("/")[0] not in busy_jobs for name in runs[folder]]

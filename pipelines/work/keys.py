@@ -42,7 +42,8 @@ def digest_of(*values: object) -> str:
 
 
 def _spelled(record: Record, first: Sequence[str]) -> Json:
-    stored, changed = record.to_json(), record.model_dump(exclude_defaults=True)
+    stored = record.to_json()
+    changed = record.model_dump(exclude_defaults=True)
     return {name: stored[name] for name in (*first, *sorted(changed.keys() - set(first))) if name in stored}
 
 
@@ -82,7 +83,8 @@ def _settings(settings: Settings) -> Json:
 
 def piece_ids(source: Source, rules: SplitRules, pieces: Iterable[Piece]) -> list[PieceId]:
     """Equal ids promise equal counts: they cover the file's version and every setting that matters."""
-    reading, defaults = source.settings._asdict(), source.settings._field_defaults
+    reading = source.settings._asdict()
+    defaults = source.settings._field_defaults
     first = [reading.pop(name) for name in _READING]
     later = sorted((name, value) for name, value in reading.items() if value != defaults[name])
     settings = hashlib.sha256(repr(((*first, *later), _rules(rules), unicode.VERSION)).encode())

@@ -15,7 +15,8 @@ from bpe.storage import Changed, Forbidden
 from pipelines.work.files import DamagedWork
 from pipelines.work.pickling import Shared
 
-STOPPED, _TOO_LATE = b"stop", b"too late"
+STOPPED = b"stop"
+_TOO_LATE = b"too late"
 
 
 class Stopped(BpeError):
@@ -134,7 +135,8 @@ class Renamed(Progress):
     """Passes on what a step reports, with a word after the name of each stage."""
 
     def __init__(self, progress: Progress, word: str) -> None:
-        self._progress, self._word = progress, word
+        self._progress = progress
+        self._word = word
 
     def expect(self, stage: str, total: int) -> None:
         self._progress.expect(f"{stage} {self._word}", total)

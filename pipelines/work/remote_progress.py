@@ -32,7 +32,8 @@ class RemoteProgress(Progress):
 
     def __init__(self, work: WorkFolder) -> None:
         super().__init__()
-        self._work, self._folder = work, work.file("progress")
+        self._work = work
+        self._folder = work.file("progress")
         self._seen: dict[str, tuple[Entry, Json]] = {}
         self._is_refused = False
 
@@ -80,11 +81,14 @@ class _Mirror(RemoteProgress):
 
     def __init__(self, work: WorkFolder) -> None:
         super().__init__(work)
-        self._name, self._serials = unique(), itertools.count()
+        self._name = unique()
+        self._serials = itertools.count()
         self._free_at: list[float] = []  # by slot
-        self._pause, self._due = MIRROR_SECONDS, 0.0
+        self._pause = MIRROR_SECONDS
+        self._due = 0.0
         self._mirrored = ""
-        self._may_replace, self._is_sound = True, True
+        self._may_replace = True
+        self._is_sound = True
 
     def advance(self, stage: str, amount: int) -> None:
         super().advance(stage, amount)
@@ -93,7 +97,8 @@ class _Mirror(RemoteProgress):
 
     def flush(self) -> None:
         with self._lock:
-            now, state = time.monotonic(), json.dumps(vars(self.state))
+            now = time.monotonic()
+            state = json.dumps(vars(self.state))
             is_due = now >= self._due
             if not is_due and (state == self._mirrored or not (self._is_sound or self.state.failure)):
                 return
@@ -104,7 +109,8 @@ class _Mirror(RemoteProgress):
                 self._verdict = STOPPED
             elif state != self._mirrored and self._work.file(PLAN).entry():  # else the run has been tidied away
                 self._write(report)
-            self._mirrored, self._is_sound = state, True
+            self._mirrored = state
+            self._is_sound = True
         except StorageError as error:
             log.warning("cannot report progress: %s", error)
             self._is_sound = False
@@ -122,7 +128,8 @@ class _Mirror(RemoteProgress):
         except Forbidden:
             if is_new:
                 raise
-            self._may_replace, self._pause = False, _TROUBLED_SECONDS
+            self._may_replace = False
+            self._pause = _TROUBLED_SECONDS
             self.note(
                 f"the workers may not replace files in {self._work.root}. To publish, their account must be allowed "
                 "to list, replace and remove files there and in the output (roles/storage.objectAdmin on GCS)"

@@ -48,7 +48,8 @@ class ShardStore:
             return None
         statistics = [Statistics.from_json(fields) for fields in content["statistics"]]
         pieces = [(file, start, end) for file, start, end in content["pieces"]]
-        files, unvetted = [CountFile(*file) for file in content["runs"]], content.get("unvetted", range(len(pieces)))
+        files = [CountFile(*file) for file in content["runs"]]
+        unvetted = content.get("unvetted", range(len(pieces)))
         return StoredShard(pieces, content["by_piece"], statistics, files, unvetted)
 
     def load(self, key: str) -> StoredShard | None:

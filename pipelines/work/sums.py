@@ -54,7 +54,10 @@ class Sums(NamedTuple):
         summed = {(numbers[held.source], held.key): held.indexes for held in self.held if held.source in numbers}
         planned = {(shard.source, shard.stored[0]) for shard in shards if shard.stored}
         gone = [Shard(source, [], (key, [])) for source, key in summed if (source, key) not in planned]
-        changed, same, kept, taken_away = list[Shard](), list[Shard](), 0, 0
+        changed = list[Shard]()
+        same = list[Shard]()
+        kept = 0
+        taken_away = 0
         for shard in [*shards, *gone]:
             key, wanted = shard.stored or ("", [])
             before = summed.get((shard.source, key), [])

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from bpe.judging.audit.findings import Finding
 from bpe.types import Json
 
-_SHORTEST_PIECE, _MOST_PIECES = 4, 24
+_SHORTEST_PIECE = 4
+_MOST_PIECES = 24
 _SHORTEST_LIMIT = 64  # bytes
 _SPECIAL = "\\.^$*+?{}[]()|/"
 
@@ -65,7 +66,8 @@ class Cures:
     """Finds cures that spare the tokens which are not suspect."""
 
     def __init__(self, tokens: Mapping[int, bytes], texts: Mapping[int, str], suspects: Collection[int]) -> None:
-        self._tokens, self._texts = tokens, texts
+        self._tokens = tokens
+        self._texts = texts
         self._sound = [text for token, text in texts.items() if token not in suspects]
         longest = max((len(text) for token, text in tokens.items() if token not in suspects), default=0)
         self._limit = max(_SHORTEST_LIMIT, longest)

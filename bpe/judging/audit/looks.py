@@ -83,13 +83,17 @@ class Looks:
         return any(f" {form}" in self.texts for form in (name, name.title()))
 
     def _repeated(self, token: int, text: str) -> Finding | None:
-        own, words = self.own_merges.get(token, 0), len(text.split())
+        own = self.own_merges.get(token, 0)
+        words = len(text.split())
         if words > self.max_words:
-            why, ban = f"{words:,} words", rf"(?:\S+\s+){{{self.max_words}}}\S"
+            why = f"{words:,} words"
+            ban = rf"(?:\S+\s+){{{self.max_words}}}\S"
         elif _LONG.search(text):
-            why, ban = f"{len(text):,} characters", _LONG.pattern
+            why = f"{len(text):,} characters"
+            ban = _LONG.pattern
         elif own >= _OWN_MERGES and len(set(text)) > _OWN_MERGES:
-            why, ban = f"repeated word for word: {own} merges serve it alone", ""
+            why = f"repeated word for word: {own} merges serve it alone"
+            ban = ""
         else:
             return None
         if ban and len(set(text)) <= min(_RUN_CHARACTERS, len(text) / 4):

@@ -44,7 +44,9 @@ def audit(model: AnyModel, evidence: Evidence, *, top: int = TOP, known: Collect
     else:
         found = [one for one in _of_merges(model, texts, audited, evidence, unchecked) if one.token in audited]
     suspects = {one.token for one in found}
-    kinds, cures, whole_cure = {}, Cures(tokens, texts, suspects), Cure()
+    kinds = {}
+    cures = Cures(tokens, texts, suspects)
+    whole_cure = Cure()
     for kind, findings in _ranked(found, texts).items():
         rows = _rows(findings, texts, top)
         cure = cures.of(findings, [one for row in rows for one in row])
@@ -73,7 +75,8 @@ def _of_merges(
     unchecked: dict[Suspicion, str],
 ) -> list[Finding]:
     """Adds to `unchecked`."""
-    vocabulary, tree = model.vocabulary, MergeTree.of(model.vocabulary)
+    vocabulary = model.vocabulary
+    tree = MergeTree.of(model.vocabulary)
     superwords = {merge.token for merge in vocabulary.superword_merges}
     max_words = max(USUAL_WORDS, model.settings.max_token_words)
     found = _by_looks(Looks(set(texts.values()), own_merges(vocabulary, tree), superwords, max_words), audited)
@@ -103,7 +106,8 @@ def _unreachable(vocabulary: Vocabulary, tree: MergeTree) -> Iterator[Finding]:
 
 
 def _ranked(found: Sequence[Finding], texts: Mapping[int, str]) -> dict[Suspicion, list[Finding]]:
-    weights, by_kind = Counter[int](), defaultdict(list)
+    weights = Counter[int]()
+    by_kind = defaultdict(list)
     for one in found:
         weights[one.token] += _WEIGHTS.get(one.kind, 0)
         by_kind[one.kind].append(one)

@@ -14,16 +14,20 @@ from bpe.model.vocabulary import Merge
 from bpe.words.texts import Array
 
 # Words come in bursts, so that many a sound token is missing from held-out text. Alone, its absence must be glaring.
-_EXPECTED, _EXPECTED_OF_SUSPECT = 25, 3
+_EXPECTED = 25
+_EXPECTED_OF_SUSPECT = 3
 _FAR_COMMONER = 20
 _NEIGHBOURS = 100
-_MOST, _FEWEST_USES = 0.9, 10
-_LARGE_SHARE, _MANY_TOKENS = 0.01, 50
+_MOST = 0.9
+_FEWEST_USES = 10
+_LARGE_SHARE = 0.01
+_MANY_TOKENS = 50
 
 
 def _counted_merges(model: Model) -> list[Merge]:
     """Those whose counts are from the text that the manifest describes, and not from that of a base."""
-    base, manifest = model.settings.base, model.manifest
+    base = model.settings.base
+    manifest = model.manifest
     if not manifest or (base and manifest.pruned_from):
         return []
     first = base.vocab_size if base else 0
@@ -119,10 +123,12 @@ class FileUses:
             is_own[heldout.ids] = False
         tokens = self._model.vocabulary.tokens
         places = {i: int(self._where[i]) for i in np.flatnonzero(is_own).tolist() if not _is_basic(tokens[i])}
-        given, large = Counter(places.values()), _LARGE_SHARE * self._model.manifest.statistics.text_bytes
+        given = Counter(places.values())
+        large = _LARGE_SHARE * self._model.manifest.statistics.text_bytes
         found = []
         for token, place in places.items():
-            (name, size, _), uses = self._files[place], int(self._most[token])
+            (name, size, _) = self._files[place]
+            uses = int(self._most[token])
             if token in suspects or size < large or given[place] < _MANY_TOKENS:
                 found.append(Finding("one_file", token, f"{uses:,} times in {name}", uses / size))
         return found, len(places) - len(found)

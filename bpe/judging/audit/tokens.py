@@ -29,7 +29,8 @@ def own_merges(vocabulary: Vocabulary, tree: MergeTree) -> Counter[int]:
     nothing else, and is repeated word for word, has to be spelled out by a chain of merges that all have its count.
     Merges that complete a character, or that join words, do not count.
     """
-    tokens, own = vocabulary.tokens, Counter[int]()
+    tokens = vocabulary.tokens
+    own = Counter[int]()
     for merge, parts in sorted(_private_parts(tree), key=lambda item: len(tokens[item[0].token])):
         joins_characters = not 0x80 <= tokens[merge.right][0] < 0xC0
         is_one_word = len(tokens[merge.token].split()) == 1
@@ -39,7 +40,8 @@ def own_merges(vocabulary: Vocabulary, tree: MergeTree) -> Counter[int]:
 
 def _private_parts(tree: MergeTree) -> Iterator[tuple[Merge, set[int]]]:
     """Each merge, with those of its parts that were made only for its sake."""
-    merges, ranks = tree.merges, {token: rank for rank, token in enumerate(tree.merges)}
+    merges = tree.merges
+    ranks = {token: rank for rank, token in enumerate(tree.merges)}
     wholes = Counter(part for merge in merges.values() for part in merge[:2])
 
     def is_private(part: Merge, whole: Merge) -> bool:

@@ -107,10 +107,12 @@ class Azure(ObjectStore):
             raise OSError(f"the copy ended as {copy.status}: {copy.status_description}")
 
     def _await_copy(self, path: str) -> Any:
-        progress, deadline = None, time.monotonic() + _STALLED_SECONDS
+        progress = None
+        deadline = time.monotonic() + _STALLED_SECONDS
         while (copy := self._properties(path).copy).status == "pending":
             if copy.progress != progress:
-                progress, deadline = copy.progress, time.monotonic() + _STALLED_SECONDS
+                progress = copy.progress
+                deadline = time.monotonic() + _STALLED_SECONDS
             elif time.monotonic() > deadline:
                 self._run(lambda: self._blob(path).abort_copy(copy.id, **self._once))
             time.sleep(POLL_SECONDS)

@@ -21,7 +21,8 @@ class Disk(Store):
 
     def page(self, scan: Scan, token: str | None) -> Page:
         """A link is listed as a file, and never entered."""
-        page, waiting = Page({}, []), [""] if os.path.isdir(scan.folder) else []
+        page = Page({}, [])
+        waiting = [""] if os.path.isdir(scan.folder) else []
         while waiting:
             prefix = waiting.pop()
             for child in _children(os.path.join(scan.folder, prefix)):

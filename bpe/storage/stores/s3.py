@@ -88,7 +88,8 @@ class S3(ObjectStore):
 
     def remove_batch(self, paths: Sequence[str]) -> Sequence[str]:
         """Not by `rm`, which takes a name with brackets for a glob, and says nothing of keys that it was refused."""
-        bucket, keys = self._split(paths[0])[0], {path.partition("/")[2]: path for path in paths}
+        bucket = self._split(paths[0])[0]
+        keys = {path.partition("/")[2]: path for path in paths}
         request = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
         answer = self._run(bucket, lambda: self.fs._call_s3("delete_objects", Bucket=bucket, Delete=request))
         refused = {error["Key"] for error in answer.get("Errors", ())}

@@ -150,7 +150,8 @@ class ObjectStore(Store):
 
     def page(self, scan: Scan, token: str | None) -> Page:
         bucket, prefix = self._split(scan.folder)
-        page, cut = self.keys(bucket, prefix + scan.start, scan.is_deep, token), len(prefix)
+        page = self.keys(bucket, prefix + scan.start, scan.is_deep, token)
+        cut = len(prefix)
         files = {key[cut:]: entry for key, entry in page.files.items() if key[cut:]}
         return Page(files, [key[cut:-1] for key in page.folders], page.following)
 

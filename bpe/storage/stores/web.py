@@ -34,7 +34,8 @@ class Web(Store):
 
     def fetch(self, path: str, start: int, end: int | None, listed: Entry | None) -> Fetched:
         async def take(answer: Any) -> Fetched:
-            data, info = await answer.read(), {key: answer.headers.get(key) for key in ("ETag", "Last-Modified")}
+            data = await answer.read()
+            info = {key: answer.headers.get(key) for key in ("ETag", "Last-Modified")}
             size = answer.headers.get("Content-Range", "").rpartition("/")[2]
             if answer.status != 206:  # the server has ignored the range, if there was one
                 data, size = data[start:end], str(len(data))

@@ -41,7 +41,8 @@ class _Fields:
     """The columns that are to be read."""
 
     def __init__(self, schema: pa.Schema, reading: Reading) -> None:
-        self._reading, self._text = reading, find_column(schema, reading.settings.text_field)
+        self._reading = reading
+        self._text = find_column(schema, reading.settings.text_field)
         self._group = find_column(schema, reading.group_field, is_group=True) if reading.group_field else None
         self._columns = [self._text, *filter(None, [self._group])]
         self.leaves = sorted({leaf for column in self._columns for leaf in column.leaves})
@@ -67,7 +68,8 @@ class _Fields:
             yield from (groups.of_group(texts, group) for texts in _in_blocks(self._texts(part, rows[own])))
 
     def _texts(self, batch: pa.RecordBatch, rows: Array) -> Texts:
-        reading, texts = self._reading, Texts.from_arrow(self._text.strings(batch))
+        reading = self._reading
+        texts = Texts.from_arrow(self._text.strings(batch))
         if texts.lengths.max(initial=0) <= MAX_RECORD and is_utf8(texts):
             return texts
         valid = []
@@ -82,7 +84,9 @@ class _Fields:
         return Texts.of(valid)
 
     def _as_records(self, batch: pa.RecordBatch, rows: Array) -> Iterator[Texts]:
-        reading, kind, documents = self._reading, pa.struct(batch.schema), []
+        reading = self._reading
+        kind = pa.struct(batch.schema)
+        documents = []
         for record, row in zip(batch.to_struct_array(), rows, strict=False):
             try:
                 documents += documents_of(
@@ -141,7 +145,8 @@ def _batches(
     parquet: pq.ParquetFile, index: int, leaves: list[int], first_row: int
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Some columns of a row group, in batches that come with the number of their first row."""
-    group, done = parquet.metadata.row_group(index), 0
+    group = parquet.metadata.row_group(index)
+    done = 0
     column = max(map(group.column, leaves), key=lambda column: column.total_uncompressed_size)
     rows = _batch_rows(group.num_rows, column.total_uncompressed_size, column.has_dictionary_page)
     for batch in parquet.reader.iter_batches(rows, [index], leaves, use_threads=False):
@@ -184,7 +189,8 @@ def read_arrow(file: Any, reading: Reading) -> Iterator[Texts]:
                 raise ValueError("it has no end-of-stream mark")
             expect(file, [(0, size + len(_END_OF_STREAM))])
             reader = record_batches = pa.ipc.open_stream(as_file(read_blocks(file)))
-        fields, row = _Fields(reader.schema, reading), 0
+        fields = _Fields(reader.schema, reading)
+        row = 0
         for batch in record_batches:
             yield from fields.documents(batch, row)
             row += len(batch)

@@ -19,12 +19,14 @@ class Column(NamedTuple):
     has_dictionary: bool = False  # then its size says nothing of the text's
 
     def values(self, batch: pa.RecordBatch) -> pa.Array:
-        array, rest = batch.column(self.names[0]), self.names[1:]
+        array = batch.column(self.names[0])
+        rest = self.names[1:]
         while rest or isinstance(array.type, _LISTS):
             if isinstance(array.type, _LISTS):
                 array = array.flatten()
             else:
-                array, rest = array.flatten()[array.type.get_field_index(rest[0])], rest[1:]
+                array = array.flatten()[array.type.get_field_index(rest[0])]
+                rest = rest[1:]
         return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
     def strings(self, batch: pa.RecordBatch) -> pa.Array:
@@ -45,7 +47,10 @@ def _is_json(kind: pa.DataType) -> bool:
 
 def find_column(schema: pa.Schema, path: str, is_group: bool = False) -> Column:
     names: list[str] = []
-    kind, leaf, has_dictionary, has_list = pa.struct(schema), 0, False, False
+    kind = pa.struct(schema)
+    leaf = 0
+    has_dictionary = False
+    has_list = False
     while not (pa.types.is_map(kind) or _is_json(kind)):
         if isinstance(kind, _LISTS) or pa.types.is_dictionary(kind):
             has_dictionary |= pa.types.is_dictionary(kind)
@@ -57,7 +62,8 @@ def find_column(schema: pa.Schema, path: str, is_group: bool = False) -> Column:
             name, path = (group_step if is_group else first_step)(path, [field.name for field in kind])
             index = kind.get_field_index(name)
             leaf += sum(_leaves(kind.field(i).type) for i in range(index))
-            kind, names = kind.field(index).type, [*names, name]
+            kind = kind.field(index).type
+            names = [*names, name]
         else:
             raise BadRecord(f"the column {'.'.join(names)!r} is {kind}, which has no field {path!r}")
     is_part = pa.types.is_struct(kind) and kind.get_field_index("type") >= 0

@@ -99,7 +99,8 @@ def _texts_in_list(items: list[Any], path: str, depth: int) -> list[bytes]:
         depth += 1
     if depth > _MAX_DEPTH:
         raise TooDeep
-    texts, missing = [], []
+    texts = []
+    missing = []
     for item in items:
         try:
             texts += texts_at(item, path, depth)
@@ -111,7 +112,8 @@ def _texts_in_list(items: list[Any], path: str, depth: int) -> list[bytes]:
 
 
 def group_at(record: Any, path: str) -> str:
-    value, rest = record, path
+    value = record
+    rest = path
     while rest and value is not None:
         if not isinstance(value, dict):
             raise BadRecord(f"--group-by {path} expected an object with the field {rest!r}")

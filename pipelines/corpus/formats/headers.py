@@ -36,7 +36,8 @@ def _unescaped(lines: Iterable[str], delimiter: str) -> Iterator[str]:
         return _ESCAPED.sub(lambda found: found[1].replace('"', '""'), cell[0])
 
     for line in lines:
-        opening, is_open = '"' * is_open, False
+        opening = '"' * is_open
+        is_open = False
         yield quoted.sub(doubled, opening + line)[len(opening) :]
 
 
@@ -62,7 +63,8 @@ def without_header(lines: list[str], form: str, column: int) -> Header:
 
 def find_header(lines: list[str], form: str, field: str) -> Header:
     """The first row that has the field, under whichever delimiter gives it the most columns."""
-    every_row, found = [], []
+    every_row = []
+    found = []
     for delimiter in _DELIMITERS if "csv" in form else "\t" + _DELIMITERS:
         reader = rows_of(lines, delimiter, form)
         table = [Header(reader.line_num, delimiter, row) for row in reader]

@@ -35,7 +35,8 @@ class Lines(NamedTuple):
 
 
 def read_lines(blocks: Iterator[bytes], span: Span, reading: Reading) -> Iterator[Lines]:
-    position, number = span.position, 1 if span.is_first else None
+    position = span.position
+    number = 1 if span.is_first else None
     held: list[Array] = []
     held_size = 0
     while position < span.end:
@@ -54,5 +55,7 @@ def read_lines(blocks: Iterator[bytes], span: Span, reading: Reading) -> Iterato
             yield Lines(texts.slice(first, last), position, number)
         if block is None:
             return
-        position, number = position + texts.size, number and number + len(texts)
-        held, held_size = [view[cut:]], len(view) - cut
+        position = position + texts.size
+        number = number and number + len(texts)
+        held = [view[cut:]]
+        held_size = len(view) - cut

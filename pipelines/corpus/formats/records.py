@@ -37,7 +37,8 @@ def _room_for(data: Array) -> records.Output:
 
 def _in_bulk(lines: Texts, field: str) -> tuple[Texts, Array]:
     """The strings at a path, and how many each line has; -1 for a line that is left to Python."""
-    out, counts = _room_for(lines.joined()), np.empty(len(lines), np.int64)
+    out = _room_for(lines.joined())
+    counts = np.empty(len(lines), np.int64)
     found = records.read_lines(lines.data, lines.offsets, *_kernel_arguments(field), out, counts)
     return Texts(out.data, out.offsets[: found + 1]), counts
 
@@ -47,7 +48,8 @@ def read_json_lines(blocks: Iterator[bytes], span: Span, reading: Reading) -> It
         if is_utf8(lines.texts):
             usual, counts = _in_bulk(lines.texts, reading.settings.text_field)
         else:
-            usual, counts = Texts.of([]), np.full(len(lines.texts), -1)
+            usual = Texts.of([])
+            counts = np.full(len(lines.texts), -1)
         if reading.group_field:
             yield from _by_group(usual, counts, lines, reading.group_field, reading)
         else:
@@ -55,7 +57,8 @@ def read_json_lines(blocks: Iterator[bytes], span: Span, reading: Reading) -> It
 
 
 def _in_python(lines: Lines, numbers: Array, reading: Reading) -> Iterator[list[Document]]:
-    data, offsets = lines.texts.data.data, lines.texts.offsets
+    data = lines.texts.data.data
+    offsets = lines.texts.offsets
     for line in numbers.tolist():
         yield _unusual_line(bytes(data[offsets[line] : offsets[line + 1]]), lines.place(line), reading)
 
@@ -114,7 +117,9 @@ class _JsonRecords:
     """Arrays of records, or records that each span several lines. Broken JSON cannot be skipped here."""
 
     def __init__(self, window: Window, reading: Reading) -> None:
-        self._window, self._reading, self._decode = window, reading, json.JSONDecoder().raw_decode
+        self._window = window
+        self._reading = reading
+        self._decode = json.JSONDecoder().raw_decode
         self._arguments = _kernel_arguments(reading.settings.text_field)
         self._in_array = False
 
@@ -162,11 +167,13 @@ class _JsonRecords:
 
     def _value(self) -> Any:
         """The next value, which is passed even if it is bad. More and more is decoded, until it is whole."""
-        window, size = self._window, 512
+        window = self._window
+        size = 512
         while True:
             has_more = size < len(window.data) - window.at or window.read_more()
             part = window.data[window.at : window.at + size] if has_more else window.data[window.at :]
-            text, size = part.decode("utf-8", "surrogateescape"), 4 * len(part)
+            text = part.decode("utf-8", "surrogateescape")
+            size = 4 * len(part)
             try:
                 value, end = self._decode(text)
                 if not (has_more and isinstance(value, int | float) and end > len(text) - 4):  # a number may go on

@@ -41,8 +41,12 @@ class _Table:
     """The rows below a header."""
 
     def __init__(self, window: Window, header: Header, form: str, reading: Reading) -> None:
-        self._window, self._header, self._form, self._reading = window, header, form, reading
-        names, field = header.names, str(reading.settings.text_column or reading.settings.text_field)
+        self._window = window
+        self._header = header
+        self._form = form
+        self._reading = reading
+        names = header.names
+        field = str(reading.settings.text_column or reading.settings.text_field)
         self._column = names.index(first_step(field, names)[0])
         self._group_column = names.index(group_step(reading.group_field, names)[0]) if reading.group_field else None
         # Where the header is written `id, text`, the space belongs to the delimiter.
@@ -75,8 +79,11 @@ class _Table:
         return bulk._replace(values=values.texts)
 
     def one(self) -> list[Document] | None:
-        reading, names, lines_before = self._reading, self._header.names, self._rows.line_num
-        place, self._row_start = f"line {self._window.line}", self._window.position
+        reading = self._reading
+        names = self._header.names
+        lines_before = self._rows.line_num
+        place = f"line {self._window.line}"
+        self._row_start = self._window.position
         try:
             row = next(self._rows, None)
             if row is None:
@@ -108,7 +115,8 @@ def _column_in_bulk(data: Array, dialect: rows.Dialect) -> Bulk:
 
 def read_table(blocks: Iterator[bytes], form: str, reading: Reading) -> Iterator[Texts]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
-    window, starts = Window(blocks, reading, _LONG_ROW, at_returns=True), [0]
+    window = Window(blocks, reading, _LONG_ROW, at_returns=True)
+    starts = [0]
     while len(starts) <= _HEADER_LINES and (end := _line_end(window, starts[-1])) > starts[-1]:
         starts.append(end)
     top = [_text(window, start, stop) for start, stop in itertools.pairwise(starts)]

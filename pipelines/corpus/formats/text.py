@@ -36,7 +36,8 @@ def read_line_documents(blocks: Iterator[bytes], span: Span, reading: Reading) -
 
 def is_valid_document(blocks: Iterator[bytes], span: Span, reading: Reading) -> bool:
     """A pass before the counting, for when a bad file is to be skipped: counts cannot be taken back."""
-    decoder, position = codecs.getincrementaldecoder("utf-8")(), span.position
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    position = span.position
     try:
         for block in blocks:
             start = position - len(decoder.getstate()[0])
@@ -70,7 +71,8 @@ def read_file_document(blocks: Iterator[bytes], span: Span, reading: Reading, sp
     margin = splitter.margin
     buffer, position = b"", span.position  # `buffer[0]` is at `position`
     begin = 0 if span.is_first else None  # where in the buffer the text not yet given out starts
-    searched, opens = span.start - position, span.is_first
+    searched = span.start - position
+    opens = span.is_first
     while True:
         block = next(blocks, None)
         buffer = b"".join([buffer, block or b""])  # unlike +, this lets other threads run
@@ -98,8 +100,11 @@ def read_file_document(blocks: Iterator[bytes], span: Span, reading: Reading, sp
             if block is None or cut >= end:
                 return
             spent = max(cut - margin, 0)
-            buffer, opens = buffer[spent:], False
-            position, begin, searched = position + spent, cut - spent, searched - spent
+            buffer = buffer[spent:]
+            opens = False
+            position = position + spent
+            begin = cut - spent
+            searched = searched - spent
         elif block is None:
             return
         elif len(buffer) > MAX_RECORD + 2 * margin:

@@ -25,7 +25,8 @@ def read_wet(blocks: Iterator[bytes], reading: Reading) -> Iterator[Texts]:
         size += len(text)
         if size >= streams.BLOCK:
             yield from batches_of(documents, reading)
-            documents, size = [], 0
+            documents = []
+            size = 0
     yield from batches_of(documents, reading)
 
 
@@ -33,9 +34,11 @@ def _text_records(blocks: Iterator[bytes], reading: Reading) -> Iterator[tuple[s
     """warcio's own iterator passes over a wrong length or a cut, so this loop checks what lies between records."""
     from warcio.recordloader import ArcWarcRecordLoader
 
-    file, loader = streams.as_file(blocks), ArcWarcRecordLoader(verify_http=False)
+    file = streams.as_file(blocks)
+    loader = ArcWarcRecordLoader(verify_http=False)
     for number in itertools.count(1):
-        place, lines = f"record {number}", iter(lambda: file.readline(2**16), b"")
+        place = f"record {number}"
+        lines = iter(lambda: file.readline(2**16), b"")
         if not (first := next(filter(bytes.strip, lines), None)):
             return
         try:

@@ -19,9 +19,15 @@ class Window:
 
     def __init__(self, blocks: Iterator[bytes], reading: Reading, what: str, *, at_returns: bool = False) -> None:
         """`what` names a record that is too long. `at_returns`: a carriage return alone ends a line."""
-        self._blocks, self.reading, self._what, self._at_returns = blocks, reading, what, at_returns
-        self.data, self.at = b"", 0
-        self._dropped, self._counted, self._line = 0, 0, 1
+        self._blocks = blocks
+        self.reading = reading
+        self._what = what
+        self._at_returns = at_returns
+        self.data = b""
+        self.at = 0
+        self._dropped = 0
+        self._counted = 0
+        self._line = 1
 
     @property
     def position(self) -> int:
@@ -38,14 +44,19 @@ class Window:
 
     def read_more(self) -> bool:
         """Double what is held, so that a long record is parsed only a few times. False at the end."""
-        held, line = len(self.data) - self.at, self.line
+        held = len(self.data) - self.at
+        line = self.line
         if held > MAX_RECORD:
             raise self.reading.too_long(f"line {line}", self._what)
-        parts, wanted = [self.data[self.at :]], min(held, MAX_RECORD - held)
+        parts = [self.data[self.at :]]
+        wanted = min(held, MAX_RECORD - held)
         while wanted >= 0 and (block := next(self._blocks, None)) is not None:
             parts.append(block)
             wanted -= len(block)
-        self._dropped, self.data, self.at, self._counted = self.position, b"".join(parts), 0, 0
+        self._dropped = self.position
+        self.data = b"".join(parts)
+        self.at = 0
+        self._counted = 0
         return len(parts) > 1
 
 
