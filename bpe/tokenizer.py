@@ -14,14 +14,14 @@ import numpy as np
 
 from bpe.errors import InputError
 from bpe.formats import objects, saving
-from bpe.formats.loading import load_model
+from bpe.formats.loading import load_tokenizer
 from bpe.formats.manifest import Manifest
 from bpe.model.decoding import Decoder
 from bpe.model.offsets import offsets_of
-from bpe.model.text_encoder import Frame, TextEncoders
+from bpe.model.text_encoder import BosAndEos, TextEncoders
 from bpe.model.vocabulary import Vocabulary
+from bpe.splitting.pre_tokenizers import check_pattern
 from bpe.splitting.rules import SplitRules
-from bpe.splitting.steps import check_pattern
 from bpe.storage import Location
 from bpe.threads import in_order
 from bpe.types import Url
@@ -65,7 +65,7 @@ class Tokenizer:
         if normalize not in ("none", "nfc", "nfkc"):
             raise InputError(f"normalize is none, nfc or nfkc, not {normalize!r}")
         rules = SplitRules.of(check_pattern(pattern), normalize) if pattern else None
-        loaded = load_model(Location.of(model, storage_options), rules)
+        loaded = load_tokenizer(Location.of(model, storage_options), rules)
         loaded.check_splitting(pattern, None if normalize == "none" else normalize)
         for note in (*loaded.warnings, *loaded.notes):
             warnings.warn(note, stacklevel=2)
@@ -195,8 +195,8 @@ class Tokenizer:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}")
         encoder = self._encoder.allowing(allowed)
-        frame = Frame(encoder.before, encoder.after) if is_framed else Frame()
-        return in_order(lambda part: encoder.encode(part, frame), _batches(map(_utf8, texts)), threads)
+        bos_and_eos = BosAndEos(encoder.before, encoder.after) if is_framed else BosAndEos()
+        return in_order(lambda part: encoder.encode(part, bos_and_eos), _batches(map(_utf8, texts)), threads)
 
     def decode_bytes(self, ids: Iterable[int]) -> bytes:
         """The bytes that the ids stand for."""

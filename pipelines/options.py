@@ -75,7 +75,7 @@ def _encoding(name: str) -> str:
 
 
 def _pattern(pattern: str) -> str:
-    from bpe.splitting.steps import check_pattern
+    from bpe.splitting.pre_tokenizers import check_pattern
 
     return check_pattern(pattern)
 

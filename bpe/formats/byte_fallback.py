@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from bpe.errors import refuse
 from bpe.formats.pre_tokenizer import flattened
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.pieces import Piece, vocabulary_of
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import AddedToken
@@ -35,7 +35,7 @@ def written(file: Json, vocabulary: Vocabulary, spacing: Spacing) -> Json:
         {"type": "Fuse"},
         *[{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * spacing.prefix,
     ]
-    unknown = vocabulary.conventions.roles.get("unk_token")
+    unknown = vocabulary.token_config.roles.get("unk_token")
     model = {"unk_token": unknown, "fuse_unk": True, "byte_fallback": True, "ignore_merges": bool(apart)}
     return file | {
         "added_tokens": [entry for entry in file["added_tokens"] if entry["special"] or not apart],
@@ -60,21 +60,21 @@ def read(file: Json, ids: Mapping[str, int], added: Sequence[AddedToken], name: 
         notes.append(f"{name} is read with SentencePiece's ids; Hugging Face gives others {' and '.join(differences)}")
     if max(ids.values()) >= len(ids):
         refuse("gaps among the ids of SentencePiece's kind of model")
-    kinds = dict.fromkeys(apart, Kind.ADDED) | {token.text: Kind.of_added(token) for token in added}
-    kinds |= dict.fromkeys(BYTE_PIECES, Kind.BYTE)
+    kinds = dict.fromkeys(apart, TokenKind.ADDED) | {token.text: TokenKind.of_added(token) for token in added}
+    kinds |= dict.fromkeys(BYTE_PIECES, TokenKind.BYTE)
     texts = sorted(ids, key=ids.__getitem__)
     scores = _scores(file["model"]["merges"], ids, kinds)
     if "<0x09>" not in ids and ids.get("\t") == ids.get("<0x08>", -2) + 1:  # as in Gemma's
         texts[ids["\t"]] = "<0x09>"
     pieces = [Piece(t, kinds[t]) if t in kinds else Piece.normal(t, scores.get(t, -len(ids))) for t in texts]
-    merged = [text.replace(MARK, " ") for text, kind, _ in pieces if kind is Kind.MERGE and text in scores]
+    merged = [text.replace(MARK, " ") for text, kind, _ in pieces if kind is TokenKind.MERGE and text in scores]
     words = [word for word in map(str.strip, merged) if len(word) > 1 and " " not in word]
     digits = all(map(Sentences(scripts=False).allows, words))
     sentences = Sentences(prefix, digits, all(map(Sentences(digits=False).allows, words)))
     vocabulary = vocabulary_of(pieces, sentences).with_added(token for token in added if token.special)
     unknown = file["model"].get("unk_token")
     roles = {"unk_token": unknown} if unknown in vocabulary.special_ids else {}
-    return replace(vocabulary, conventions=replace(vocabulary.conventions, roles=roles))
+    return replace(vocabulary, token_config=replace(vocabulary.token_config, roles=roles))
 
 
 def _read_steps(file: Json) -> tuple[bool, list[str], list[str]]:
@@ -104,7 +104,9 @@ def _read_steps(file: Json) -> tuple[bool, list[str], list[str]]:
     return prefix, apart, differences
 
 
-def _scores(merges: Sequence[str | list[str]], ids: Mapping[str, int], others: Mapping[str, Kind]) -> dict[str, float]:
+def _scores(
+    merges: Sequence[str | list[str]], ids: Mapping[str, int], others: Mapping[str, TokenKind]
+) -> dict[str, float]:
     """The merges are in their order. Runs of spaces that come last despite their ids had one score, as in Llama 2."""
     made = ("".join(merge.split(" ") if isinstance(merge, str) else merge) for merge in merges)
     texts = [text for text in dict.fromkeys(made) if ids[text] >= 0 and text not in others]

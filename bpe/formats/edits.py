@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bpe.errors import InputError, NotReproducible
 from bpe.formats import huggingface, transformers
-from bpe.formats.folder import Finished
+from bpe.formats.folder import FinishedOutput
 from bpe.formats.manifest import MANIFEST, sha256
 from bpe.model.alphabet import ORDINARY
 from bpe.model.vocabulary import Vocabulary
@@ -12,22 +12,22 @@ from bpe.model.vocabulary import Vocabulary
 EDITABLE = (huggingface.NAME, transformers.CONFIG)
 
 
-def _files(output: Finished, notes: list[str]) -> dict[str, bytes]:
+def _files(output: FinishedOutput, notes: list[str]) -> dict[str, bytes]:
     files = transformers.find_files(output.folder, notes)
     files.pop(transformers.MODEL_CONFIG, None)
     return files
 
 
-def _changed(output: Finished, files: dict[str, bytes]) -> list[str]:
+def _changed(output: FinishedOutput, files: dict[str, bytes]) -> list[str]:
     return [name for name in sorted(files) if sha256(files[name]) != output.manifest.files.get(name)]
 
 
-def changed_files(output: Finished) -> list[str]:
+def changed_files(output: FinishedOutput) -> list[str]:
     """Those that hold roles or templates."""
     return _changed(output, _files(output, [])) if transformers.CONFIG in output.manifest.files else []
 
 
-def as_edited(output: Finished, trained: Vocabulary, notes: list[str]) -> Vocabulary:
+def as_edited(output: FinishedOutput, trained: Vocabulary, notes: list[str]) -> Vocabulary:
     """Roles, templates and added tokens may have changed. Any other change is damage."""
     folder = output.folder
     files = _files(output, notes) | {name: output.read_as_it_is(name) for name in EDITABLE}

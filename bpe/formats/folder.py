@@ -15,17 +15,17 @@ INPUTS = "inputs.parquet"
 STAGING = ".bpe-publishing"  # `pipelines.output.swap` has its layout
 
 
-class Finished(NamedTuple):
+class FinishedOutput(NamedTuple):
     folder: Location
     manifest: Manifest
 
     @classmethod
-    def at(cls, folder: Location) -> Finished | None:
+    def at(cls, folder: Location) -> FinishedOutput | None:
         data = (folder / MANIFEST).read_if_there()
         return None if data is None else cls(folder, Manifest.parse(data, folder / MANIFEST))
 
     @classmethod
-    def find(cls, location: Location) -> Finished | None:
+    def find(cls, location: Location) -> FinishedOutput | None:
         """An output folder, or a retraining root's latest version."""
         if found := cls.at(location):
             return found
@@ -37,7 +37,7 @@ class Finished(NamedTuple):
         raise InputError(f"{location / LATEST} points to {folder}, which has no {MANIFEST}; {repair(location)}")
 
     @property
-    def parts(self) -> list[str]:
+    def table_files(self) -> list[str]:
         """The word table's files."""
         return [name for name in self.manifest.files if name.startswith(f"{COUNTS}/")]
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from bpe.errors import InputError, refuse
 from bpe.formats import byte_fallback, post_processor, pre_tokenizer
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.spelling import unspell
 from bpe.model.vocabulary import Merge, Vocabulary, check_ids
+from bpe.splitting.pre_tokenizers import PreTokenizer
 from bpe.splitting.rules import AddedToken, SplitRules
-from bpe.splitting.steps import Step
 from bpe.types import Json
 
 NAME = "tokenizer.json"
@@ -48,7 +48,7 @@ def write(vocabulary: Vocabulary, ids: dict[str, int], merges: list[list[str]]) 
         "added_tokens": added_tokens,
         "normalizer": None if rules.normalize == "none" else {"type": rules.normalize.upper()},
         "pre_tokenizer": None if rules.spacing else pre_tokenizer.write(rules.steps),
-        "post_processor": post_processor.write(vocabulary.conventions, ids),
+        "post_processor": post_processor.write(vocabulary.token_config, ids),
         "decoder": pre_tokenizer.byte_level(use_regex=True),
         "model": {
             "type": "BPE",
@@ -84,7 +84,7 @@ def read_own(data: bytes, name: object, notes: list[str], rules: SplitRules) -> 
         return read(json.loads(data), name, notes, None if rules.spacing else rules.steps)
 
 
-def read(file: Json, name: object, notes: list[str], expected: tuple[Step, ...] | None = None) -> Vocabulary:
+def read(file: Json, name: object, notes: list[str], expected: tuple[PreTokenizer, ...] | None = None) -> Vocabulary:
     """Appends to `notes` what the user should know of the file."""
     model = file["model"]
     kind = model.get("type") or ("BPE" if "merges" in model else "WordPiece or Unigram")
@@ -111,8 +111,8 @@ def read(file: Json, name: object, notes: list[str], expected: tuple[Step, ...] 
         )
     if not vocabulary.ordinary_ids:
         raise InputError("it has no tokens")
-    conventions = post_processor.read(file.get("post_processor"), {token: text for text, token in ids.items()})
-    return replace(vocabulary, conventions=replace(conventions, roles=vocabulary.conventions.roles))
+    token_config = post_processor.read(file.get("post_processor"), {token: text for text, token in ids.items()})
+    return replace(vocabulary, token_config=replace(token_config, roles=vocabulary.token_config.roles))
 
 
 def added(entry: Json) -> AddedToken:
@@ -140,22 +140,22 @@ def _added_ids(vocab: dict[str, int], declared: dict[str, int], name: object, no
 
 def _tokens(
     ids: dict[str, int], rules: SplitRules, merges: tuple[Merge, ...]
-) -> tuple[tuple[bytes, ...], tuple[Kind, ...]]:
+) -> tuple[tuple[bytes, ...], tuple[TokenKind, ...]]:
     size = max(ids.values()) + 1
     added_tokens = {token.text: token for token in rules.added}
     tokens = [b""] * size
-    kinds = [Kind.GAP] * size
+    kinds = [TokenKind.GAP] * size
     merged = {token for merge in merges for token in merge[:3]}
     for spelled, number in ids.items():
         token = unspell(spelled)
         if spelled in added_tokens and number not in merged and len(token or b"") != 1:
             tokens[number] = spelled.encode()
-            kinds[number] = Kind.of_added(added_tokens[spelled])
+            kinds[number] = TokenKind.of_added(added_tokens[spelled])
         elif token is None:
             refuse(f"the token {spelled!r}, which is not byte-level")
         elif spelled in added_tokens and token != spelled.encode():
             refuse(f"the added token {spelled!r}, which also spells the bytes of another")
         else:
             tokens[number] = token
-            kinds[number] = Kind.of_ordinary(token)
+            kinds[number] = TokenKind.of_ordinary(token)
     return tuple(tokens), tuple(kinds)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bpe.errors import InputError, NotReproducible
 from bpe.formats import edits, huggingface, ours, sentencepiece, tekken, tiktoken, transformers
-from bpe.formats.folder import VERSIONS, Finished
+from bpe.formats.folder import VERSIONS, FinishedOutput
 from bpe.formats.huggingface import parsing
 from bpe.formats.manifest import LATEST, MANIFEST, Manifest, Settings, repair, sha256
 from bpe.model.vocabulary import Vocabulary
@@ -18,7 +18,7 @@ _IN_FOLDERS = (huggingface.NAME, tekken.NAME, sentencepiece.NAME)
 _SUFFIXES = (".json", ".tiktoken", ".model")  # over HTTP, only these names are taken for files
 
 
-class Model(NamedTuple):
+class LoadedTokenizer(NamedTuple):
     vocabulary: Vocabulary
     location: Location
     manifest: Manifest | None = None  # only ours have one
@@ -30,7 +30,7 @@ class Model(NamedTuple):
     def checksum(self) -> str:
         """The SHA-256 of its tokenizer.json, or whichever file it is."""
         if self.manifest:
-            return sha256(Finished(self.location, self.manifest).read_as_it_is(huggingface.NAME))
+            return sha256(FinishedOutput(self.location, self.manifest).read_as_it_is(huggingface.NAME))
         return sha256((self.file or self.location).read())
 
     @property
@@ -50,22 +50,22 @@ class Model(NamedTuple):
 
 
 class OtherKind(InputError):
-    """A tokenizer that `OtherModel` may be able to run."""
+    """A tokenizer that `ForeignTokenizer` may be able to run."""
 
     def __init__(self, message: str, content: bytes = b"") -> None:
         super().__init__(message)
         self.content = content
 
 
-def load_model(location: Location, rules: SplitRules | None = None) -> Model:
+def load_tokenizer(location: Location, rules: SplitRules | None = None) -> LoadedTokenizer:
     """`rules` are for a file of ranks, which has none of its own."""
     if (location.name.lower().endswith(_SUFFIXES) or not location.is_http) and location.entry():
         return _from_file(location, location, rules)
-    while found := Finished.find(location):
+    while found := FinishedOutput.find(location):
         try:
             return _from_ours(found)
         except InputError:
-            if Finished.find(location) == found:  # else it was replaced just now
+            if FinishedOutput.find(location) == found:  # else it was replaced just now
                 raise
     if (location / ours.VOCAB).entry():
         raise InputError(
@@ -83,13 +83,13 @@ def load_model(location: Location, rules: SplitRules | None = None) -> Model:
     )
 
 
-def _from_ours(output: Finished) -> Model:
+def _from_ours(output: FinishedOutput) -> LoadedTokenizer:
     warnings: list[str] = []
     vocabulary = edits.as_edited(output, ours.read(output, unchecked=edits.EDITABLE), warnings)
-    return Model(vocabulary, *output, warnings=tuple(warnings))
+    return LoadedTokenizer(vocabulary, *output, warnings=tuple(warnings))
 
 
-def _from_file(file: Location, given: Location, rules: SplitRules | None) -> Model:
+def _from_file(file: Location, given: Location, rules: SplitRules | None) -> LoadedTokenizer:
     if (entry := file.entry()) and entry.size > MAX_FILE:
         raise InputError(f"{file} is larger than {MAX_FILE >> 30} GiB, the limit for a tokenizer's file")
     data = file.read()
@@ -100,7 +100,7 @@ def _from_file(file: Location, given: Location, rules: SplitRules | None) -> Mod
                 "(llama3 for Llama 3, o200k for Llama 4 and gpt-oss, qwen2 with --normalize nfc for Qwen)"
             )
         with parsing(file, "file of ranks"):
-            return Model(tiktoken.read(text, rules), given, is_ranks=True, file=file)
+            return LoadedTokenizer(tiktoken.read(text, rules), given, is_ranks=True, file=file)
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{file} is a Git LFS pointer; fetch the file itself with git lfs pull")
 
@@ -115,7 +115,7 @@ def _from_file(file: Location, given: Location, rules: SplitRules | None) -> Mod
             with parsing(file, f"{huggingface.NAME}, a {tekken.NAME}, a SentencePiece model or a file of ranks"):
                 content = json.loads(data)
                 if tekken.is_tekken(content):
-                    return Model(tekken.read(content), given, file=file)
+                    return LoadedTokenizer(tekken.read(content), given, file=file)
                 vocabulary = huggingface.read(content, file, notes)
     except NotReproducible as error:
         raise OtherKind(str(error), data) from None
@@ -123,4 +123,4 @@ def _from_file(file: Location, given: Location, rules: SplitRules | None) -> Mod
     beside = transformers.find_files(file.parent, warnings) if has_company else {}
     configured = transformers.configured_pieces if is_pieces else transformers.configured
     vocabulary = configured(vocabulary, beside, file.parent, notes, may_grow=given is not file)
-    return Model(vocabulary, given, notes=tuple(notes), file=file, warnings=tuple(warnings))
+    return LoadedTokenizer(vocabulary, given, notes=tuple(notes), file=file, warnings=tuple(warnings))

@@ -7,8 +7,8 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bpe.errors import InputError
+from bpe.splitting.pre_tokenizers import PATTERNS
 from bpe.splitting.rules import FIRST_PATTERNS, SplitRules
-from bpe.splitting.steps import PATTERNS
 from bpe.storage import Location
 from bpe.types import Json
 
@@ -120,12 +120,12 @@ class Settings(Record):
         return not has_new_rules and not self.grouped and self.special_ids == "first"
 
 
-class TokenizerFacts(Record):
+class TokenizerDetails(Record):
     """The fields of a `Vocabulary` that are in neither the Parquet files nor the settings."""
 
     ignore_merges: bool
     placed_last: list[str]
-    conventions: Json
+    conventions: Json  # the special-token config
     phrase_steps: list[Json] = []  # how a model with superwords splits text; the settings say how its words were split
     superwords: int = 0
     ties: list[list[str]] = []
@@ -138,7 +138,7 @@ class Inputs(Record):
     first_files: list[Json] = []
 
 
-class SourceFacts(Record):
+class SourceStatistics(Record):
     documents: int
     bytes: int
     raw_share: float
@@ -152,7 +152,7 @@ class Sampling(Record):
     max_table_size: int
 
 
-class Facts(Record):
+class JobStatistics(Record):
     """What a job found. docs/models.md says what each is."""
 
     documents: int = 0
@@ -169,7 +169,7 @@ class Facts(Record):
     shards_reused: int = 0
     table_words: int = 0
     table_bytes: int = 0
-    sources: dict[str, SourceFacts] = {}
+    sources: dict[str, SourceStatistics] = {}
     warnings: list[str] = []
     notes: list[str] = []
     sampling: Sampling | None = None
@@ -230,12 +230,12 @@ class Manifest(_Versioned):
     inputs: Inputs = Field(default_factory=Inputs)
     tiktoken: Json = {}
     foreign: Json = {}  # where 1.0 kept a base's post_processor and ignore_merges
-    tokenizer: TokenizerFacts | None = None  # None for a model that format 1 can hold
+    tokenizer: TokenizerDetails | None = None  # None for a model that format 1 can hold
     stop_reason: str | None = None
     sampling: Sampling | None = None
     cut_from: str | None = None
     pruned_from: str | None = None
-    statistics: Facts = Field(default_factory=Facts)
+    statistics: JobStatistics = Field(default_factory=JobStatistics)
     version: Version | None = Field(default=None, alias="release")
     files: dict[str, str] = {}  # each one's checksum
 

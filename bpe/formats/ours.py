@@ -14,13 +14,13 @@ import pyarrow.parquet as pq
 
 from bpe.errors import InputError
 from bpe.formats import huggingface, post_processor, sentencepiece, tiktoken, transformers
-from bpe.formats.folder import Finished
-from bpe.formats.manifest import Manifest, TokenizerFacts
-from bpe.model.alphabet import ORDINARY, Alphabet, Kind
-from bpe.model.conventions import Conventions, roles_by_spelling
+from bpe.formats.folder import FinishedOutput
+from bpe.formats.manifest import Manifest, TokenizerDetails
+from bpe.model.alphabet import ORDINARY, Alphabet, TokenKind
 from bpe.model.spelling import readable
+from bpe.model.token_config import SpecialTokenConfig, roles_by_spelling
 from bpe.model.vocabulary import Merge, Superwords, Vocabulary
-from bpe.splitting.steps import step_from_json, step_to_json
+from bpe.splitting.pre_tokenizers import step_from_json, step_to_json
 from bpe.words.texts import Texts, to_arrow
 
 VOCAB = "vocab.parquet"
@@ -123,7 +123,7 @@ def _base_pieces(vocabulary: Vocabulary, base_size: int) -> list[list[int]]:
     A new character has its bytes.
     """
     pieces = [[token] if token < base_size else [] for token in range(len(vocabulary))]
-    for token in vocabulary.ids_of_kind(Kind.CHARACTER):
+    for token in vocabulary.ids_of_kind(TokenKind.CHARACTER):
         pieces[token] = pieces[token] or [vocabulary.byte_ids[byte] for byte in vocabulary.tokens[token]]
     for merge in vocabulary.merges:
         if merge.token >= base_size:
@@ -142,33 +142,35 @@ def described(manifest: Manifest, vocabulary: Vocabulary, stop_reason: str) -> M
     manifest = manifest.but(
         tiktoken=tiktoken.settings(vocabulary), foreign={}, stop_reason=stop_reason, statistics=facts
     )
-    return manifest if _fits_first_format(vocabulary) else manifest.but(tokenizer=tokenizer_facts(vocabulary))
+    return manifest if _fits_first_format(vocabulary) else manifest.but(tokenizer=tokenizer_details(vocabulary))
 
 
-def tokenizer_facts(vocabulary: Vocabulary) -> TokenizerFacts:
-    facts = TokenizerFacts(
+def tokenizer_details(vocabulary: Vocabulary) -> TokenizerDetails:
+    facts = TokenizerDetails(
         ignore_merges=vocabulary.ignore_merges,
         placed_last=list(vocabulary.placed_last),
-        conventions=vocabulary.conventions.to_json(),
+        conventions=vocabulary.token_config.to_json(),
     )
     if not vocabulary.superwords:
         return facts.but(ties=[*map(list, vocabulary.alphabet.ties)]) if vocabulary.alphabet.ties else facts
     return facts.but(phrase_steps=[*map(step_to_json, vocabulary.rules.steps)], superwords=vocabulary.superwords.merges)
 
 
-def has_plain_conventions(vocabulary: Vocabulary) -> bool:
+def has_plain_token_config(vocabulary: Vocabulary) -> bool:
     """Whether it has nothing but the roles that 1.0 would have given it."""
-    return vocabulary.conventions == Conventions(roles_by_spelling(vocabulary.rules.special_tokens))
+    return vocabulary.token_config == SpecialTokenConfig(roles_by_spelling(vocabulary.rules.special_tokens))
 
 
 def _fits_first_format(vocabulary: Vocabulary) -> bool:
     is_whole = len(vocabulary.ordinary_ids) + len(vocabulary.special_ids) == len(vocabulary)
-    is_whole &= len(vocabulary.special_ids) == vocabulary.kinds.count(Kind.SPECIAL) and not vocabulary.lacking_bytes
+    is_whole &= (
+        len(vocabulary.special_ids) == vocabulary.kinds.count(TokenKind.SPECIAL) and not vocabulary.lacking_bytes
+    )
     has_more = vocabulary.ignore_merges or vocabulary.placed_last or vocabulary.superwords or vocabulary.rules.spacing
-    return is_whole and has_plain_conventions(vocabulary) and not has_more
+    return is_whole and has_plain_token_config(vocabulary) and not has_more
 
 
-def read(output: Finished, unchecked: Collection[str] = ()) -> Vocabulary:
+def read(output: FinishedOutput, unchecked: Collection[str] = ()) -> Vocabulary:
     if VOCAB not in output.manifest.files:
         raise InputError(f"{output.folder} holds only a word table; make a model from it with bpe train --counts")
     names = [name for name in NAMES if name in output.manifest.files and name not in unchecked]
@@ -183,27 +185,27 @@ def read_columns(data: bytes, *names: str) -> list[list[Any]]:
 def from_files(files: Mapping[str, bytes], manifest: Manifest) -> Vocabulary:
     rules = manifest.settings.rules
     tokens, names = read_columns(files[VOCAB], "token", "kind")
-    kinds = tuple(map({kind.value: kind for kind in Kind}.__getitem__, names))
+    kinds = tuple(map({kind.value: kind for kind in TokenKind}.__getitem__, names))
     merges = map(Merge, *read_columns(files["merges.parquet"], "left_id", "right_id", "id", "count"))
     vocabulary = Vocabulary(rules, tuple(tokens), kinds, merges=tuple(merges))
     ids = vocabulary.ordinary_ids | {tokens[i]: i for i, kind in enumerate(kinds) if kind not in ORDINARY}
     vocabulary = replace(vocabulary, added_ids={token.text: ids[token.text.encode()] for token in rules.added})
     facts = manifest.tokenizer or _from_first_format(vocabulary, manifest)
-    conventions = Conventions.from_json(facts.conventions)
+    token_config = SpecialTokenConfig.from_json(facts.conventions)
     if facts.superwords:
         phrases = replace(rules, steps=tuple(map(step_from_json, facts.phrase_steps)))
         vocabulary = replace(vocabulary, rules=phrases, superwords=Superwords(facts.superwords, rules.steps))
     alphabet = replace(Alphabet.of(rules), ties=tuple(map(tuple, facts.ties)))
-    merged = (tokens[token] for token in vocabulary.ids_of_kind(Kind.MERGE))
+    merged = (tokens[token] for token in vocabulary.ids_of_kind(TokenKind.MERGE))
     vocabulary = replace(vocabulary, alphabet=alphabet, rules=alphabet.rules(vocabulary.rules, merged))
     return replace(
-        vocabulary, ignore_merges=facts.ignore_merges, conventions=conventions, placed_last=tuple(facts.placed_last)
+        vocabulary, ignore_merges=facts.ignore_merges, token_config=token_config, placed_last=tuple(facts.placed_last)
     )
 
 
-def _from_first_format(vocabulary: Vocabulary, manifest: Manifest) -> TokenizerFacts:
+def _from_first_format(vocabulary: Vocabulary, manifest: Manifest) -> TokenizerDetails:
     processor = manifest.foreign.get("post_processor")
-    conventions = post_processor.read(processor, vocabulary.spellings()) if processor else Conventions()
-    conventions = replace(conventions, roles=roles_by_spelling(vocabulary.rules.special_tokens))
+    token_config = post_processor.read(processor, vocabulary.spellings()) if processor else SpecialTokenConfig()
+    token_config = replace(token_config, roles=roles_by_spelling(vocabulary.rules.special_tokens))
     ignore_merges = bool(manifest.foreign.get("ignore_merges"))
-    return TokenizerFacts(ignore_merges=ignore_merges, placed_last=[], conventions=conventions.to_json())
+    return TokenizerDetails(ignore_merges=ignore_merges, placed_last=[], conventions=token_config.to_json())

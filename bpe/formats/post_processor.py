@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from bpe.model.conventions import Conventions
+from bpe.model.token_config import SpecialTokenConfig
 from bpe.types import Json
 
 Token = tuple[str, int]
@@ -42,32 +42,32 @@ def _around(part: Json) -> tuple[list[str], list[str]]:
     return sides[0], sides[-1]
 
 
-def read(processor: Json | None, spellings: Mapping[int, str]) -> Conventions:
+def read(processor: Json | None, spellings: Mapping[int, str]) -> SpecialTokenConfig:
     """The ids in a post-processor are what counts, whatever it calls them."""
     if not processor:
-        return Conventions()
+        return SpecialTokenConfig()
     processor = _with_tokens(processor, lambda _, number: (spellings[number], number))
     before = list[str]()
     after = list[str]()
     for first, last in map(_around, _parts(processor)):
         before = first + before
         after = after + last
-    plain = Conventions(before=tuple(before), after=tuple(after))
+    plain = SpecialTokenConfig(before=tuple(before), after=tuple(after))
     ids = {text: number for number, text in spellings.items()}
     return plain if processor == _template(plain, ids) else replace(plain, post_processor=processor)
 
 
-def write(conventions: Conventions, ids: Mapping[str, int]) -> Json | None:
-    if conventions.post_processor:
-        return _with_tokens(conventions.post_processor, lambda text, _: (text, ids[text]))
-    return _template(conventions, ids) if conventions.before or conventions.after else None
+def write(token_config: SpecialTokenConfig, ids: Mapping[str, int]) -> Json | None:
+    if token_config.post_processor:
+        return _with_tokens(token_config.post_processor, lambda text, _: (text, ids[text]))
+    return _template(token_config, ids) if token_config.before or token_config.after else None
 
 
-def with_token(conventions: Conventions, end: str, new: str) -> Conventions:
+def with_token(token_config: SpecialTokenConfig, end: str, new: str) -> SpecialTokenConfig:
     """Put `new` in place of the one token before a text ("bos") or after it ("eos"). `write` fills in its id."""
-    side, other = ("before", conventions.after) if end == "bos" else ("after", conventions.before)
-    (old,) = getattr(conventions, side)
-    processor = copy.deepcopy(conventions.post_processor or {})
+    side, other = ("before", token_config.after) if end == "bos" else ("after", token_config.before)
+    (old,) = getattr(token_config, side)
+    processor = copy.deepcopy(token_config.post_processor or {})
     if old not in other:
         processor = _with_tokens(processor, lambda text, number: (new if text == old else text, number))
     for part in _parts(processor) if old in other else ():
@@ -77,7 +77,7 @@ def with_token(conventions: Conventions, end: str, new: str) -> Conventions:
             if part["special_tokens"][piece["id"]]["tokens"] == [old]:
                 piece["id"] = new
                 part["special_tokens"][new] = {"id": new, "ids": [0], "tokens": [new]}
-    return replace(conventions.generic(), post_processor=processor, **{side: (new,)})  # type: ignore[arg-type]
+    return replace(token_config.generic(), post_processor=processor, **{side: (new,)})  # type: ignore[arg-type]
 
 
 def _beside_texts(template: list[Json], end: str) -> Iterator[Json]:
@@ -89,15 +89,15 @@ def _beside_texts(template: list[Json], end: str) -> Iterator[Json]:
             yield piece["SpecialToken"]
 
 
-def _template(conventions: Conventions, ids: Mapping[str, int]) -> Json:
+def _template(token_config: SpecialTokenConfig, ids: Mapping[str, int]) -> Json:
     def framed(sequence: str, type_id: int) -> list[Json]:
         before, after = (
             [{"SpecialToken": {"id": text, "type_id": type_id}} for text in side]
-            for side in (conventions.before, conventions.after)
+            for side in (token_config.before, token_config.after)
         )
         return [*before, {"Sequence": {"id": sequence, "type_id": type_id}}, *after]
 
-    used = sorted({*conventions.before, *conventions.after})
+    used = sorted({*token_config.before, *token_config.after})
     return {
         "type": "TemplateProcessing",
         "single": framed("A", 0),

@@ -7,8 +7,8 @@ import regex
 
 from bpe.errors import InputError, NotReproducible, refuse
 from bpe.splitting import dialects
+from bpe.splitting.pre_tokenizers import Digits, Pattern, PrefixSpace, PreTokenizer, patterns_of
 from bpe.splitting.rules import SplitRules
-from bpe.splitting.steps import Digits, Pattern, PrefixSpace, Step, patterns_of
 from bpe.types import Json
 
 _BUILT_IN = Pattern("gpt2")  # ByteLevel's own expression
@@ -18,7 +18,7 @@ def byte_level(*, use_regex: bool, add_prefix_space: bool = False) -> Json:
     return {"type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": False, "use_regex": use_regex}
 
 
-def write(steps: Sequence[Step]) -> Json:
+def write(steps: Sequence[PreTokenizer]) -> Json:
     waiting = list(steps)
     use_regex = waiting[-1:] == [_BUILT_IN] and bool(waiting.pop())
     add_prefix_space = waiting[-1:] == [PrefixSpace()] and bool(waiting.pop())
@@ -27,7 +27,7 @@ def write(steps: Sequence[Step]) -> Json:
     return {"type": "Sequence", "pretokenizers": [*parts, last]} if parts else last
 
 
-def _written(step: Step) -> Iterator[Json]:
+def _written(step: PreTokenizer) -> Iterator[Json]:
     if isinstance(step, Digits):
         yield {"type": "Digits", "individual_digits": step.individual}
         return
@@ -57,7 +57,7 @@ def read_normalizer(normalizer: Json | None) -> str:
     return forms[0].lower() if forms else "none"
 
 
-def _is_written_from(parts: list[Json], steps: Sequence[Step]) -> bool:
+def _is_written_from(parts: list[Json], steps: Sequence[PreTokenizer]) -> bool:
     """By this release, or by 1.0, which did not respell a pattern for Hugging Face."""
     written = flattened(write(steps), "pretokenizers")
     stored = iter(expression for step in steps if isinstance(step, Pattern) for expression in step.expressions)
@@ -65,7 +65,7 @@ def _is_written_from(parts: list[Json], steps: Sequence[Step]) -> bool:
     return parts in (written, as_stored)
 
 
-def read(pre_tokenizer: Json | None, expected: tuple[Step, ...] | None = None) -> tuple[Step, ...]:
+def read(pre_tokenizer: Json | None, expected: tuple[PreTokenizer, ...] | None = None) -> tuple[PreTokenizer, ...]:
     """A file that we wrote from the `expected` steps means those, even where Hugging Face has no equal of them."""
     parts = flattened(pre_tokenizer, "pretokenizers")
     if expected is not None and _is_written_from(parts, expected):
@@ -73,7 +73,7 @@ def read(pre_tokenizer: Json | None, expected: tuple[Step, ...] | None = None) -
     kinds = [part["type"] for part in parts]
     if kinds[-1:] != ["ByteLevel"] or not {"Split", "Digits"}.issuperset(kinds[:-1]):
         refuse(f"the pre_tokenizer {' + '.join(kinds)}" if kinds else "no ByteLevel pre_tokenizer")
-    steps: list[Step] = []
+    steps: list[PreTokenizer] = []
     for kind, group in itertools.groupby(parts[:-1], lambda part: part["type"]):
         alike = list(group)
         steps += _splits(alike) if kind == "Split" else [Digits(part["individual_digits"]) for part in alike]
@@ -84,7 +84,7 @@ def read(pre_tokenizer: Json | None, expected: tuple[Step, ...] | None = None) -
     return tuple(steps)
 
 
-def _splits(parts: list[Json]) -> Sequence[Step]:
+def _splits(parts: list[Json]) -> Sequence[PreTokenizer]:
     expressions = [part["pattern"].get("Regex") or regex.escape(part["pattern"]["String"]) for part in parts]
     try:
         patterns = patterns_of(expressions, "huggingface")

@@ -7,12 +7,12 @@ from bpe.formats import huggingface, sentencepiece, tiktoken, transformers
 from bpe.model.spelling import unspell
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import dialects
+from bpe.splitting.pre_tokenizers import Digits, Pattern, PreTokenizer
 from bpe.splitting.rules import SplitRules
-from bpe.splitting.steps import Digits, Pattern, Step
 from bpe.storage import Location
 
 # llama.cpp's names for ways of splitting.
-_LLAMA_CPP: dict[tuple[Step, ...], str] = {
+_LLAMA_CPP: dict[tuple[PreTokenizer, ...], str] = {
     (Pattern("gpt2"),): "gpt-2",
     (Pattern("llama3"),): "dbrx",
     (Pattern("qwen2"),): "qwen2",
@@ -103,7 +103,7 @@ def llama_cpp_name(vocabulary: Vocabulary) -> str | None:
 
 def of_shipping(vocabulary: Vocabulary) -> Iterator[str]:
     """What a finished tokenizer is expected to have."""
-    roles = vocabulary.conventions.roles
+    roles = vocabulary.token_config.roles
     if lacking := [role for role in ("bos_token", "eos_token") if role not in roles]:
         flags = " and ".join(f"--{role.replace('_', '-')}" for role in lacking)
         yield f"torchtitan and litgpt want a {' and a '.join(lacking)} in the config; give {flags}"

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from bpe.errors import InputError
 from bpe.formats import ours, transformers
-from bpe.formats.folder import Finished
+from bpe.formats.folder import FinishedOutput
 from bpe.formats.manifest import LATEST, MANIFEST, Manifest, Settings, sha256
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import unicode
@@ -38,7 +38,7 @@ def save(vocabulary: Vocabulary, known: Manifest | None, folder: Location, overw
         in_the_way := there.intersection([MANIFEST, *ours.in_the_way(vocabulary), *transformers.OVERRIDING])
     ):
         raise InputError(f"{folder} already has a {min(in_the_way)}; give overwrite=True to replace it")
-    old = Finished.at(folder)
+    old = FinishedOutput.at(folder)
     base = known.settings.base if known and ours.NEW_TOKENS in known.files else None
     files = ours.model_files(vocabulary, base.vocab_size if base else None)
     manifest = stamped(_manifest(vocabulary, known), {name: sha256(data) for name, data in files.items()})

@@ -5,16 +5,21 @@ from dataclasses import replace
 from typing import Any
 
 from bpe.errors import InputError, refuse
-from bpe.model.alphabet import Characters, Kind
-from bpe.model.conventions import Conventions
+from bpe.model.alphabet import Characters, TokenKind
 from bpe.model.pieces import Piece, pieces_of, vocabulary_of
+from bpe.model.token_config import SpecialTokenConfig
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.spacing import Sentences
 
 NAME = "tokenizer.model"
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
-_KINDS = {_UNKNOWN: Kind.SPECIAL, _CONTROL: Kind.SPECIAL, _USER_DEFINED: Kind.ADDED, _BYTE: Kind.BYTE}
+_KINDS = {
+    _UNKNOWN: TokenKind.SPECIAL,
+    _CONTROL: TokenKind.SPECIAL,
+    _USER_DEFINED: TokenKind.ADDED,
+    _BYTE: TokenKind.BYTE,
+}
 _BPE = 2
 _OTHER_MODELS = {1: "Unigram", 3: "word", 4: "character"}
 _ROLES = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "pad": "<pad>"}
@@ -76,11 +81,11 @@ def files(vocabulary: Vocabulary) -> dict[str, bytes]:
     if not isinstance(vocabulary.alphabet, Characters):
         return {}
     sentences = vocabulary.alphabet.sentences
-    roles = vocabulary.conventions.roles
+    roles = vocabulary.token_config.roles
     model = _model_class()()
     types = {kind: number for number, kind in _KINDS.items()}
     for text, kind, score in pieces_of(vocabulary):
-        is_unknown = kind is Kind.SPECIAL and text == roles.get("unk_token")
+        is_unknown = kind is TokenKind.SPECIAL and text == roles.get("unk_token")
         number = _UNKNOWN if is_unknown else types.get(kind)
         model.pieces.add(piece=text, score=score, type=number)
     trainer = model.trainer
@@ -121,7 +126,9 @@ def read(data: bytes) -> Vocabulary:
     roles = {f"{role}_token": getattr(trainer, f"{role}_piece") for role in _ROLES}
     roles["unk_token"] = next((one.piece for one in model.pieces if one.type == _UNKNOWN), "")
     special = vocabulary.special_ids
-    return replace(vocabulary, conventions=Conventions({role: text for role, text in roles.items() if text in special}))
+    return replace(
+        vocabulary, token_config=SpecialTokenConfig({role: text for role, text in roles.items() if text in special})
+    )
 
 
 def _check(model: Any) -> None:

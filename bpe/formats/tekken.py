@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from bpe.errors import InputError
 from bpe.model import ranks
-from bpe.model.conventions import Conventions
+from bpe.model.token_config import SpecialTokenConfig
 from bpe.model.vocabulary import MAX_SIZE, Vocabulary
+from bpe.splitting.pre_tokenizers import patterns_of
 from bpe.splitting.rules import AddedToken, SplitRules
-from bpe.splitting.steps import patterns_of
 from bpe.types import Json
 
 NAME = "tekken.json"
@@ -41,5 +41,5 @@ def read(file: Json) -> Vocabulary:
     steps = patterns_of([file["config"]["pattern"]], "tiktoken")
     rules = SplitRules(tuple(steps), added=tuple(map(AddedToken, added_ids)))
     roles = {role: text for role, text in _ROLES.items() if text in added_ids}
-    conventions = Conventions(roles).adding(bos="bos_token" in roles, eos=False)
-    return replace(ranks.vocabulary_of(ids, rules, added_ids), conventions=conventions)
+    token_config = SpecialTokenConfig(roles).adding(bos="bos_token" in roles, eos=False)
+    return replace(ranks.vocabulary_of(ids, rules, added_ids), token_config=token_config)

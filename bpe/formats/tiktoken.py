@@ -7,11 +7,11 @@ import re
 
 from bpe.errors import InputError
 from bpe.model import ranks
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import dialects
+from bpe.splitting.pre_tokenizers import Pattern
 from bpe.splitting.rules import AddedToken, SplitRules
-from bpe.splitting.steps import Pattern
 from bpe.types import Json
 
 NAME = "tokenizer.tiktoken"
@@ -52,7 +52,7 @@ def files(vocabulary: Vocabulary) -> dict[str, bytes]:
 
 def why_not(vocabulary: Vocabulary) -> str | None:
     """Why tiktoken could not give this model's ids; None if it can."""
-    if (letter := vocabulary.alphabet.letter_kind) is not Kind.BYTE:
+    if (letter := vocabulary.alphabet.letter_kind) is not TokenKind.BYTE:
         return f"tiktoken merges bytes, and this model {letter}s"
     if not _is_one_step(vocabulary.rules):
         return f"tiktoken splits by one pattern, and this model by several steps ({vocabulary.rules.description})"

@@ -9,10 +9,10 @@ from typing import Any
 from bpe.errors import InputError, NotFound, StorageError
 from bpe.formats import huggingface
 from bpe.formats.huggingface import parsing
-from bpe.model.conventions import DEFAULT_TEMPLATE, ROLES, roles_by_spelling
+from bpe.model.token_config import DEFAULT_TEMPLATE, ROLES, roles_by_spelling
 from bpe.model.vocabulary import Vocabulary
+from bpe.splitting.pre_tokenizers import Pattern, PrefixSpace
 from bpe.splitting.rules import AddedToken
-from bpe.splitting.steps import Pattern, PrefixSpace
 from bpe.storage import Location
 from bpe.types import Json
 
@@ -50,14 +50,14 @@ _CLASS_ROLES = _GPT2_KIN | {
 
 def config(vocabulary: Vocabulary) -> Json:
     """tokenizer_config.json. The generic class takes tokenizer.json as it is; most others build parts of their own."""
-    conventions = vocabulary.conventions
-    content: Json = _GENERIC | dict(conventions.roles) | conventions.transformers_options
+    token_config = vocabulary.token_config
+    content: Json = _GENERIC | dict(token_config.roles) | token_config.transformers_options
     if PrefixSpace() in vocabulary.rules.steps:
         content["add_prefix_space"] = True
-    if not conventions.post_processor:  # llama.cpp and litgpt look here
-        for role, side in (("bos_token", conventions.before), ("eos_token", conventions.after)):
-            content |= {f"add_{role}": True} if side == (conventions.roles.get(role),) else {}
-    templates = conventions.chat_templates
+    if not token_config.post_processor:  # llama.cpp and litgpt look here
+        for role, side in (("bos_token", token_config.before), ("eos_token", token_config.after)):
+            content |= {f"add_{role}": True} if side == (token_config.roles.get(role),) else {}
+    templates = token_config.chat_templates
     if list(templates) == [DEFAULT_TEMPLATE]:
         content["chat_template"] = templates[DEFAULT_TEMPLATE]
     elif templates:
@@ -67,8 +67,8 @@ def config(vocabulary: Vocabulary) -> Json:
 
 def overriding_files(vocabulary: Vocabulary) -> dict[str, bytes]:
     """What the files of `OVERRIDING` must hold, where they exist, to agree with the config."""
-    files = {_MAP: json.dumps(dict(vocabulary.conventions.roles)), _ADDED: "{}"}
-    template = vocabulary.conventions.chat_templates.get(DEFAULT_TEMPLATE)
+    files = {_MAP: json.dumps(dict(vocabulary.token_config.roles)), _ADDED: "{}"}
+    template = vocabulary.token_config.chat_templates.get(DEFAULT_TEMPLATE)
     return {name: text.encode() for name, text in (files | ({TEMPLATE: template} if template else {})).items()}
 
 
@@ -119,14 +119,14 @@ def configured(
         if may_grow:
             vocabulary = _with_named_tokens(vocabulary, settings, named)
             vocabulary = _with_prefix_space(vocabulary, settings, kind)
-        roles = {**_silent_roles(vocabulary, kind, has_config=bool(named)), **vocabulary.conventions.roles, **named}
-        conventions = replace(
-            vocabulary.conventions,
+        roles = {**_silent_roles(vocabulary, kind, has_config=bool(named)), **vocabulary.token_config.roles, **named}
+        token_config = replace(
+            vocabulary.token_config,
             roles={role: text for role, text in roles.items() if text and vocabulary.id_of(text) is not None},
             chat_templates=_templates(settings.get("chat_template")),
             transformers_options=_options(settings, vocabulary),
         )
-    for option, is_done in (("add_bos_token", conventions.before), ("add_eos_token", conventions.after)):
+    for option, is_done in (("add_bos_token", token_config.before), ("add_eos_token", token_config.after)):
         if settings.get(option) is True and not is_done:
             notes.append(f"{option} in {folder / CONFIG} is ignored, as in transformers 5: the post-processor decides")
     if settings.get("add_prefix_space") is True and not (
@@ -138,7 +138,9 @@ def configured(
         with parsing(folder / name, "template in UTF-8"):
             stem = name.removeprefix(f"{MORE_TEMPLATES}/").removesuffix(".jinja")
             templates[DEFAULT_TEMPLATE if name == TEMPLATE else stem] = files[name].decode("utf-8-sig")
-    return replace(vocabulary, conventions=replace(conventions, chat_templates=templates or conventions.chat_templates))
+    return replace(
+        vocabulary, token_config=replace(token_config, chat_templates=templates or token_config.chat_templates)
+    )
 
 
 def configured_pieces(
@@ -146,9 +148,9 @@ def configured_pieces(
 ) -> Vocabulary:
     """The same for a tokenizer.model. That has no post-processor, so the config says what goes around a text."""
     settings = _read_json(files, CONFIG, folder)
-    roles = vocabulary.conventions.roles
+    roles = vocabulary.token_config.roles
     bos, eos = (settings.get(f"add_{role}") is True and role in roles for role in ("bos_token", "eos_token"))
-    vocabulary = replace(vocabulary, conventions=vocabulary.conventions.adding(bos=bos, eos=eos))
+    vocabulary = replace(vocabulary, token_config=vocabulary.token_config.adding(bos=bos, eos=eos))
     return configured(vocabulary, files, folder, notes, may_grow=may_grow)
 
 
@@ -217,7 +219,7 @@ def _class_name(kind: str | None) -> str:
 
 
 def _silent_roles(vocabulary: Vocabulary, kind: str | None, has_config: bool) -> dict[str, str]:
-    if not kind and (vocabulary.conventions.post_processor or {}).get("type") == "RobertaProcessing":
+    if not kind and (vocabulary.token_config.post_processor or {}).get("type") == "RobertaProcessing":
         kind = "roberta"
     if (name := _class_name(kind)) in _CLASS_ROLES:
         return {role: text for role, text in _CLASS_ROLES[name].items() if text in vocabulary.added_ids}

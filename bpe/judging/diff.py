@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from bpe.formats.loading import Model
+from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import sha256
 from bpe.formats.pre_tokenizer import split_alike
 from bpe.judging.figures import training_replacements
-from bpe.model.alphabet import ORDINARY, Kind
-from bpe.model.conventions import ROLES
+from bpe.model.alphabet import ORDINARY, TokenKind
 from bpe.model.spelling import readable
+from bpe.model.token_config import ROLES
 from bpe.model.vocabulary import Vocabulary
 from bpe.types import Json
 from bpe.words.texts import Array
@@ -17,18 +17,18 @@ from bpe.words.texts import Array
 def _ids(vocabulary: Vocabulary) -> dict[tuple[bool, bytes, bool], int]:
     """An added token is not the same token as ordinary text that reads alike, nor is a byte to fall back to."""
     tokens = enumerate(zip(vocabulary.kinds, vocabulary.tokens, strict=True))
-    falls_back = vocabulary.alphabet.letter_kind is not Kind.BYTE
+    falls_back = vocabulary.alphabet.letter_kind is not TokenKind.BYTE
     return {
-        (kind not in ORDINARY, text, falls_back and kind is Kind.BYTE): token
+        (kind not in ORDINARY, text, falls_back and kind is TokenKind.BYTE): token
         for token, (kind, text) in tokens
-        if kind is not Kind.GAP
+        if kind is not TokenKind.GAP
     }
 
 
-def _settings(model: Model) -> Json:
+def _settings(model: LoadedTokenizer) -> Json:
     """With what a manifest leaves out while it is at its default."""
-    conventions = model.vocabulary.conventions
-    template = "".join(conventions.chat_templates.values())
+    token_config = model.vocabulary.token_config
+    template = "".join(token_config.chat_templates.values())
     return (
         {"added_tokens": [], "digits": None, "alphabet": "bytes"}
         | {
@@ -36,8 +36,8 @@ def _settings(model: Model) -> Json:
             for name, value in model.settings.to_json().items()
             if name not in ("conventions_sha256", "steps")
         }
-        | {role: conventions.roles.get(role) for role in ROLES}
-        | {"adds_before": list(conventions.before), "adds_after": list(conventions.after)}
+        | {role: token_config.roles.get(role) for role in ROLES}
+        | {"adds_before": list(token_config.before), "adds_after": list(token_config.after)}
         | {"chat_template": f"sha256 {sha256(template.encode())[:12]}" if template else None}
     )
 
@@ -61,7 +61,7 @@ def _share_used(uses: Array | None, shared: list[int]) -> float | None:
     return float(uses[shared].sum() / uses.sum()) if uses is not None and uses.any() else None
 
 
-def diff_models(old: Model, new: Model, uses: tuple[Array, Array] | None = None) -> Json:
+def diff_models(old: LoadedTokenizer, new: LoadedTokenizer, uses: tuple[Array, Array] | None = None) -> Json:
     """`uses` are the two models' token counts on some text; without them, the training counts serve."""
     before = _ids(old.vocabulary)
     after = _ids(new.vocabulary)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bpe.formats.loading import Model
-from bpe.formats.other import OtherModel
-from bpe.judging.usage import AnyModel, Measured, Usage
-from bpe.model.alphabet import Kind
+from bpe.formats.foreign import ForeignTokenizer
+from bpe.formats.loading import LoadedTokenizer
+from bpe.judging.usage import AnyTokenizer, Measured, Usage
+from bpe.model.alphabet import TokenKind
 from bpe.model.spelling import readable
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.types import Json
@@ -24,7 +24,7 @@ RENYI_DEFINITION = (
 RARE_USES = 5
 
 
-def figures(model: AnyModel, usage: Usage) -> Json:
+def figures(model: AnyTokenizer, usage: Usage) -> Json:
     """Those that need a model's words or bytes are None for one of which only the ids are known."""
     tokens = max(usage.tokens, 1)
     size = usage.size
@@ -41,7 +41,7 @@ def figures(model: AnyModel, usage: Usage) -> Json:
         "dropped_bytes": usage.dropped,
         "unknown_tokens": 0,
     }
-    if isinstance(model, OtherModel):
+    if isinstance(model, ForeignTokenizer):
         return found | {"unknown_tokens": 0 if model.unknown_id is None else int(usage.uses[model.unknown_id])}
     single_bytes = int(usage.uses[[token for token in model.vocabulary.byte_ids if token >= 0]].sum())
     per_word = usage.tokens / max(usage.words, 1)
@@ -76,7 +76,7 @@ def times_made(vocabulary: Vocabulary, uses: Array) -> Array:
 
 def tokens_at(measured: Measured, sizes: Sequence[int]) -> dict[str, Array]:
     """The tokens that each source takes at these sizes. Below its first superword, a model splits into words again."""
-    assert isinstance(measured.model, Model)
+    assert isinstance(measured.model, LoadedTokenizer)
     curves = _with_merges_undone(measured.model.vocabulary, sizes, measured.usages.values())
     found = dict(zip(measured.usages, curves, strict=True))
     if not measured.plain:
@@ -146,7 +146,7 @@ def undertrained(vocabulary: Vocabulary, usage: Usage) -> dict[str, list[Json]]:
     for token, (kind, uses, formed) in enumerate(
         zip(vocabulary.kinds, usage.uses.tolist(), made.tolist(), strict=True)
     ):
-        if kind is Kind.MERGE and vocabulary.tokens[token] and uses < RARE_USES:
+        if kind is TokenKind.MERGE and vocabulary.tokens[token] and uses < RARE_USES:
             name = "stepping_stones" if formed > 100 * uses else "rare" if uses else "unused"
             classes[name].append(
                 {"id": token, "text": readable(vocabulary.tokens[token]), "uses": uses, "formed": formed}
@@ -179,7 +179,7 @@ def judge(measured: Measured) -> Json:
     total = measured.total()
     sources = {name: figures(model, usage) for name, usage in usages.items()}
     ranked = sorted((source["bytes_per_token"], name) for name, source in sources.items())
-    vocabulary = None if isinstance(model, OtherModel) else model.vocabulary
+    vocabulary = None if isinstance(model, ForeignTokenizer) else model.vocabulary
     return {
         "vocab_size": total.size,
         "sources": sources,

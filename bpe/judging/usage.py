@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe.formats.loading import Model
-from bpe.formats.other import OtherModel
+from bpe.formats.foreign import ForeignTokenizer
+from bpe.formats.loading import LoadedTokenizer
 from bpe.model.encoder import Encoder
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import SplitRules
@@ -22,7 +22,7 @@ from bpe.splitting.splitter import Splitter
 from bpe.words.table import WordCounter, WordTable
 from bpe.words.texts import Array, Texts
 
-AnyModel = Model | OtherModel
+AnyTokenizer = LoadedTokenizer | ForeignTokenizer
 _MAX_WORDS = 2**21  # held at once
 
 
@@ -140,7 +140,7 @@ class MergesMeter(Meter):
 class OtherMeter(Meter):
     """The model does its own splitting, so a whole document counts as a word."""
 
-    def __init__(self, model: OtherModel) -> None:
+    def __init__(self, model: ForeignTokenizer) -> None:
         super().__init__(SplitRules.of("none"), len(model), [])
         self._model = model
 
@@ -151,14 +151,14 @@ class OtherMeter(Meter):
         return Usage.of(uses)
 
 
-def meter_of(model: AnyModel) -> Meter:
-    return OtherMeter(model) if isinstance(model, OtherModel) else MergesMeter(model.vocabulary)
+def meter_of(model: AnyTokenizer) -> Meter:
+    return OtherMeter(model) if isinstance(model, ForeignTokenizer) else MergesMeter(model.vocabulary)
 
 
 class Measured(NamedTuple):
     """A model with its usage on each source."""
 
-    model: AnyModel
+    model: AnyTokenizer
     usages: dict[str, Usage]
     plain: Measured | None = None  # the same without its superwords, if it has any
 
@@ -167,13 +167,13 @@ class Measured(NamedTuple):
 
 
 def measure_by(
-    models: Sequence[AnyModel], read: Callable[[list[Meter]], Mapping[str, Sequence[Usage]]]
+    models: Sequence[AnyTokenizer], read: Callable[[list[Meter]], Mapping[str, Sequence[Usage]]]
 ) -> list[Measured]:
     """`read` gives each source's usages by meters that split alike. It is called once for each way of splitting."""
     plains = {
         number: model._replace(vocabulary=model.vocabulary.plain())
         for number, model in enumerate(models)
-        if isinstance(model, Model) and model.vocabulary.superwords
+        if isinstance(model, LoadedTokenizer) and model.vocabulary.superwords
     }
     measured = [Measured(model, {}) for model in (*models, *plains.values())]
     meters = [meter_of(one.model) for one in measured]

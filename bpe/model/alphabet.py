@@ -14,7 +14,7 @@ from bpe.splitting.spacing import BYTE_PIECES, MARK, Sentences, Spaces
 _BYTES_BY_NAME = {name: bytes([byte]) for byte, name in enumerate(BYTE_PIECES)}
 
 
-class Kind(enum.StrEnum):
+class TokenKind(enum.StrEnum):
     BYTE = "byte"
     CHARACTER = "character"
     MERGE = "merge"
@@ -23,16 +23,16 @@ class Kind(enum.StrEnum):
     GAP = "gap"  # an id that another tool's model skips
 
     @classmethod
-    def of_ordinary(cls, token: bytes) -> Kind:
+    def of_ordinary(cls, token: bytes) -> TokenKind:
         """In a byte-level model."""
         return cls.BYTE if len(token) == 1 else cls.MERGE
 
     @classmethod
-    def of_added(cls, token: AddedToken) -> Kind:
+    def of_added(cls, token: AddedToken) -> TokenKind:
         return cls.SPECIAL if token.special else cls.ADDED
 
 
-ORDINARY = (Kind.BYTE, Kind.CHARACTER, Kind.MERGE)
+ORDINARY = (TokenKind.BYTE, TokenKind.CHARACTER, TokenKind.MERGE)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Alphabet:
 
     ties: tuple[tuple[str, ...], ...] = ()  # groups of tokens whose merges share a rank, so that the leftmost wins
 
-    letter_kind: ClassVar = Kind.BYTE
+    letter_kind: ClassVar = TokenKind.BYTE
     byte_order: ClassVar = tuple(BYTE_ORDER)
     usual_roles: ClassVar[dict[str, str]] = {}  # a new model has these, and their ids come first
     usual_settings: ClassVar[dict[str, int | str]] = {}  # the defaults that are not those of the options
@@ -54,7 +54,7 @@ class Alphabet:
     def letter(self, number: int) -> bytes:
         return bytes([number])
 
-    def spell(self, token: bytes, kind: Kind) -> str:
+    def spell(self, token: bytes, kind: TokenKind) -> str:
         """A token's name in other programs' files."""
         return spell(token) if kind in ORDINARY else token.decode()
 
@@ -94,7 +94,7 @@ class Characters(Alphabet):
 
     sentences: Sentences = Sentences()  # noqa: RUF009
 
-    letter_kind: ClassVar = Kind.CHARACTER
+    letter_kind: ClassVar = TokenKind.CHARACTER
     byte_order: ClassVar = tuple(range(256))
     usual_roles: ClassVar = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
     usual_settings: ClassVar = {"min_frequency": 1, "tie_break": "characters"}
@@ -102,10 +102,10 @@ class Characters(Alphabet):
     def letter(self, number: int) -> bytes:
         return chr(number).encode()
 
-    def spell(self, token: bytes, kind: Kind) -> str:
-        if kind is Kind.BYTE:
+    def spell(self, token: bytes, kind: TokenKind) -> str:
+        if kind is TokenKind.BYTE:
             return BYTE_PIECES[token[0]]
-        return token.decode() if kind is Kind.SPECIAL else token.decode().replace(" ", MARK)
+        return token.decode() if kind is TokenKind.SPECIAL else token.decode().replace(" ", MARK)
 
     def unspell(self, spelling: str) -> bytes:
         return _BYTES_BY_NAME.get(spelling) or self.as_read(spelling).encode(errors="surrogatepass")

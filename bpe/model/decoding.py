@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from bpe.errors import InputError
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.vocabulary import Vocabulary
 
 
@@ -18,7 +18,10 @@ def texts_of(ids: Sequence[int], vocabulary: Vocabulary, previous: int | None = 
     texts = [tokens[token] for token in ids]
     if spacing and spacing.prefix:
         for at, (before, token) in enumerate(zip([previous, *ids], ids, strict=False)):
-            if (before is None or kinds[before] is Kind.SPECIAL) and kinds[token] not in (Kind.SPECIAL, Kind.BYTE):
+            if (before is None or kinds[before] is TokenKind.SPECIAL) and kinds[token] not in (
+                TokenKind.SPECIAL,
+                TokenKind.BYTE,
+            ):
                 texts[at] = texts[at].removeprefix(b" ")
     return texts
 
@@ -26,7 +29,7 @@ def texts_of(ids: Sequence[int], vocabulary: Vocabulary, previous: int | None = 
 class Decoder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._gaps = set(vocabulary.ids_of_kind(Kind.GAP))
+        self._gaps = set(vocabulary.ids_of_kind(TokenKind.GAP))
 
     def decode(self, ids: Sequence[int], previous: int | None = None) -> bytes:
         size = len(self._vocabulary)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bpe.kernels import apply, encode, tally
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.splitting.spacing import MARK
 from bpe.words.table import WordCounter
@@ -63,7 +63,7 @@ def merged(pairs: apply.Pairs, ids: Array, offsets: Array) -> Texts:
 
 
 def _character_ids(vocabulary: Vocabulary) -> Array:
-    ids = {ord(vocabulary.tokens[token].decode()): token for token in vocabulary.ids_of_kind(Kind.CHARACTER)}
+    ids = {ord(vocabulary.tokens[token].decode()): token for token in vocabulary.ids_of_kind(TokenKind.CHARACTER)}
     ids |= {ord(MARK): ids[ord(" ")]} if ord(" ") in ids else {}  # for a word table from elsewhere
     table = np.full(max(ids, default=-1) + 1, -1, np.int32)
     table[list(ids)] = list(ids.values())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bpe.errors import InputError, refuse
 from bpe.model import ranks
-from bpe.model.alphabet import ORDINARY, Characters, Kind
+from bpe.model.alphabet import ORDINARY, Characters, TokenKind
 from bpe.model.vocabulary import MAX_SIZE, Merge, Vocabulary
 from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.splitting.spacing import BYTE_PIECES, MARK, Sentences
@@ -18,12 +18,12 @@ MAX_PIECE_BYTES = 7999  # SentencePiece loads no longer one
 
 class Piece(NamedTuple):
     text: str  # as it is spelled in files
-    kind: Kind
+    kind: TokenKind
     score: float = 0.0
 
     @classmethod
     def normal(cls, text: str, score: float) -> "Piece":
-        return cls(text, Kind.CHARACTER if len(text) == 1 else Kind.MERGE, score)
+        return cls(text, TokenKind.CHARACTER if len(text) == 1 else TokenKind.MERGE, score)
 
 
 def pieces_of(vocabulary: Vocabulary) -> list[Piece]:
@@ -32,10 +32,10 @@ def pieces_of(vocabulary: Vocabulary) -> list[Piece]:
     kinds = list(vocabulary.kinds)
     later = itertools.count(len(places))
     for token in vocabulary.rules.added:
-        kinds[vocabulary.added_ids[token.text]] = Kind.of_added(token)
+        kinds[vocabulary.added_ids[token.text]] = TokenKind.of_added(token)
     return [
         Piece(text, kind, -float(places[token] if token in places else next(later)))
-        if kind in (Kind.MERGE, Kind.CHARACTER)
+        if kind in (TokenKind.MERGE, TokenKind.CHARACTER)
         else Piece(text, kind)
         for (token, text), kind in zip(vocabulary.spellings().items(), kinds, strict=True)
     ]
@@ -46,11 +46,11 @@ def vocabulary_of(pieces: Sequence[Piece], sentences: Sentences) -> Vocabulary:
     _check(pieces)
     alphabet = Characters(sentences=sentences)
     kinds = tuple(piece.kind for piece in pieces)
-    tokens = tuple(text.encode() if kind is Kind.SPECIAL else alphabet.unspell(text) for text, kind, _ in pieces)
+    tokens = tuple(text.encode() if kind is TokenKind.SPECIAL else alphabet.unspell(text) for text, kind, _ in pieces)
     added_ids = {tokens[i].decode(): i for i, kind in enumerate(kinds) if kind not in ORDINARY}
-    added = tuple(alphabet.fitted(AddedToken(text, kinds[i] is Kind.SPECIAL)) for text, i in added_ids.items())
+    added = tuple(alphabet.fitted(AddedToken(text, kinds[i] is TokenKind.SPECIAL)) for text, i in added_ids.items())
     rules = alphabet.rules(
-        SplitRules((), added=added), (t for t, k in zip(tokens, kinds, strict=True) if k is Kind.MERGE)
+        SplitRules((), added=added), (t for t, k in zip(tokens, kinds, strict=True) if k is TokenKind.MERGE)
     )
     merges, ties = _merges(pieces)
     tied = tuple(tuple(tokens[token].decode() for token in group) for group in ties)
@@ -63,13 +63,13 @@ def _check(pieces: Sequence[Piece]) -> None:
         raise InputError(f"a piece is empty or comes twice, or there are over {MAX_SIZE:,}")
     if max(len(text.encode()) for text in texts) > MAX_PIECE_BYTES or any(math.isnan(one.score) for one in pieces):
         raise InputError(f"a piece is longer than {MAX_PIECE_BYTES:,} bytes, or its score is not a number")
-    if {piece.text for piece in pieces if piece.kind is Kind.BYTE} != set(BYTE_PIECES):
+    if {piece.text for piece in pieces if piece.kind is TokenKind.BYTE} != set(BYTE_PIECES):
         refuse("no fallback to all 256 bytes")
-    matched = [piece for piece in pieces if piece.kind not in (Kind.SPECIAL, Kind.BYTE)]
+    matched = [piece for piece in pieces if piece.kind not in (TokenKind.SPECIAL, TokenKind.BYTE)]
     if spaced := next((text for text, *_ in matched if " " in text), None):
         refuse(f"the piece {spaced!r}, with a space that is not spelled {MARK}")
     alone = {text for text, *_ in matched if len(text) == 1}
-    if lacking := set(MARK + "".join(text for text, kind, _ in matched if kind is Kind.MERGE)) - alone:
+    if lacking := set(MARK + "".join(text for text, kind, _ in matched if kind is TokenKind.MERGE)) - alone:
         refuse(f"no piece for the character {min(lacking)!r} by itself")
 
 
@@ -77,7 +77,7 @@ def _merges(pieces: Sequence[Piece]) -> tuple[tuple[Merge, ...], list[list[int]]
     """And the groups of equal scores. In a group the longest comes first: then Hugging Face, which knows no ties,
     takes runs of spaces as SentencePiece does.
     """
-    ids = {text: i for i, (text, kind, _) in enumerate(pieces) if kind in (Kind.CHARACTER, Kind.MERGE)}
+    ids = {text: i for i, (text, kind, _) in enumerate(pieces) if kind in (TokenKind.CHARACTER, TokenKind.MERGE)}
     scores = {i: (-pieces[i].score, -math.copysign(1, pieces[i].score)) for i in ids.values()}  # there, -0 is below 0
     places = {score: place for place, score in enumerate(sorted(set(scores.values())))}
     letters = {text for text in ids if len(text) == 1}  # one that is user-defined never merges

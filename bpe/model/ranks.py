@@ -11,7 +11,7 @@ import numpy as np
 
 from bpe.errors import InputError
 from bpe.kernels import encode
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.vocabulary import Merge, Vocabulary, check_ids
 from bpe.splitting.rules import SplitRules
 from bpe.words.table import WordCounter
@@ -46,12 +46,12 @@ def vocabulary_of(ids: Mapping[bytes, int], rules: SplitRules, added_ids: Mappin
     if max(map(len, ids)) > MAX_TOKEN_BYTES:
         raise InputError(f"a token is longer than {MAX_TOKEN_BYTES:,} bytes, the limit for ranks")
     tokens = [b""] * (max(all_ids) + 1)
-    kinds = [Kind.GAP] * (max(all_ids) + 1)
+    kinds = [TokenKind.GAP] * (max(all_ids) + 1)
     for token, number in ids.items():
         tokens[number] = token
-        kinds[number] = Kind.of_ordinary(token)
+        kinds[number] = TokenKind.of_ordinary(token)
     for added in rules.added:
-        tokens[added_ids[added.text]], kinds[added_ids[added.text]] = added.text.encode(), Kind.of_added(added)
+        tokens[added_ids[added.text]], kinds[added_ids[added.text]] = added.text.encode(), TokenKind.of_added(added)
     merges = merges_of({token: number for token, number in ids.items() if token})
     has_unreachable = len(merges) < sum(len(token) > 1 for token in ids)
     return Vocabulary(rules, tuple(tokens), tuple(kinds), dict(added_ids), tuple(merges), has_unreachable)

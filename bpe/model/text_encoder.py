@@ -12,7 +12,7 @@ import numpy as np
 from bpe.errors import InputError
 from bpe.kernels import encode
 from bpe.kernels.jit import frozen
-from bpe.model.recalling import RecallingEncoder
+from bpe.model.cached_encoder import CachedEncoder
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.chain import as_marked
 from bpe.splitting.rules import SplitRules
@@ -25,7 +25,7 @@ _AFTER = 2
 _BETWEEN = 3
 
 
-class Frame(NamedTuple):
+class BosAndEos(NamedTuple):
     """The ids to put around each document, and the type of all."""
 
     before: tuple[int, ...] = ()
@@ -48,7 +48,7 @@ class TextEncoders:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._words = RecallingEncoder(vocabulary)
+        self._words = CachedEncoder(vocabulary)
         self._made: dict[bool | frozenset[str], TextEncoder] = {}
 
     def allowing(self, allowed: bool | Collection[str]) -> TextEncoder:
@@ -61,7 +61,7 @@ class TextEncoders:
 class TextEncoder:
     """Safe to share between threads."""
 
-    def __init__(self, vocabulary: Vocabulary, words: RecallingEncoder, rules: SplitRules) -> None:
+    def __init__(self, vocabulary: Vocabulary, words: CachedEncoder, rules: SplitRules) -> None:
         self._vocabulary = vocabulary
         self._words = words
         self.rules = rules
@@ -70,45 +70,45 @@ class TextEncoder:
         self._inserts = functools.cache(self._inserts_for)
         self.before, self.after = (
             tuple(token for token in map(vocabulary.id_of, side) if token is not None)
-            for side in (vocabulary.conventions.before, vocabulary.conventions.after)
+            for side in (vocabulary.token_config.before, vocabulary.token_config.after)
         )
 
-    def encode(self, documents: Texts, frame: Frame = Frame()) -> Texts:  # noqa: B008
+    def encode(self, documents: Texts, bos_and_eos: BosAndEos = BosAndEos()) -> Texts:  # noqa: B008
         """Each document's ids, in place of its bytes."""
         fragments, followers = self.splitter.fragments(documents)
         self._check_bytes(fragments)
-        return self._ids(*self.splitter.chain.marked(fragments), followers, frame)
+        return self._ids(*self.splitter.chain.marked(fragments), followers, bos_and_eos)
 
-    def encode_leniently(self, documents: Texts, frame: Frame) -> tuple[Texts, int]:
+    def encode_leniently(self, documents: Texts, bos_and_eos: BosAndEos) -> tuple[Texts, int]:
         """Like Hugging Face, this leaves out the bytes that have no token. It also returns their number."""
         fragments, followers = self.splitter.fragments(documents)
-        ids = self._ids(*self.splitter.chain.marked(fragments), followers, frame)
+        ids = self._ids(*self.splitter.chain.marked(fragments), followers, bos_and_eos)
         return ids, self._words.words.count_lacking(fragments)
 
     def stream(self, blocks: Iterable[bytes]) -> Iterator[Array]:
         """The ids of one document, as its blocks come."""
         for words, bounds, followers in split_stream(self.splitter, blocks, self._find_seam):
             self._check_bytes(words)
-            yield self._ids(as_marked(words), bounds - words.offsets[0], followers, Frame()).data
+            yield self._ids(as_marked(words), bounds - words.offsets[0], followers, BosAndEos()).data
 
     def _inserts_for(self, before: tuple[int, ...], after: tuple[int, ...]) -> Texts:
         """What can stand at a fragment's edge: each added token, nothing, _BEFORE, _AFTER and _BETWEEN."""
         runs = [*((token,) for token in self._added_ids), (), before, after, after + before]
         return Texts(np.array([token for run in runs for token in run], np.uint32), np.cumsum([0, *map(len, runs)]))
 
-    def _ids(self, words: MarkedWords, bounds: Array, followers: Array, frame: Frame) -> Texts:
+    def _ids(self, words: MarkedWords, bounds: Array, followers: Array, bos_and_eos: BosAndEos) -> Texts:
         ids, bounds = self._words.encode(words, bounds)
-        is_bare = not (frame.before or frame.after or frame.dtype != np.uint32)
+        is_bare = not (bos_and_eos.before or bos_and_eos.after or bos_and_eos.dtype != np.uint32)
         if (is_bare and (not self._added_ids or followers.max(initial=-1) < 0)) or not len(followers):
-            return Texts(ids.astype(frame.dtype, copy=False), bounds)
-        inserts = self._inserts(frame.before, frame.after)
+            return Texts(ids.astype(bos_and_eos.dtype, copy=False), bounds)
+        inserts = self._inserts(bos_and_eos.before, bos_and_eos.after)
         edges = len(self._added_ids)
-        choices = np.append(edges + _BEFORE * frame.opens, np.where(followers < 0, edges + _BETWEEN, followers))
-        choices[-1] = choices[-1] if followers[-1] >= 0 else edges + _AFTER * frame.closes
+        choices = np.append(edges + _BEFORE * bos_and_eos.opens, np.where(followers < 0, edges + _BETWEEN, followers))
+        choices[-1] = choices[-1] if followers[-1] >= 0 else edges + _AFTER * bos_and_eos.closes
         ends = bounds + np.cumsum(inserts.lengths[choices])
-        out = np.empty(ends[-1], frame.dtype)
+        out = np.empty(ends[-1], bos_and_eos.dtype)
         encode.splice(frozen(ids), bounds, inserts.data, inserts.offsets, choices, out)
-        return Texts(out, np.concatenate([[0], ends[1:-1][followers[:-1] < 0] - len(frame.before), ends[-1:]]))
+        return Texts(out, np.concatenate([[0], ends[1:-1][followers[:-1] < 0] - len(bos_and_eos.before), ends[-1:]]))
 
     def _check_bytes(self, words: Texts) -> None:
         if len(places := self._words.words.lacking(words)):

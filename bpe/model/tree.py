@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.encoder import Encoder
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.words.texts import Texts
@@ -28,7 +28,7 @@ class MergeTree(NamedTuple):
         ids = encoder.encode(Texts.of([tokens[token] for token in encoder.unreachable]))
         pieces = (ids.data[start:stop].tolist() for start, stop in itertools.pairwise(ids.offsets.tolist()))
         unmerged = dict(zip(encoder.unreachable, pieces, strict=True))
-        unmerged |= {i: [] for i, kind in enumerate(vocabulary.kinds) if kind is Kind.MERGE and not tokens[i]}
+        unmerged |= {i: [] for i, kind in enumerate(vocabulary.kinds) if kind is TokenKind.MERGE and not tokens[i]}
         merges = [merge for merge in vocabulary.merges if merge.token not in unmerged]
         if several := [token for token, ways in Counter(merge.token for merge in merges).items() if ways > 1]:
             ranks = {merge[:2]: rank for rank, merge in enumerate(merges)}

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from bpe.errors import InputError
-from bpe.model.alphabet import ORDINARY, Alphabet, Kind
-from bpe.model.conventions import Conventions
+from bpe.model.alphabet import ORDINARY, Alphabet, TokenKind
+from bpe.model.token_config import SpecialTokenConfig
+from bpe.splitting.pre_tokenizers import PreTokenizer
 from bpe.splitting.rules import AddedToken, SplitRules
-from bpe.splitting.steps import Step
 
 MAX_SIZE = 2**24
 
@@ -34,19 +34,19 @@ class Superwords(NamedTuple):
     """The last merges of a model that splits text into phrases. Those before were learned from words."""
 
     merges: int
-    word_steps: tuple[Step, ...]
+    word_steps: tuple[PreTokenizer, ...]
 
 
 @dataclass(frozen=True)
 class Vocabulary:
     rules: SplitRules
     tokens: tuple[bytes, ...]  # by id
-    kinds: tuple[Kind, ...]
+    kinds: tuple[TokenKind, ...]
     # Of each token in `rules.added`. One that merging also leads to keeps its ordinary kind.
     added_ids: dict[str, int] = field(default_factory=dict)
     merges: tuple[Merge, ...] = ()  # by rank
     ignore_merges: bool = False  # a word that is a token is that token, even if merging does not lead to it
-    conventions: Conventions = field(default_factory=Conventions)
+    token_config: SpecialTokenConfig = field(default_factory=SpecialTokenConfig)
     placed_last: tuple[str, ...] = ()  # added tokens that were put after the merges, and move down with a cut
     superwords: Superwords | None = None
     alphabet: Alphabet = field(default_factory=Alphabet)
@@ -57,7 +57,7 @@ class Vocabulary:
         alphabet = Alphabet.of(word_rules)
         rules = alphabet.rules(replace(word_rules, added=()), ())
         tokens = (bytes([n]) for n in alphabet.byte_order)
-        bare = cls(rules, tuple(tokens), (Kind.BYTE,) * 256, alphabet=alphabet)
+        bare = cls(rules, tuple(tokens), (TokenKind.BYTE,) * 256, alphabet=alphabet)
         return bare.with_added(word_rules.added).with_added_first()
 
     def __len__(self) -> int:
@@ -67,10 +67,10 @@ class Vocabulary:
     def ordinary_ids(self) -> dict[bytes, int]:
         """The id of every token that a word can become. A character wins over the byte that reads alike."""
         ids = {token: i for i, token in enumerate(self.tokens) if token and self.kinds[i] in ORDINARY}
-        ids.update((self.tokens[i], i) for i in self.ids_of_kind(Kind.CHARACTER))
+        ids.update((self.tokens[i], i) for i in self.ids_of_kind(TokenKind.CHARACTER))
         return ids
 
-    def ids_of_kind(self, kind: Kind) -> list[int]:
+    def ids_of_kind(self, kind: TokenKind) -> list[int]:
         return [token for token, own in enumerate(self.kinds) if own is kind]
 
     @property
@@ -97,7 +97,7 @@ class Vocabulary:
         """The model as it was before its superwords."""
         return self.without({merge.token for merge in self.superword_merges})
 
-    def for_phrases(self, steps: tuple[Step, ...]) -> Vocabulary:
+    def for_phrases(self, steps: tuple[PreTokenizer, ...]) -> Vocabulary:
         """Split by these steps, so that the merges from here on are superwords."""
         superwords = self.superwords or Superwords(0, self.rules.steps)
         return replace(self, rules=replace(self.rules, steps=steps), superwords=superwords)
@@ -113,7 +113,7 @@ class Vocabulary:
     @functools.cached_property
     def byte_ids(self) -> list[int]:
         """-1 for a byte that has no token."""
-        ids = {self.tokens[token][0]: token for token in self.ids_of_kind(Kind.BYTE)}
+        ids = {self.tokens[token][0]: token for token in self.ids_of_kind(TokenKind.BYTE)}
         return [ids.get(byte, -1) for byte in range(256)]
 
     @property
@@ -125,11 +125,11 @@ class Vocabulary:
 
     def spellings(self) -> dict[int, str]:
         """Each id's name in Hugging Face's files."""
-        spelled = {token: self._spelling(token) for token, kind in enumerate(self.kinds) if kind is not Kind.GAP}
+        spelled = {token: self._spelling(token) for token, kind in enumerate(self.kinds) if kind is not TokenKind.GAP}
         return spelled | {self.added_ids[token.text]: self.spelling_of(token) for token in self.rules.added}
 
     def spelling_of(self, token: AddedToken) -> str:
-        return self.alphabet.spell(token.text.encode(), Kind.of_added(token))
+        return self.alphabet.spell(token.text.encode(), TokenKind.of_added(token))
 
     def id_of(self, spelling: str) -> int | None:
         """An added token is also found by its text."""
@@ -154,7 +154,7 @@ class Vocabulary:
         tokens = list(self.tokens)
         for merge in merges:
             tokens.append(tokens[merge.left] + tokens[merge.right])
-        kinds = (*self.kinds, *[Kind.MERGE] * len(merges))
+        kinds = (*self.kinds, *[TokenKind.MERGE] * len(merges))
         superwords = self.superwords and self.superwords._replace(merges=self.superwords.merges + len(merges))
         return replace(self, tokens=tuple(tokens), kinds=kinds, merges=(*self.merges, *merges), superwords=superwords)
 
@@ -173,14 +173,14 @@ class Vocabulary:
             if known is None:
                 known = len(tokens)
                 tokens.append(token.text.encode())
-                kinds.append(Kind.ADDED)
+                kinds.append(TokenKind.ADDED)
             elif tokens[known] != token.text.encode():
                 raise InputError(
                     f"{token.text!r} cannot be an added token: in Hugging Face's files it spells the token {known}"
                 )
             added[token.text] = token
             ids[token.text] = known
-            kinds[known] = kinds[known] if kinds[known] in ORDINARY else Kind.of_added(token)
+            kinds[known] = kinds[known] if kinds[known] in ORDINARY else TokenKind.of_added(token)
         rules = replace(self.rules, added=tuple(added.values()))
         return replace(self, rules=rules, tokens=tuple(tokens), kinds=tuple(kinds), added_ids=ids)
 
@@ -189,7 +189,9 @@ class Vocabulary:
 
     def with_last_in_place(self, kept: int) -> Vocabulary:
         """Move the characters after the merges, and `placed_last` after those; but none of the first `kept` tokens."""
-        places = dict.fromkeys(self.ids_of_kind(Kind.CHARACTER), 1) | {self.added_ids[t]: 2 for t in self.placed_last}
+        places = dict.fromkeys(self.ids_of_kind(TokenKind.CHARACTER), 1) | {
+            self.added_ids[t]: 2 for t in self.placed_last
+        }
         places = {token: place for token, place in places.items() if token >= kept}
         return self._renumbered(sorted(range(len(self)), key=lambda token: places.get(token, 0))) if places else self
 
@@ -209,15 +211,15 @@ class Vocabulary:
     @functools.cached_property
     def _removable(self) -> list[int]:
         """The ids that a cut may take away, the last first: each is made by the last merge that is left."""
-        named = (*self.added_ids, *self.conventions.tokens)
+        named = (*self.added_ids, *self.token_config.tokens)
         needed = set(map(self.id_of, named))
         passed = {self.added_ids[text] for text in self.placed_last}
-        if Kind.CHARACTER in self.kinds:
+        if TokenKind.CHARACTER in self.kinds:
             return self._removable_pieces(needed)
         merges = list(self.merges)
         found = list[int]()
         for token in reversed(range(len(self))):
-            if self.kinds[token] in (Kind.SPECIAL, Kind.ADDED) and (not found or token in passed):
+            if self.kinds[token] in (TokenKind.SPECIAL, TokenKind.ADDED) and (not found or token in passed):
                 continue
             if not merges or merges[-1].token != token or max(merges[-1][:2]) > token or token in needed:
                 break
@@ -229,7 +231,7 @@ class Vocabulary:
     def _removable_pieces(self, needed: set[int | None]) -> list[int]:
         """By id, which in SentencePiece's files is not always the order of merging. A part stays with its whole."""
         merges = {merge.token: merge for merge in self.merges}
-        unreachable = [self.tokens[token] for token in self.ids_of_kind(Kind.MERGE) if token not in merges]
+        unreachable = [self.tokens[token] for token in self.ids_of_kind(TokenKind.MERGE) if token not in merges]
         uses = Counter([*needed, *map(self.ordinary_ids.get, self.alphabet.reserved(unreachable))])
         uses.update(part for merge in self.merges for part in merge[:2])
         found = []

@@ -9,7 +9,7 @@ from bpe.kernels import scan
 from bpe.kernels.jit import frozen
 from bpe.splitting import backtracking
 from bpe.splitting.automaton import Automaton, compile_automaton
-from bpe.splitting.steps import PrefixSpace
+from bpe.splitting.pre_tokenizers import PrefixSpace
 from bpe.words.texts import Array, MarkedWords, Texts
 
 Part = str | PrefixSpace  # as in `SplitRules.splitting`

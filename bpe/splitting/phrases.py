@@ -14,9 +14,9 @@ import numpy as np
 
 from bpe.errors import InputError
 from bpe.splitting.chain import Chain
+from bpe.splitting.pre_tokenizers import CUSTOM, MAX_DIGITS, Pattern, PrefixSpace, PreTokenizer
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter, split_lines
-from bpe.splitting.steps import CUSTOM, MAX_DIGITS, Pattern, PrefixSpace, Step
 from bpe.words.table import WordTable
 from bpe.words.texts import Array, Texts
 
@@ -28,7 +28,7 @@ _MIXERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
 _NUMBERS = [b"1234567890" * 3 + b"1", b"12345", b" 12"]
 
 
-def phrase_steps(words: SplitRules) -> tuple[Step, ...]:
+def phrase_steps(words: SplitRules) -> tuple[PreTokenizer, ...]:
     r"""How to split text into phrases, where it is split into words by these rules.
 
     >>> phrase_steps(SplitRules.of("o200k"))[0].name

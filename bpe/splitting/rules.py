@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from bpe.errors import InputError
+from bpe.splitting.pre_tokenizers import Digits, Pattern, PrefixSpace, PreTokenizer, step_from_json, step_to_json
 from bpe.splitting.spacing import Spacing
-from bpe.splitting.steps import Digits, Pattern, PrefixSpace, Step, step_from_json, step_to_json
 from bpe.types import Json
 
 FIRST_PATTERNS = ("gpt2", "cl100k", "o200k", "llama3", "qwen2")  # the names that release 1.0 knows
@@ -27,7 +27,7 @@ class AddedToken:
 
 @dataclass(frozen=True)
 class SplitRules:
-    steps: tuple[Step, ...]
+    steps: tuple[PreTokenizer, ...]
     normalize: str = "none"
     added: tuple[AddedToken, ...] = ()  # the special ones come first
 

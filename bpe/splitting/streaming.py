@@ -8,8 +8,8 @@ import numpy as np
 
 from bpe.splitting import backtracking, unicode
 from bpe.splitting.chain import Chain
+from bpe.splitting.pre_tokenizers import PrefixSpace
 from bpe.splitting.splitter import Split, Splitter
-from bpe.splitting.steps import PrefixSpace
 from bpe.words.texts import Texts
 
 _REACH = 2**14  # a cut is looked for among this many bytes at the end of what is held

@@ -6,7 +6,7 @@ import numpy as np
 
 from bpe.errors import InputError
 from bpe.kernels import characters
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.spacing import BOUNDARY, MARK
 from bpe.words.table import MAX_COUNT, WordTable, overflow
@@ -14,11 +14,11 @@ from bpe.words.table import MAX_COUNT, WordTable, overflow
 
 def new_letters(start: Vocabulary, tables: Sequence[WordTable], size: int, coverage: float) -> list[int]:
     """Those that the start lacks, as far as a vocabulary of this size has room for them."""
-    if start.alphabet.letter_kind is Kind.BYTE:
+    if start.alphabet.letter_kind is TokenKind.BYTE:
         return _bytes(start, tables)[: size - len(start)]
-    known = {token for token, kind in zip(start.tokens, start.kinds, strict=True) if kind is not Kind.BYTE}
+    known = {token for token, kind in zip(start.tokens, start.kinds, strict=True) if kind is not TokenKind.BYTE}
     wanted = [point for point in _covering(tables, coverage) if chr(point).encode() not in known]
-    if Kind.CHARACTER not in start.kinds and len(start) + len(wanted) > size:
+    if TokenKind.CHARACTER not in start.kinds and len(start) + len(wanted) > size:
         raise InputError(
             f"vocab_size {size:,} is too small: the bytes, the added tokens and the {len(wanted):,} characters that "
             f"cover {coverage:g} of the text take {len(start) + len(wanted):,}; raise it, or lower --character-coverage"

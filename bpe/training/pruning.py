@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from bpe.errors import InputError
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.tree import MergeTree, shadowed
 from bpe.model.vocabulary import Vocabulary
 
@@ -60,6 +60,6 @@ class Pruner:
 
 def _named(vocabulary: Vocabulary) -> set[int]:
     """The alphabet, the added tokens, and any other token that has a role."""
-    named = map(vocabulary.id_of, (*vocabulary.added_ids, *vocabulary.conventions.tokens))
-    alphabet = {*vocabulary.ids_of_kind(Kind.BYTE), *vocabulary.ids_of_kind(Kind.CHARACTER)}
+    named = map(vocabulary.id_of, (*vocabulary.added_ids, *vocabulary.token_config.tokens))
+    alphabet = {*vocabulary.ids_of_kind(TokenKind.BYTE), *vocabulary.ids_of_kind(TokenKind.CHARACTER)}
     return alphabet | {token for token in named if token is not None}

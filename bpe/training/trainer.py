@@ -13,7 +13,7 @@ import numpy as np
 
 from bpe.kernels import merge
 from bpe.kernels.pairs import BY_BYTES, BY_CHARACTERS, BY_IDS, Tokens
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.encoder import Encoder
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.training.lane import Lane, Layout, lay_out
@@ -44,10 +44,10 @@ class MergeRules:
 def layout_maker(base: Vocabulary, rules: MergeRules, size: int) -> Callable[[Sequence[WordTable]], Layout]:
     """Lays out words as the base encodes them. `size` is that of all words, which no number of merges can pass."""
     separator = max(min(rules.vocab_size, len(base) + size), len(base))
-    is_plain = not (base.merges or base.lacking_bytes or base.ignore_merges or Kind.CHARACTER in base.kinds)
+    is_plain = not (base.merges or base.lacking_bytes or base.ignore_merges or TokenKind.CHARACTER in base.kinds)
     encoder = None if is_plain else Encoder(base)
     ids = np.arange(len(base), dtype=np.uint32)
-    if base.alphabet.letter_kind is not Kind.BYTE:  # then bytes never merge
+    if base.alphabet.letter_kind is not TokenKind.BYTE:  # then bytes never merge
         ids[base.byte_ids] = separator
 
     def make(tables: Sequence[WordTable]) -> Layout:
@@ -200,7 +200,7 @@ class Trainer:
     def _taken(self) -> list[bytes]:
         """Text that has an id already although merging does not lead to it. It must not get a second."""
         base = self._base
-        unreachable = Encoder(base).unreachable if Kind.MERGE in base.kinds else []
+        unreachable = Encoder(base).unreachable if TokenKind.MERGE in base.kinds else []
         taken = [*base.alphabet.reserved([base.tokens[token] for token in unreachable])]
         for added in base.added_ids:  # ids are stored by spelling, and by text in tiktoken
             taken += [added.encode(), base.alphabet.unspell(added) or b""]

@@ -12,7 +12,7 @@ from bpe.errors import InputError
 _FINEST_UNIT = 10_000
 
 
-class Wish(NamedTuple):
+class SourceWeight(NamedTuple):
     weight: float | None = None
     share: float | None = None
     temperature: float | None = None  # among its groups
@@ -30,7 +30,7 @@ def _exact(number: float) -> Fraction:
     return Fraction(str(number))  # 0.1 means a tenth, and not the nearest double
 
 
-def check_wishes(wishes: Mapping[str, Wish], temperature: float | None) -> None:
+def check_weights(wishes: Mapping[str, SourceWeight], temperature: float | None) -> None:
     shares = [_exact(wish.share) for wish in wishes.values() if wish.share is not None]
     has_groups = any(wish.is_grouped for wish in wishes.values())
     if temperature is not None and (any(wish.weight for wish in wishes.values()) or (shares and not has_groups)):
@@ -51,7 +51,7 @@ def _portions(sizes: Mapping[str, int], temperature: float | None) -> dict[str, 
 
 
 def _amounts(
-    parts: Mapping[str, Mapping[str, int]], wishes: Mapping[str, Wish], temperature: float | None
+    parts: Mapping[str, Mapping[str, int]], wishes: Mapping[str, SourceWeight], temperature: float | None
 ) -> dict[str, Fraction]:
     """How much of the mix each source is: those without a share divide what the others leave."""
     shares = {name: _exact(share) for name in parts if (share := wishes[name].share) is not None}
@@ -66,7 +66,7 @@ def _amounts(
 
 def mix_sources(
     sizes: Mapping[str, int],
-    wishes: Mapping[str, Wish],
+    wishes: Mapping[str, SourceWeight],
     temperature: float | None = None,
     owner: Callable[[str], str] = str,
 ) -> Mix:
@@ -78,8 +78,8 @@ def mix_sources(
     >>> mix_sources({"web": 900, "books": 100}, {"web": Wish(share=0.6)})
     Mix(factors={'web': 1, 'books': 6}, unit=1)
     """
-    wishes = dict.fromkeys(map(owner, sizes), Wish()) | dict(wishes)
-    check_wishes(wishes, temperature)
+    wishes = dict.fromkeys(map(owner, sizes), SourceWeight()) | dict(wishes)
+    check_weights(wishes, temperature)
     sizes = {name: size for name, size in sizes.items() if size}
     parts: dict[str, dict[str, int]] = defaultdict(dict)
     for name, size in sizes.items():

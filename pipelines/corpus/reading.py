@@ -11,7 +11,7 @@ from bpe.errors import InputError
 from bpe.storage import Location
 from bpe.types import Json
 from pipelines.corpus import groups
-from pipelines.corpus.source import InputFile, ReadSettings, Source, part_name
+from pipelines.corpus.source import InputFile, ReadSettings, Source, group_source_name
 from pipelines.corpus.walking import Search
 
 MAX_RECORD = 128 * 2**20
@@ -59,9 +59,9 @@ class Statistics:
         for name, part in ({group: other} if group else other.groups).items():
             self.groups.setdefault(name, Statistics()).add(part)
 
-    def parts(self, source: str) -> dict[str, Statistics]:
+    def by_group(self, source: str) -> dict[str, Statistics]:
         """A source's groups by their names as sources; or else the source itself."""
-        return {part_name(source, group): self.groups[group] for group in sorted(self.groups)} or {source: self}
+        return {group_source_name(source, group): self.groups[group] for group in sorted(self.groups)} or {source: self}
 
     def to_json(self) -> Json:
         """The fields that are not empty."""

@@ -15,7 +15,7 @@ def is_named_archive(name: str) -> bool:
     return bool(_ARCHIVE.search(name))
 
 
-def part_name(source: str, group: str) -> str:
+def group_source_name(source: str, group: str) -> str:
     """
     >>> part_name("web", "de"), part_name("default", "de"), part_name("web", "")
     ('web/de', 'de', 'web')
@@ -92,9 +92,9 @@ class Source:
     def unpacks(self, file: InputFile) -> bool:
         return file.root in self.unpacking.roots and is_named_archive(self.file_name(file))
 
-    def part_name(self, group: str) -> str:
+    def group_source_name(self, group: str) -> str:
         """The name of one of its groups as a source; its own for the empty string."""
-        return part_name(self.name, group)
+        return group_source_name(self.name, group)
 
 
 class Listing(NamedTuple):

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from bpe.judging.usage import AnyModel, Measured, Meter, Usage, measure_by, usages_by, usages_of
+from bpe.judging.usage import AnyTokenizer, Measured, Meter, Usage, measure_by, usages_by, usages_of
 from bpe.splitting.splitter import Splitter
 from pipelines.corpus.groups import group_of
 from pipelines.corpus.reader import read_files
 from pipelines.corpus.source import Listing
 
 
-def measure_here(models: Sequence[AnyModel], listings: Sequence[Listing], threads: int = 1) -> list[Measured]:
+def measure_here(models: Sequence[AnyTokenizer], listings: Sequence[Listing], threads: int = 1) -> list[Measured]:
     def by_source(meters: list[Meter]) -> dict[str, list[Usage]]:
         def read(listing: Listing) -> dict[str, list[Usage]]:
             source = listing.source
             batches = read_files(listing.source, listing.files, Splitter(meters[0].rules))
-            found = usages_by(meters, ((source.part_name(group_of(batch)), batch) for batch in batches))
+            found = usages_by(meters, ((source.group_source_name(group_of(batch)), batch) for batch in batches))
             return dict(sorted(found.items())) or {source.name: usages_of(meters, [])}
 
         with ThreadPoolExecutor(threads) as pool:

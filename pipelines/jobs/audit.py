@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bpe.formats.loading import Model
+from bpe.formats.loading import LoadedTokenizer
 from bpe.judging.audit import result
-from bpe.judging.usage import AnyModel, Usage
+from bpe.judging.usage import AnyTokenizer, Usage
 from bpe.types import Json, Url
 from pipelines.config import load_options
 from pipelines.jobs.evaluate import heldout_listings, measure
@@ -20,13 +20,13 @@ def audit(model: Url, *, on: Url | Sequence[Url] | None = None, config: Url | No
         (loaded,) = invocation.models.open_any([str(model)], options)
         listings = heldout_listings(invocation)
         heldout = None
-        if listings and isinstance(loaded, Model):
+        if listings and isinstance(loaded, LoadedTokenizer):
             heldout = measure(invocation, [loaded], listings)[0].total()
         found = audit_of(loaded, heldout, invocation.options)
-    size = len(loaded.vocabulary if isinstance(loaded, Model) else loaded)
+    size = len(loaded.vocabulary if isinstance(loaded, LoadedTokenizer) else loaded)
     return {"model": str(loaded.location), "vocab_size": size, **found, **invocation.models.remarks}
 
 
-def audit_of(model: AnyModel, heldout: Usage | None, options: Options) -> Json:
-    files, unread = file_uses(model, options) if isinstance(model, Model) else (None, "")
+def audit_of(model: AnyTokenizer, heldout: Usage | None, options: Options) -> Json:
+    files, unread = file_uses(model, options) if isinstance(model, LoadedTokenizer) else (None, "")
     return result.audit(model, result.Evidence(heldout, files, {"one_file": unread} if unread else {}), top=options.top)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bpe.formats import ours
-from bpe.formats.loading import Model
+from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import Manifest
 from bpe.model.vocabulary import Vocabulary
 from bpe.storage import Location
@@ -38,7 +38,7 @@ def cut(
     return summary_of_smaller(folder, manifest)
 
 
-def manifest_of_smaller(smaller: Vocabulary, larger: Model) -> Manifest:
+def manifest_of_smaller(smaller: Vocabulary, larger: LoadedTokenizer) -> Manifest:
     """It keeps what is known of the larger model's training."""
     settings = larger.settings.but(vocab_size=len(smaller))
     if settings.superwords:
@@ -57,7 +57,7 @@ def summary_of_smaller(folder: OutputFolder, manifest: Manifest) -> Json:
     return {"output": str(folder.location), **shown}
 
 
-def _base_size(smaller: Vocabulary, larger: Model) -> int | None:
+def _base_size(smaller: Vocabulary, larger: LoadedTokenizer) -> int | None:
     """None unless the smaller model's first ids are still those of the larger one's base."""
     if larger.manifest and larger.manifest.pruned_from:
         return None

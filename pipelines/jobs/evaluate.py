@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bpe.errors import InputError
-from bpe.formats.loading import Model
+from bpe.formats.loading import LoadedTokenizer
 from bpe.judging.diff import diff_models
 from bpe.judging.figures import RENYI_DEFINITION, fairness, judge
-from bpe.judging.usage import AnyModel, Measured, Meter, Usage, measure_by
+from bpe.judging.usage import AnyTokenizer, Measured, Meter, Usage, measure_by
 from bpe.storage import Location
 from bpe.types import Json, Url
 from pipelines.config import load_options
@@ -62,7 +62,7 @@ def _work_folder(invocation: Invocation) -> Iterator[Location]:
             yield Location.of(folder)
 
 
-def measure(invocation: Invocation, models: Sequence[AnyModel], listings: Sequence[Listing]) -> list[Measured]:
+def measure(invocation: Invocation, models: Sequence[AnyTokenizer], listings: Sequence[Listing]) -> list[Measured]:
     """The text is counted once for each distinct way of splitting it."""
 
     def by_source(meters: list[Meter]) -> dict[str, list[Usage]]:
@@ -91,7 +91,7 @@ def _with_text(measured: list[Measured], kind: str) -> list[Measured]:
     return measured
 
 
-def _parallel_listings(invocation: Invocation, models: Sequence[AnyModel]) -> list[Listing]:
+def _parallel_listings(invocation: Invocation, models: Sequence[AnyTokenizer]) -> list[Listing]:
     """The config's translations of one text: the held-out ones if there are any, and never some of each."""
     options = invocation.options
     sources = () if options.on else options.sources
@@ -99,7 +99,10 @@ def _parallel_listings(invocation: Invocation, models: Sequence[AnyModel]) -> li
     with refusing():
         listings = corpus.list_judged(sources, options, operator.attrgetter(key))
     steered_by = {
-        source.parallel_sha256 for model in models if isinstance(model, Model) for source in model.settings.sources
+        source.parallel_sha256
+        for model in models
+        if isinstance(model, LoadedTokenizer)
+        for source in model.settings.sources
     }
     if any(keys.inputs_key(corpus.input_rows([listing])) in steered_by for listing in listings):
         invocation.models.warn(

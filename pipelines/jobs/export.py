@@ -4,7 +4,7 @@ from typing import Any
 
 from bpe.errors import InputError
 from bpe.formats import huggingface, ours, readers, sentencepiece, tiktoken, transformers
-from bpe.formats.loading import Model
+from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import LATEST, MANIFEST
 from bpe.model.vocabulary import Vocabulary
 from bpe.storage import Location
@@ -32,7 +32,7 @@ def export(model: Url, *, config: Url | None = None, **options: Any) -> Json:
     folder = Location.of(loaded.output, loaded.storage_options)
     (source,) = models.open_all([str(model)], options)
     vocabulary = finishing.with_tokens(source.vocabulary, finishing.wanted_tokens(loaded))
-    vocabulary = finishing.with_conventions(vocabulary, vocabulary.conventions, loaded)
+    vocabulary = finishing.with_token_config(vocabulary, vocabulary.token_config, loaded)
     with refusing():
         there = _check(folder, loaded.overwrite, vocabulary)
     # An earlier tokenizer's files would win over ours in transformers, so they are replaced too.
@@ -48,7 +48,7 @@ def export(model: Url, *, config: Url | None = None, **options: Any) -> Json:
         "model": str(source.location),
         "files": sorted(files),
         "vocab_size": len(vocabulary),
-        "roles": dict(vocabulary.conventions.roles),
+        "roles": dict(vocabulary.token_config.roles),
         "tiktoken": tiktoken.settings(vocabulary) if tiktoken.NAME in files else None,
         "llama_cpp_pre": readers.llama_cpp_name(vocabulary),
         **models.remarks,
@@ -86,7 +86,9 @@ def _write(folder: Location, files: dict[str, bytes], there: set[str]) -> None:
         raise
 
 
-def _warnings(source: Model, new: Vocabulary, folder: Location, files: dict[str, bytes], there: set[str]) -> list[str]:
+def _warnings(
+    source: LoadedTokenizer, new: Vocabulary, folder: Location, files: dict[str, bytes], there: set[str]
+) -> list[str]:
     warnings = [
         *readers.of_folder(new, folder, files),
         *readers.of_shipping(new),

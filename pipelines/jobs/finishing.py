@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from bpe.errors import InputError, StorageError
 from bpe.formats import post_processor
-from bpe.formats.loading import Model
-from bpe.model.conventions import DEFAULT_TEMPLATE, Conventions, roles_by_spelling
+from bpe.formats.loading import LoadedTokenizer
+from bpe.model.token_config import DEFAULT_TEMPLATE, SpecialTokenConfig, roles_by_spelling
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import AddedToken
 from bpe.storage import Location
@@ -64,25 +64,25 @@ def with_tokens(vocabulary: Vocabulary, wanted: Sequence[AddedToken]) -> Vocabul
     return vocabulary.with_added(known.values())
 
 
-def with_conventions(vocabulary: Vocabulary, inherited: Conventions, options: Options) -> Vocabulary:
+def with_token_config(vocabulary: Vocabulary, inherited: SpecialTokenConfig, options: Options) -> Vocabulary:
     """The vocabulary must have the `wanted_tokens`."""
-    conventions = _with_roles(inherited, _roles(options))
-    roleless = [text for text in options.special_tokens if text not in conventions.roles.values()]
-    conventions = replace(conventions, roles=roles_by_spelling(roleless) | dict(conventions.roles))
+    token_config = _with_roles(inherited, _roles(options))
+    roleless = [text for text in options.special_tokens if text not in token_config.roles.values()]
+    token_config = replace(token_config, roles=roles_by_spelling(roleless) | dict(token_config.roles))
     adds = _adds(options)
     for end, is_wanted in adds.items():
-        if is_wanted and f"{end}_token" not in conventions.roles:
+        if is_wanted and f"{end}_token" not in token_config.roles:
             raise InputError(f"--add-{end} needs a token to add: give --{end}-token")
-    conventions = conventions.adding(bos=adds.get("bos"), eos=adds.get("eos"))
+    token_config = token_config.adding(bos=adds.get("bos"), eos=adds.get("eos"))
     if template := _template(options):
-        conventions = replace(conventions, chat_templates={**conventions.chat_templates, DEFAULT_TEMPLATE: template})
+        token_config = replace(token_config, chat_templates={**token_config.chat_templates, DEFAULT_TEMPLATE: template})
     vocabulary = vocabulary.with_added(
-        AddedToken(text) for text in conventions.tokens if vocabulary.id_of(text) is None
+        AddedToken(text) for text in token_config.tokens if vocabulary.id_of(text) is None
     )
-    return replace(vocabulary, conventions=conventions)
+    return replace(vocabulary, token_config=token_config)
 
 
-def _with_roles(old: Conventions, roles: dict[str, str]) -> Conventions:
+def _with_roles(old: SpecialTokenConfig, roles: dict[str, str]) -> SpecialTokenConfig:
     """A BOS or an EOS that is added to texts follows its role, unless it is there as the CLS or the SEP."""
     new = replace(old, roles={**old.roles, **roles})
     for end, side, other in (("bos", old.before, "cls_token"), ("eos", old.after, "sep_token")):
@@ -120,8 +120,8 @@ def _read_template(file: Location) -> str:
 
 
 def template_warnings(vocabulary: Vocabulary) -> Iterator[str]:
-    template = vocabulary.conventions.chat_templates.get(DEFAULT_TEMPLATE, "")
-    roles = vocabulary.conventions.roles
+    template = vocabulary.token_config.chat_templates.get(DEFAULT_TEMPLATE, "")
+    roles = vocabulary.token_config.roles
     for role in _ROLES:
         if role not in roles and re.search(rf"\b{role}\b", template):
             yield f"the chat template uses {role}, which is not set; give --{role.replace('_', '-')}"
@@ -130,7 +130,7 @@ def template_warnings(vocabulary: Vocabulary) -> Iterator[str]:
         yield f"the chat template has {', '.join(plain[:5])}, which will be plain text; is a --special-token missing?"
 
 
-def ranks_warning(ranks: Model, vocabulary: Vocabulary) -> str:
+def ranks_warning(ranks: LoadedTokenizer, vocabulary: Vocabulary) -> str:
     """Only the user knows what the ids after a file of ranks stand for in its model."""
     first = [token.text for token in vocabulary.added_by_id if token.text not in vocabulary.placed_last]
     taken = f", first the {len(first):,} added, from {first[0]!r} to {first[-1]!r}" if first else ""

@@ -7,7 +7,7 @@ from bpe.errors import InputError
 from bpe.formats.manifest import Settings
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.phrases import phrase_steps
-from bpe.splitting.steps import Step
+from bpe.splitting.pre_tokenizers import PreTokenizer
 from bpe.training.limits import bans_long_characters
 from bpe.training.parity import Parity
 from pipelines.jobs import corpus
@@ -33,7 +33,7 @@ def changed(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value != Settings.model_fields[name].default}
 
 
-def steps_of_phrases(start: Vocabulary) -> tuple[Step, ...]:
+def steps_of_phrases(start: Vocabulary) -> tuple[PreTokenizer, ...]:
     return start.rules.steps if start.superwords else phrase_steps(start.rules)
 
 

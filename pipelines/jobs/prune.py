@@ -44,7 +44,7 @@ def prune(
         with folder.saying_what_stands():
             usage = measure(invocation, [larger], heldout_listings(invocation))[0].total()
             kept = pruner.kept(usage.uses.tolist(), vocab_size)
-            new = replace(old.without(set(range(len(old))).difference(kept)), conventions=old.conventions.generic())
+            new = replace(old.without(set(range(len(old))).difference(kept)), token_config=old.token_config.generic())
             files = ours.model_files(new) | {ours.ID_MAP: ours.id_map(kept)}
             invocation.models.note(*readers.of_files(new, files))
             invocation.models.warn(*readers.of_folder(new, folder.location, files))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from bpe.errors import InputError
-from bpe.formats.folder import INPUTS, Finished
-from bpe.formats.loading import Model
+from bpe.formats.folder import INPUTS, FinishedOutput
+from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import MANIFEST, Pointer, Settings, Version, repair, sha256
 from bpe.formats.ours import read_columns
 from bpe.types import Json, Url
@@ -105,7 +105,7 @@ def _run(invocation: Invocation, history: History, as_of: float) -> Json:
     return invocation.run(night.from_sums(rest) or whole, {INPUTS: input_list} | recipe.files(plan), fallback=whole)
 
 
-def _latest(history: History) -> tuple[Pointer, Model | None]:
+def _latest(history: History) -> tuple[Pointer, LoadedTokenizer | None]:
     if (history.root / MANIFEST).entry():
         raise InputError(f"{history.root} holds the output of bpe train; versions need a folder of their own")
     latest = history.latest()
@@ -116,7 +116,7 @@ def _latest(history: History) -> tuple[Pointer, Model | None]:
 
 
 def _fingerprint(
-    asked: Settings, options: Options, inputs: str, history: History, latest: Pointer, parent: Model | None
+    asked: Settings, options: Options, inputs: str, history: History, latest: Pointer, parent: LoadedTokenizer | None
 ) -> str:
     """A base's roles and template count only where they would reach the next version.
 
@@ -133,7 +133,7 @@ def _fingerprint(
     return keys.fingerprint(asked, options.grow_by, inputs)
 
 
-def _warn_of_edits(invocation: Invocation, parent: Model | None) -> None:
+def _warn_of_edits(invocation: Invocation, parent: LoadedTokenizer | None) -> None:
     if parent and parent.warnings:
         fate = "the next version will not have that"
         if invocation.options.grow_by:
@@ -181,12 +181,14 @@ def _was_misread(history: History, listings: Sequence[Listing]) -> bool:
     )
 
 
-def _input_changes(listings: Sequence[Listing], parent: Model | None) -> Json:
+def _input_changes(listings: Sequence[Listing], parent: LoadedTokenizer | None) -> Json:
     """How many files were added, changed and deleted, with the first few of each."""
     after = {(source, url): version for source, url, _, version in corpus.listed_rows(listings)}
     before = {}
     if parent and parent.manifest:
-        columns = read_columns(Finished(parent.location, parent.manifest).read(INPUTS), "source", "url", "version")
+        columns = read_columns(
+            FinishedOutput(parent.location, parent.manifest).read(INPUTS), "source", "url", "version"
+        )
         before = {(source, url): version for source, url, version in zip(*columns, strict=True)}
     changes = {
         "added": [url for source, url in after if (source, url) not in before],

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from bpe.errors import InputError
 from bpe.formats import ours
-from bpe.formats.folder import Finished
+from bpe.formats.folder import FinishedOutput
 from bpe.formats.manifest import Base, Inputs, Manifest, Settings, SourceSettings, sha256
 from bpe.model.vocabulary import Vocabulary
 from bpe.types import Json
-from bpe.words.mix import check_wishes
+from bpe.words.mix import check_weights
 from pipelines.corpus.source import ReadSettings
 from pipelines.jobs import alphabet, learning
 from pipelines.jobs.corpus import declared_sources, read_settings
@@ -21,7 +21,7 @@ from pipelines.steps.balance import Balance
 from pipelines.steps.chain import Steps, again
 from pipelines.steps.learn import Learn, LearnSuperwords
 from pipelines.steps.messages import Draft, Trained
-from pipelines.steps.mix import mix_of, wishes_of
+from pipelines.steps.mix import mix_of, weights_of
 from pipelines.steps.model_files import MakeFiles
 from pipelines.steps.phrases import CountPhrases, DealShards, MixPhrases, whole_shards
 from pipelines.steps.sample import sample_table
@@ -50,8 +50,8 @@ class Recipe(NamedTuple):
         manifest = Manifest(settings=self.settings, inputs=inputs)
         return (
             manifest
-            if ours.has_plain_conventions(self.start)
-            else manifest.but(tokenizer=ours.tokenizer_facts(self.start))
+            if ours.has_plain_token_config(self.start)
+            else manifest.but(tokenizer=ours.tokenizer_details(self.start))
         )
 
     def learn(self, options: Options, memory: int | None, on_workers: bool, plan: Plan | None) -> Steps[Draft, Trained]:
@@ -80,7 +80,7 @@ class Recipe(NamedTuple):
         return {PHRASE_PLAN: b"".join(plan_lines(whole_shards(plan.shards)))} if self.settings.superwords else {}
 
 
-def _sources(options: Options, counts: Finished | None) -> tuple[list[SourceSettings], float | None]:
+def _sources(options: Options, counts: FinishedOutput | None) -> tuple[list[SourceSettings], float | None]:
     """The sources and the temperature."""
     declared = declared_sources(options)
     if options.counts:
@@ -96,7 +96,7 @@ def _sources(options: Options, counts: Finished | None) -> tuple[list[SourceSett
     ]
     sources = [_wished(source, wish) for source, wish in zip(sources, declared, strict=True)]
     if not options.counts:  # a table may have more sources than these
-        check_wishes(wishes_of(sources), options.temperature)
+        check_weights(weights_of(sources), options.temperature)
     return sources, options.temperature
 
 
@@ -129,7 +129,7 @@ def counting(options: Options, origins: Origins) -> Recipe:
     later = {
         "special_ids": special_ids(options, counts) == "last" and "last",
         "like": origins.like and str(origins.like.location),
-        "conventions_sha256": keys.conventions_key(start),
+        "conventions_sha256": keys.token_config_key(start),
     }
     later = {name: value for name, value in later.items() if value}
     settings = Settings(**start.word_rules.to_json(), temperature=temperature, sources=sources).but(**later)

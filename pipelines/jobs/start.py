@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from bpe.errors import InputError
 from bpe.formats import edits, pre_tokenizer, readers
-from bpe.formats.folder import Finished
-from bpe.formats.loading import Model
-from bpe.model.conventions import Conventions, roles_by_spelling
+from bpe.formats.folder import FinishedOutput
+from bpe.formats.loading import LoadedTokenizer
+from bpe.model.token_config import SpecialTokenConfig, roles_by_spelling
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import AddedToken, SplitRules
 from pipelines.jobs import alphabet, finishing
@@ -18,9 +18,9 @@ from pipelines.options import Options
 class Origins(NamedTuple):
     """What a job builds on, beside its options."""
 
-    base: Model | None = None
-    like: Model | None = None
-    counts: Finished | None = None
+    base: LoadedTokenizer | None = None
+    like: LoadedTokenizer | None = None
+    counts: FinishedOutput | None = None
     is_familiar: bool = False  # an earlier night has built on them
 
 
@@ -29,20 +29,20 @@ def start_of(options: Options, origins: Origins) -> Vocabulary:
     rules = _splitting(options, origins)
     kept = base.vocabulary if base else Vocabulary.of_bytes(rules)
     start = finishing.with_tokens(kept, like.vocabulary.added_by_id if like else [])
-    conventions = _conventions(origins)
+    token_config = _token_config(origins)
     usual = {} if base else kept.alphabet.usual_roles
-    conventions = replace(conventions, roles={**usual, **conventions.roles})
-    roles = (getattr(options, role) or conventions.roles[role] for role in usual)
+    token_config = replace(token_config, roles={**usual, **token_config.roles})
+    roles = (getattr(options, role) or token_config.roles[role] for role in usual)
     start = finishing.with_tokens(start, [AddedToken(text) for text in roles if text not in start.added_ids])
     start = finishing.with_tokens(start, _tokens(options, origins, start))
-    start = finishing.with_conventions(start, conventions, options)
+    start = finishing.with_token_config(start, token_config, options)
     if special_ids(options, counts) == "last":
         new = [token.text for token in start.added_by_id if start.added_ids[token.text] >= len(kept)]
         return replace(start, placed_last=(*kept.placed_last, *new))
     return start if base else start.with_added_first()
 
 
-def special_ids(options: Options, counts: Finished | None) -> str:
+def special_ids(options: Options, counts: FinishedOutput | None) -> str:
     is_inherited = counts and "special_ids" not in options.model_fields_set
     return counts.manifest.settings.special_ids if counts and is_inherited else options.special_ids
 
@@ -100,16 +100,16 @@ def _tokens(options: Options, origins: Origins, start: Vocabulary) -> list[Added
     return [*counted.values(), *wanted] if only_counted else wanted
 
 
-def _conventions(origins: Origins) -> Conventions:
+def _token_config(origins: Origins) -> SpecialTokenConfig:
     if origins.like:
-        return origins.like.vocabulary.conventions.generic()
+        return origins.like.vocabulary.token_config.generic()
     if origins.base:
-        return origins.base.vocabulary.conventions
+        return origins.base.vocabulary.token_config
     if not (counts := origins.counts):
-        return Conventions()
+        return SpecialTokenConfig()
     if counts.manifest.tokenizer:
-        return Conventions.from_json(counts.manifest.tokenizer.conventions).generic()
-    return Conventions(roles_by_spelling(counts.manifest.settings.special_tokens))
+        return SpecialTokenConfig.from_json(counts.manifest.tokenizer.conventions).generic()
+    return SpecialTokenConfig(roles_by_spelling(counts.manifest.settings.special_tokens))
 
 
 def notes(start: Vocabulary, origins: Origins) -> Iterator[str]:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bpe.errors import InputError
-from bpe.formats.loading import Model
+from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import FORMAT_VERSION, TOKEN_IDS
-from bpe.model.text_encoder import Frame, rules_allowing
+from bpe.model.text_encoder import BosAndEos, rules_allowing
 from bpe.model.vocabulary import Vocabulary
 from bpe.types import Json, Url
 from bpe.version import __version__
@@ -47,12 +47,12 @@ def _run(invocation: Invocation, given: dict[str, Any]) -> Json:
     if not options.model:
         raise InputError("no model: give --model MODEL")
     (model,) = invocation.models.open_all([options.model], given)
-    frame = _frame(model.vocabulary, invocation, [name for name, value in given.items() if value])
+    bos_and_eos = _frame(model.vocabulary, invocation, [name for name, value in given.items() if value])
     with refusing():
         listings = _listings(invocation)
         if any(root.identity == output.location.identity for source, _ in listings for root in source.roots):
             raise InputError(f"the output {output.location} is the corpus's own folder; choose another")
-        manifest, key = _manifest(model, frame, listings, options)
+        manifest, key = _manifest(model, bos_and_eos, listings, options)
         work = work_folder(options, output.location, manifest.job)
         if not options.dry_run:
             if (done := output.manifest()) and done.job == work.job and replace(work, run=done.run).was_killed():
@@ -66,7 +66,7 @@ def _run(invocation: Invocation, given: dict[str, Any]) -> Json:
     if options.dry_run:
         return {"output": str(output.location)} | describe_plan(listings, plan.shards, rules, sample=True)
     encoder = SharedEncoder(model.vocabulary, options.allow_special)
-    steps = EncodeShards(plan.sources, encoder, frame, options.to, output, key, plan.fair_share) | publish_ids(
+    steps = EncodeShards(plan.sources, encoder, bos_and_eos, options.to, output, key, plan.fair_share) | publish_ids(
         output, manifest, len(plan.shards), plan.max_bad_share, on_workers=not invocation.runner.is_local
     )
     return {"output": str(output.location)} | invocation.run(Job("tokenize", steps, plan.shards, work))
@@ -83,10 +83,10 @@ def _listings(invocation: Invocation) -> list[Listing]:
     return corpus.list_training(options.model_copy(update={"sources": sources}))
 
 
-def _frame(vocabulary: Vocabulary, invocation: Invocation, given: Collection[str]) -> Frame:
+def _frame(vocabulary: Vocabulary, invocation: Invocation, given: Collection[str]) -> BosAndEos:
     """A config's `bos_token` may only be a role for training, so it takes one that is `given` to ask for a BOS."""
     options = invocation.options
-    conventions = vocabulary.conventions
+    token_config = vocabulary.token_config
 
     def ids(end: str, usual: Sequence[str], is_usual: bool) -> tuple[int, ...]:
         asked = f"add_{end}" in options.model_fields_set
@@ -99,10 +99,10 @@ def _frame(vocabulary: Vocabulary, invocation: Invocation, given: Collection[str
             invocation.models.warn("the model has no end token, so none follows a document; name one with --eos-token")
         return tuple(_id(vocabulary, token) for token in tokens)
 
-    bos, eos = ([conventions.roles[role]] if role in conventions.roles else [] for role in ("bos_token", "eos_token"))
-    before = ids("bos", conventions.before or bos, bool(conventions.before))
-    after = ids("eos", eos or conventions.after, True)
-    return Frame(before, after, WRITERS[options.to].dtype_for(len(vocabulary)))
+    bos, eos = ([token_config.roles[role]] if role in token_config.roles else [] for role in ("bos_token", "eos_token"))
+    before = ids("bos", token_config.before or bos, bool(token_config.before))
+    after = ids("eos", eos or token_config.after, True)
+    return BosAndEos(before, after, WRITERS[options.to].dtype_for(len(vocabulary)))
 
 
 def _id(vocabulary: Vocabulary, token: str) -> int:
@@ -111,7 +111,9 @@ def _id(vocabulary: Vocabulary, token: str) -> int:
     return found
 
 
-def _manifest(model: Model, frame: Frame, listings: Sequence[Listing], options: Options) -> tuple[IdManifest, str]:
+def _manifest(
+    model: LoadedTokenizer, bos_and_eos: BosAndEos, listings: Sequence[Listing], options: Options
+) -> tuple[IdManifest, str]:
     """As far as it is known before the work; and the key of all that decides a document's ids."""
     inputs = corpus.record_inputs(listings)[0]
     rules = model.vocabulary.rules
@@ -119,17 +121,19 @@ def _manifest(model: Model, frame: Frame, listings: Sequence[Listing], options: 
     tokenizer |= {"pattern": rules.description, "normalize": rules.normalize}
     reading = {source.name: source.settings._asdict() for source, _ in listings}
     added = sorted(model.vocabulary.added_ids.items())
-    key = keys.digest_of(tokenizer["sha256"], added, frame.before, frame.after, options.to, options.allow_special)
+    key = keys.digest_of(
+        tokenizer["sha256"], added, bos_and_eos.before, bos_and_eos.after, options.to, options.allow_special
+    )
     manifest = IdManifest(
         format_version=FORMAT_VERSION,
         kind=TOKEN_IDS,
         beam_bpe_version=__version__,
         job=keys.digest_of(key, rules.to_json(), reading, inputs.sha256),
         to=options.to,
-        dtype=np.dtype(frame.dtype).name,
+        dtype=np.dtype(bos_and_eos.dtype).name,
         tokenizer=tokenizer,
-        before=list(frame.before),
-        after=list(frame.after),
+        before=list(bos_and_eos.before),
+        after=list(bos_and_eos.after),
         allow_special=options.allow_special,
         reading=reading,
         inputs=inputs.to_json(),

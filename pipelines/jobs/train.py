@@ -7,7 +7,7 @@ from typing import Any
 
 from bpe.errors import InputError
 from bpe.formats import readers
-from bpe.formats.folder import COUNTS, INPUTS, Finished
+from bpe.formats.folder import COUNTS, INPUTS, FinishedOutput
 from bpe.formats.manifest import MANIFEST, sha256
 from bpe.storage import Location
 from bpe.types import Json, Url
@@ -109,13 +109,13 @@ def _finish_killed_job(output: OutputFolder, work: WorkFolder) -> Summary | None
     return Summary.of(output.location, manifest)
 
 
-def _our_counts(table: Location) -> Finished | None:
+def _our_counts(table: Location) -> FinishedOutput | None:
     """The output folder that a word table is, or is in."""
-    if not table.entry() and (found := Finished.find(settled(table))):
+    if not table.entry() and (found := FinishedOutput.find(settled(table))):
         return found
     for counts in (table, table.parent):
-        if counts.name == COUNTS and (found := Finished.at(settled(counts.parent))):
-            if counts is not table and len(_list_table(table, None).files) != len(found.parts):
+        if counts.name == COUNTS and (found := FinishedOutput.at(settled(counts.parent))):
+            if counts is not table and len(_list_table(table, None).files) != len(found.table_files):
                 raise InputError(f"{table} is not the whole of a word table; give --counts {counts.parent}")
             return found
     if table.is_folder() and (table / COUNTS / "part-00000.parquet").entry():
@@ -123,10 +123,10 @@ def _our_counts(table: Location) -> Finished | None:
     return None
 
 
-def _list_table(table: Location, counts: Finished | None) -> Listing:
-    if counts and not counts.parts:
+def _list_table(table: Location, counts: FinishedOutput | None) -> Listing:
+    if counts and not counts.table_files:
         raise InputError(f"{counts.folder} has no word table")
     if counts:
         with ThreadPoolExecutor(4) as pool:
-            paths = list(pool.map(counts.sound_copy, counts.parts))
+            paths = list(pool.map(counts.sound_copy, counts.table_files))
     return list_source("counts", paths if counts else [table], ReadSettings(), Selection())

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from bpe import machine
 from bpe.errors import BpeError, StorageError
-from bpe.formats.folder import INPUTS, Finished
-from bpe.formats.loading import Model
+from bpe.formats.folder import INPUTS, FinishedOutput
+from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.ours import read_columns
 from bpe.judging.audit.spread import FileUses
 from bpe.judging.usage import MergesMeter, Usage, usages_of
@@ -31,12 +31,12 @@ class _File(NamedTuple):
     version: str
 
 
-def file_uses(model: Model, options: Options) -> tuple[FileUses | None, str]:
+def file_uses(model: LoadedTokenizer, options: Options) -> tuple[FileUses | None, str]:
     """What could be read, and a sentence on what could not, if any. The smallest files are read first."""
     manifest = model.manifest
     if not manifest or INPUTS not in manifest.files:
         return None, "the model has no list of its training files"
-    files = list(map(_File, *read_columns(Finished(model.location, manifest).read(INPUTS), *_File._fields)))
+    files = list(map(_File, *read_columns(FinishedOutput(model.location, manifest).read(INPUTS), *_File._fields)))
     if len(files) < 2:
         return None, "it was trained on one file"
     files.sort(key=lambda file: (file.size < 0, file.size, file.url))
@@ -56,7 +56,7 @@ def file_uses(model: Model, options: Options) -> tuple[FileUses | None, str]:
 
 
 class _Reader:
-    def __init__(self, model: Model, options: Options) -> None:
+    def __init__(self, model: LoadedTokenizer, options: Options) -> None:
         self._options = options
         self._meter = MergesMeter(model.vocabulary)
         self._settings = {

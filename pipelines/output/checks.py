@@ -8,7 +8,7 @@ import numpy as np
 
 from bpe.errors import InputError
 from bpe.formats import huggingface, ours
-from bpe.formats.loading import Model
+from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import Manifest
 from bpe.judging.audit.findings import Suspicion, examples
 from bpe.judging.audit.result import Evidence, audit
@@ -76,7 +76,7 @@ class Checks:
     reject_on: Sequence[Suspicion] = ()
     threads: int = 1
 
-    def measure(self, model: Model, parent: Model | None) -> tuple[dict[str, Json], list[Usage]]:
+    def measure(self, model: LoadedTokenizer, parent: LoadedTokenizer | None) -> tuple[dict[str, Json], list[Usage]]:
         """Each source's figures and usage. The parent is measured anew, because the held-out text may have changed."""
         now, *before = measure_here([model, parent] if parent else [model], self.heldout, self.threads)
         heldout = {}
@@ -87,7 +87,7 @@ class Checks:
             heldout[name] = figures(model, usage) | {"tokens_change": change}
         return heldout, list(now.usages.values())
 
-    def audit(self, model: Model, parent: Model | None, usages: Sequence[Usage]) -> Json:
+    def audit(self, model: LoadedTokenizer, parent: LoadedTokenizer | None, usages: Sequence[Usage]) -> Json:
         """Of the tokens that neither the parent has nor a base, which no retraining could change."""
         base = model.vocabulary.tokens[: model.settings.base.vocab_size] if model.settings.base else ()
         known = {*base, *(parent.vocabulary.ordinary_ids if parent else ())}

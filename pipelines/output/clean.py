@@ -3,7 +3,7 @@
 import json
 
 from bpe.errors import InputError
-from bpe.formats.folder import Finished
+from bpe.formats.folder import FinishedOutput
 from bpe.types import Json
 from pipelines.output.history import History
 from pipelines.work import keys
@@ -21,7 +21,7 @@ def clean(history: History, work: WorkFolder, keep: int, dry_run: bool) -> Json:
     if not manifests:
         raise InputError(f"{history.root} has no versions; bpe retrain makes them")
     kept = sorted({history.latest().version, *list(manifests)[::-1][:keep]} & manifests.keys())
-    lists = (Finished(history.folder(name), manifests[name]).read(SHARDS) for name in kept)
+    lists = (FinishedOutput(history.folder(name), manifests[name]).read(SHARDS) for name in kept)
     sizes = work.clean(
         {key for listed in lists for key in json.loads(listed)}, keys.history_key(str(history.root)), dry_run
     )

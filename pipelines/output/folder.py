@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from bpe.errors import BpeError, InputError, StorageError
 from bpe.formats import ours
-from bpe.formats.folder import COUNTS, INPUTS, Finished
-from bpe.formats.loading import Model, load_model
+from bpe.formats.folder import COUNTS, INPUTS, FinishedOutput
+from bpe.formats.loading import LoadedTokenizer, load_tokenizer
 from bpe.formats.manifest import LATEST, MANIFEST, Manifest, sha256
 from bpe.formats.saving import stamped
 from bpe.model.vocabulary import Vocabulary
@@ -52,8 +52,8 @@ def settled(location: Location) -> Location:
     return location
 
 
-def open_model(location: Location, rules: SplitRules | None = None) -> Model:
-    return load_model(settled(location), rules)
+def open_tokenizer(location: Location, rules: SplitRules | None = None) -> LoadedTokenizer:
+    return load_tokenizer(settled(location), rules)
 
 
 class Change(NamedTuple):
@@ -70,7 +70,7 @@ class OutputFolder:
     def manifest(self) -> Manifest | None:
         """None unless a sound one is there."""
         with contextlib.suppress(InputError):
-            return found.manifest if (found := Finished.at(self.location)) else None
+            return found.manifest if (found := FinishedOutput.at(self.location)) else None
         return None
 
     def manifest_of(self, run: str) -> Manifest | None:

@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 
 from bpe.errors import InputError
 from bpe.formats.folder import VERSIONS
-from bpe.formats.loading import Model
+from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import FIRST_FORMAT, LATEST, LaterFormat, Manifest, Move, Pointer, Version, repair
 from bpe.formats.saving import now
 from bpe.storage import Location
 from bpe.types import Json
 from pipelines.interrupts import interrupts
 from pipelines.output import pointer
-from pipelines.output.folder import OutputFolder, open_model
+from pipelines.output.folder import OutputFolder, open_tokenizer
 from pipelines.work.folder import unique
 
 _NO_LATEST = ".bpe-no-latest"  # is there until the first version is published, to tell that from a lost pointer
@@ -46,8 +46,8 @@ class History:
     def version(self, name: str) -> Version | None:
         return manifest.version if (manifest := self.manifest(name)) else None
 
-    def model(self, version: str) -> Model:
-        return open_model(self.folder(version))
+    def model(self, version: str) -> LoadedTokenizer:
+        return open_tokenizer(self.folder(version))
 
     def _parse(self, content: bytes | None) -> Pointer:
         return Pointer(version="", history=[]) if content is None else Pointer.parse(content, self.root / LATEST)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from bpe.formats.manifest import Facts, Manifest
+from bpe.formats.manifest import JobStatistics, Manifest
 from bpe.storage import Location
 from bpe.types import Json
 
 
-class Summary(Facts):
+class Summary(JobStatistics):
     """The fields from `version` on are those of `retrain`."""
 
     output: str

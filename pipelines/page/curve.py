@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bpe.formats.loading import Model
+from bpe.formats.loading import LoadedTokenizer
 from bpe.judging.figures import round_sizes, tokens_at, training_replacements, unmerged_size
 from bpe.judging.usage import Measured
 from bpe.types import Json
@@ -11,7 +11,7 @@ from bpe.words.texts import Array
 _POINTS = 120
 
 
-def size_curve(model: Model, measured: Measured, *, heldout: bool) -> Json:
+def size_curve(model: LoadedTokenizer, measured: Measured, *, heldout: bool) -> Json:
     """On held-out text; failing that on the training text; and failing that on the sample passages."""
     vocabulary = model.vocabulary
     smallest = unmerged_size(vocabulary)
@@ -33,7 +33,7 @@ def size_curve(model: Model, measured: Measured, *, heldout: bool) -> Json:
     }
 
 
-def _on_training_text(model: Model) -> Array | None:
+def _on_training_text(model: LoadedTokenizer) -> Array | None:
     """An estimate from the merges' counts. None unless all of them were counted on all of this model's text."""
     if not model.manifest or not model.manifest.statistics.sources or model.manifest.pruned_from:
         return None

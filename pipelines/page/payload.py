@@ -6,12 +6,12 @@ import gzip
 import numpy as np
 import orjson
 
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.spelling import readable
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import unicode
 from bpe.splitting.automaton import Automaton, compile_automaton
-from bpe.splitting.steps import PrefixSpace
+from bpe.splitting.pre_tokenizers import PrefixSpace
 from bpe.types import Json
 from bpe.words.texts import Array
 
@@ -33,7 +33,7 @@ def _vocabulary_data(vocabulary: Vocabulary) -> Json:
         "texts": list(map(readable, vocabulary.tokens)),
         "lengths": list(map(len, vocabulary.tokens)),
         "byteIds": vocabulary.byte_ids,
-        "characterIds": [(vocabulary.tokens[i].decode(), i) for i in vocabulary.ids_of_kind(Kind.CHARACTER)],
+        "characterIds": [(vocabulary.tokens[i].decode(), i) for i in vocabulary.ids_of_kind(TokenKind.CHARACTER)],
         "ties": [(place, rank) for place, rank in enumerate(vocabulary.ranks) if rank != place],
         "lefts": [merge.left for merge in merges],
         "rights": [merge.right for merge in merges],

@@ -8,8 +8,8 @@ from importlib import resources
 import jinja2
 
 import bpe
-from bpe.formats.loading import Model
-from bpe.formats.other import OtherModel
+from bpe.formats.foreign import ForeignTokenizer
+from bpe.formats.loading import LoadedTokenizer
 from bpe.judging.audit.findings import TITLES
 from bpe.judging.figures import RENYI_DEFINITION, figures
 from bpe.judging.usage import Measured
@@ -40,12 +40,12 @@ def render(measured: Sequence[Measured], audit: Json, *, heldout: bool) -> str:
         "version": bpe.__version__,
         "style": _asset("page.css"),
     }
-    if isinstance(subject.model, OtherModel):
+    if isinstance(subject.model, ForeignTokenizer):
         return _template().render(page, has_merges=False, statistics={})
     return _template().render(page | _of_merges(subject.model, subject, measured[1:], heldout), has_merges=True)
 
 
-def _of_merges(model: Model, measured: Measured, others: Sequence[Measured], heldout: bool) -> Json:
+def _of_merges(model: LoadedTokenizer, measured: Measured, others: Sequence[Measured], heldout: bool) -> Json:
     """What the page has on a model whose merges are known."""
     vocabulary = model.vocabulary
     curve = size_curve(model, measured, heldout=heldout)
@@ -61,7 +61,8 @@ def _of_merges(model: Model, measured: Measured, others: Sequence[Measured], hel
         "uses": measured.total().uses.tolist() if heldout else None,
         "curve": curve,
         "others": [
-            payload.encoding_data(one.model.vocabulary) if isinstance(one.model, Model) else None for one in others
+            payload.encoding_data(one.model.vocabulary) if isinstance(one.model, LoadedTokenizer) else None
+            for one in others
         ],
     }
     code = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])

@@ -1,6 +1,6 @@
 """Short passages: the playground's examples, and the text of last resort for the figures."""
 
-from bpe.judging.usage import AnyModel, Measured, measure_by, usages_of
+from bpe.judging.usage import AnyTokenizer, Measured, measure_by, usages_of
 from bpe.words.texts import Texts
 
 OPENING = (
@@ -37,7 +37,7 @@ SAMPLES = {
 }
 
 
-def measure_samples(model: AnyModel) -> Measured:
+def measure_samples(model: AnyTokenizer) -> Measured:
     """Each passage as a source. They are too small to be worth a Beam job."""
     texts = {name: Texts.of([text.encode()]) for name, text in SAMPLES.items()}
     return measure_by([model], lambda meters: {name: usages_of(meters, [text]) for name, text in texts.items()})[0]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from bpe.formats.loading import Model
-from bpe.model.alphabet import Kind
+from bpe.formats.loading import LoadedTokenizer
+from bpe.model.alphabet import TokenKind
 from bpe.model.spelling import printable
 from pipelines import units
 
@@ -20,13 +20,13 @@ def _some(tokens: Sequence[str]) -> str:
     return (" ".join(map(printable, tokens[:_TOKENS_SHOWN])) or "none") + (f" and {more:,} more" if more > 0 else "")
 
 
-def run_facts(model: Model) -> Iterator[tuple[str, str]]:
+def run_facts(model: LoadedTokenizer) -> Iterator[tuple[str, str]]:
     """Labels and values. Another tool's model has only those that come before the manifest's."""
     rules = model.vocabulary.rules
-    conventions = model.vocabulary.conventions
+    token_config = model.vocabulary.token_config
     manifest = model.manifest
     yield "Pattern", model.vocabulary.word_rules.description
-    if characters := model.vocabulary.ids_of_kind(Kind.CHARACTER):
+    if characters := model.vocabulary.ids_of_kind(TokenKind.CHARACTER):
         yield "Alphabet", f"{units.counted(len(characters), 'character')}, and bytes for all others"
     if superwords := model.vocabulary.superword_merges:
         yield "Superwords", f"the last {units.counted(len(superwords), 'merge')}, so text is split into phrases"
@@ -34,9 +34,9 @@ def run_facts(model: Model) -> Iterator[tuple[str, str]]:
     yield "Special tokens", _some(rules.special_tokens)
     if added := [token.text for token in rules.added if not token.special]:
         yield "Added tokens", _some([text.replace(" ", "·") for text in sorted(added, key=str.isspace)])
-    if roles := [f"{role.removesuffix('_token')} {printable(text)}" for role, text in conventions.roles.items()]:
+    if roles := [f"{role.removesuffix('_token')} {printable(text)}" for role, text in token_config.roles.items()]:
         yield "Roles", ", ".join(roles)
-    if conventions.chat_templates:
+    if token_config.chat_templates:
         yield "Chat template", "yes"
     if lacking := model.vocabulary.lacking_bytes:
         yield "Bytes", f"{len(lacking)} of the 256 have no token"

@@ -22,7 +22,7 @@ from bpe.words.table import WordCounter, WordTable
 from bpe.words.texts import Array
 from pipelines.corpus.groups import group_of
 from pipelines.corpus.reader import read_files
-from pipelines.corpus.source import Listing, part_name
+from pipelines.corpus.source import Listing, group_source_name
 from pipelines.steps.mix import groups_of
 from pipelines.steps.sample import ALL, Groups
 
@@ -77,7 +77,7 @@ class ByParity(Balance):
         counted = []
         for number, source in enumerate(self.sources):
             groups = groups_of(source, manifest)
-            names += [part_name(source, group) for group in groups]
+            names += [group_source_name(source, group) for group in groups]
             if self.parallel:
                 counted += _each(groups, _words_of(self.parallel[number], splitter), source, "parallel text")
             else:
@@ -105,7 +105,7 @@ class ByParity(Balance):
 
 
 def _each(groups: Sequence[str], given: Mapping[str, T], source: str, what: str) -> list[T]:
-    if lacking := [part_name(source, group) for group in groups if group not in given]:
+    if lacking := [group_source_name(source, group) for group in groups if group not in given]:
         raise InputError(f"--balance parity finds no {what} for {', '.join(map(repr, lacking[:10]))}")
     return [given[group] for group in groups]
 

@@ -98,7 +98,8 @@ class CountWords(Step[Ticket, Tally]):
         tally.statistics[source.name] = seen = Statistics.sum(stored.statistics[index] for index in indexes)
         tally.held = [Held(source.name, key, indexes, seen)] if self.by_piece else []
         tally.files = [
-            file._replace(source=source.part_name(file.source)) for file in stored.files_for(indexes, shard.summed)
+            file._replace(source=source.group_source_name(file.source))
+            for file in stored.files_for(indexes, shard.summed)
         ]
         return tally
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpe.model.text_encoder import Frame, TextEncoder, TextEncoders
+from bpe.model.text_encoder import BosAndEos, TextEncoder, TextEncoders
 from bpe.model.vocabulary import Vocabulary
 from bpe.storage import Location
 from bpe.words.texts import Texts
@@ -69,7 +69,7 @@ class EncodeShards(Step[Ticket, Encoded]):
 
     sources: Sequence[Source]
     encoder: SharedEncoder
-    frame: Frame
+    bos_and_eos: BosAndEos
     to: str
     output: IdFolder
     key: str  # stands for the model and all that decides the ids
@@ -93,8 +93,8 @@ class EncodeShards(Step[Ticket, Encoded]):
         readings = [Reading.of(source, piece.file) for piece in shard.pieces]
         batches = _batches(source, shard.pieces, readings, encoder, functools.partial(run.progress.advance, "encode"))
         with _scratch(self.output.stage / attempt) as folder:
-            with contextlib.closing(WRITERS[self.to](folder, self.frame.dtype, source.name)) as writer:
-                dropped = _Encoding(batches, encoder, self.frame, writer).run(self._helpers(shard, run), run)
+            with contextlib.closing(WRITERS[self.to](folder, self.bos_and_eos.dtype, source.name)) as writer:
+                dropped = _Encoding(batches, encoder, self.bos_and_eos, writer).run(self._helpers(shard, run), run)
                 writer.finish()
             seen = Statistics.sum(reading.statistics for reading in readings)
             files = [folder / name for name in writer.names] if writer.documents else []
@@ -170,10 +170,12 @@ def _batches(
 class _Encoding:
     """Threads take batches in turn, and write them in the same order."""
 
-    def __init__(self, batches: Iterator[_Batch], encoder: TextEncoder, frame: Frame, writer: PartWriter) -> None:
+    def __init__(
+        self, batches: Iterator[_Batch], encoder: TextEncoder, bos_and_eos: BosAndEos, writer: PartWriter
+    ) -> None:
         self._turns = Turns(enumerate(batches))
         self._encoder = encoder
-        self._frame = frame
+        self._frame = bos_and_eos
         self._writer = writer
         self._written = 0
         self._has_failed = False
@@ -194,8 +196,8 @@ class _Encoding:
             raise
 
     def _encode(self, number: int, batch: _Batch) -> int:
-        frame = self._frame._replace(opens=batch.opens, closes=batch.closes)
-        ids, dropped = self._encoder.encode_leniently(batch.documents, frame)
+        bos_and_eos = self._frame._replace(opens=batch.opens, closes=batch.closes)
+        ids, dropped = self._encoder.encode_leniently(batch.documents, bos_and_eos)
         with self._changed:
             self._changed.wait_for(lambda: self._written == number or self._has_failed)
             if not self._has_failed:

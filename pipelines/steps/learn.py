@@ -7,10 +7,10 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from bpe.formats.manifest import Facts, Settings
+from bpe.formats.manifest import JobStatistics, Settings
 from bpe.model.alphabet import Alphabet
 from bpe.model.vocabulary import Vocabulary
-from bpe.splitting.steps import Step as SplittingStep
+from bpe.splitting.pre_tokenizers import PreTokenizer
 from bpe.training.letters import new_letters
 from bpe.training.limits import Limits
 from bpe.training.trainer import MergeRules, Trainer
@@ -65,7 +65,7 @@ class Learn(Step[Sample, Learned]):
 
 @dataclass(frozen=True)
 class LearnSuperwords(Learn):
-    steps_of_phrases: tuple[SplittingStep, ...] = ()
+    steps_of_phrases: tuple[PreTokenizer, ...] = ()
 
     def __call__(self, messages: Iterable[Sample], run: Run) -> Iterator[Learned]:
         (sample,) = messages
@@ -108,7 +108,7 @@ class _Loop:
         self._facts = draft.manifest.statistics
         self._notes: Json = {}  # what a checkpoint holds beside the arrays
 
-    def finish(self, checkpoint_seconds: float, keep: bool = False) -> tuple[Stage, str, Facts]:
+    def finish(self, checkpoint_seconds: float, keep: bool = False) -> tuple[Stage, str, JobStatistics]:
         """With `keep`, the result is left as a checkpoint, for a job that has more long work to do."""
         layouts, merges, self._notes = self._checkpoint.load() or ([], np.empty((0, 3), np.int64), {})
         resumed = len(merges)

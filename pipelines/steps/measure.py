@@ -61,7 +61,7 @@ class Measure(Step[Tally, Usages]):
                 usages[source] = [usage + next(kept) for usage in usages[source]]
         yield Usages(
             by_source={name: list(map(_packed, row)) for name, row in usages.items()},
-            parts={name: list(seen.parts(name)) for name, seen in tally.statistics.items()},
+            parts={name: list(seen.by_group(name)) for name, seen in tally.statistics.items()},
             warnings=[
                 f"{name}: skipped {seen.bad_records:,} bad records and {seen.skipped_files:,} binary files"
                 for name, seen in tally.statistics.items()

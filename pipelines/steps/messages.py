@@ -10,7 +10,7 @@ from bpe.errors import BpeError
 from bpe.formats.folder import COUNTS
 from bpe.formats.manifest import Manifest
 from bpe.model.vocabulary import Vocabulary
-from bpe.splitting.steps import Step
+from bpe.splitting.pre_tokenizers import PreTokenizer
 from bpe.training.trainer import with_merges
 from bpe.words.mix import Mix
 from bpe.words.texts import Array
@@ -92,7 +92,7 @@ class Tally:
 
     def by_part(self) -> dict[str, Statistics]:
         """With each group as a source of its own."""
-        return {name: part for source, seen in self.statistics.items() for name, part in seen.parts(source).items()}
+        return {name: part for source, seen in self.statistics.items() for name, part in seen.by_group(source).items()}
 
     def totals(self) -> dict[str, SourceTotals]:
         totals = dict.fromkeys(sorted(self.by_part()), SourceTotals())
@@ -122,7 +122,7 @@ class Stage(NamedTuple):
 
     new_letters: list[int]
     merges: Array
-    phrase_steps: tuple[Step, ...] = ()  # if they are superwords
+    phrase_steps: tuple[PreTokenizer, ...] = ()  # if they are superwords
 
 
 class Learned(NamedTuple):

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from bpe.errors import InputError
 from bpe.formats.folder import COUNTS, INPUTS
-from bpe.formats.manifest import Facts, Manifest, Settings, SourceFacts, SourceSettings
-from bpe.words.mix import Mix, Wish, mix_sources
+from bpe.formats.manifest import JobStatistics, Manifest, Settings, SourceSettings, SourceStatistics
+from bpe.words.mix import Mix, SourceWeight, mix_sources
 from pipelines import units
 from pipelines.corpus.reading import Statistics
-from pipelines.corpus.source import owner_of, part_name
+from pipelines.corpus.source import group_source_name, owner_of
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.messages import Draft, SourceTotals, Tally
 from pipelines.work.files import WorkFile
@@ -17,13 +17,13 @@ from pipelines.work.files import WorkFile
 _BY_LINE = "a plain text file is one document, unless you give --documents line"
 
 
-def wishes_of(sources: Iterable[SourceSettings]) -> dict[str, Wish]:
-    return {one.name: Wish(one.weight, one.share, one.temperature, bool(one.group_by)) for one in sources}
+def weights_of(sources: Iterable[SourceSettings]) -> dict[str, SourceWeight]:
+    return {one.name: SourceWeight(one.weight, one.share, one.temperature, bool(one.group_by)) for one in sources}
 
 
 def mix_of(settings: Settings, sizes: Mapping[str, int]) -> Mix:
     """The mix of a table whose sources have these bytes of text."""
-    wishes = wishes_of(settings.sources)
+    wishes = weights_of(settings.sources)
     grouped = settings.grouped
     owners = {name: name if name in wishes else owner_of(name, grouped) for name in sizes}
     if unknown := wishes.keys() - owners.values():
@@ -37,7 +37,7 @@ def groups_of(source: str, manifest: Manifest) -> list[str]:
     if source not in (grouped := manifest.settings.grouped):
         return [""]
     names = (name for name in manifest.statistics.sources if owner_of(name, grouped) == source)
-    prefix = part_name(source, " ")[:-1]
+    prefix = group_source_name(source, " ")[:-1]
     return sorted(name.removeprefix(prefix) for name in names if name.startswith(prefix)) or [""]
 
 
@@ -52,7 +52,7 @@ class MixSources(Step[Tally, Draft]):
         manifest = self.manifest.but(run=run.work.run, job=run.work.job)
         if not (manifest.version and manifest.version.parent):  # else the checks say it
             check_not_empty(Statistics.sum(tally.statistics.values()), bool(tally.parts))
-        names = (part for name in self.known for part in tally.statistics.get(name, Statistics()).parts(name))
+        names = (part for name in self.known for part in tally.statistics.get(name, Statistics()).by_group(name))
         totals = dict.fromkeys(names, SourceTotals()) | tally.totals()
         mix = mix_of(manifest.settings, {name: source.text_bytes for name, source in totals.items()})
         parts = {f"{COUNTS}/part-{number:05}.parquet": part.file(run.work) for number, part in enumerate(tally.parts)}
@@ -60,7 +60,7 @@ class MixSources(Step[Tally, Draft]):
         manifest = manifest.but(statistics=self._facts(tally, totals, mix))
         yield Draft(tally, mix, manifest, parts | inputs, [*parts, *inputs], {})
 
-    def _facts(self, tally: Tally, totals: dict[str, SourceTotals], mix: Mix) -> Facts:
+    def _facts(self, tally: Tally, totals: dict[str, SourceTotals], mix: Mix) -> JobStatistics:
         whole = Statistics(sum(self.known.values()))
         for statistics in tally.statistics.values():
             whole.add(statistics)
@@ -70,7 +70,7 @@ class MixSources(Step[Tally, Draft]):
         whole.text_bytes = whole.text_bytes or raw_bytes
         seen = tally.by_part()
         sources = {
-            name: SourceFacts(
+            name: SourceStatistics(
                 documents=self.known.get(name, 0) + seen.get(name, Statistics()).documents,
                 bytes=source.text_bytes,
                 raw_share=source.text_bytes / max(raw_bytes, 1),
@@ -79,7 +79,7 @@ class MixSources(Step[Tally, Draft]):
             )
             for name, source in totals.items()
         }
-        return Facts(
+        return JobStatistics(
             **{
                 name: value
                 for name, value in vars(whole).items()

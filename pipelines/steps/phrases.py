@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from bpe.formats.manifest import Facts
+from bpe.formats.manifest import JobStatistics
 from bpe.splitting.phrases import SAMPLE_VERSION, Passages
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
@@ -64,7 +64,7 @@ class DealShards(Step[Learned, _Task | Tally]):
         plan = read_plan(WorkFile(run.work.file(PHRASE_PLAN), self.plan))
         run.progress.expect("count", sum(max(piece.size, 0) for _, shard in plan for piece in shard.pieces))
         by_source = [
-            {group: rates[source.part_name(group)] for group in groups_of(source.name, learned.draft.manifest)}
+            {group: rates[source.group_source_name(group)] for group in groups_of(source.name, learned.draft.manifest)}
             for source in self.sources
         ]
         yield from (_Task(ticket, by_source[shard.source]) for ticket, shard in plan)
@@ -115,7 +115,7 @@ class MixPhrases(Step[Tally, Draft]):
         assert tally.learned
         words = tally.learned.draft
         totals = tally.totals().values()
-        facts = Facts(
+        facts = JobStatistics(
             bytes_read=tally.bytes_read,
             shards_counted=tally.counted,
             shards_reused=tally.reused,

@@ -35,7 +35,7 @@ class AddSums(Step[Tally, Tally]):
         stored = Tally({-number: held.key for number, held in enumerate(same, 1)}, reused=len(same), held=same)
         for held in same:
             stored.statistics.setdefault(held.source, Statistics()).add(held.statistics)
-        names = {name for held in sums.held if held.source in sources for name in held.statistics.parts(held.source)}
+        names = {name for held in sums.held if held.source in sources for name in held.statistics.by_group(held.source)}
         stored.files = [file for file in sums.files if file.source in names]
         yield Tally.sum([tally, stored])
 

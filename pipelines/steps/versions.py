@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from bpe.formats.loading import Model
+from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import Pointer, Version
 from bpe.judging.audit.findings import examples, grave_kinds
 from bpe.judging.diff import diff_models
@@ -31,7 +31,7 @@ class Check(Step[Trained, Trained]):
     def __call__(self, messages: Iterable[Trained], run: Run) -> Iterator[Trained]:
         (draft,) = messages
         parent = self.history.model(self.version.parent) if self.version.parent else None
-        model = Model(draft.vocabulary, self.history.folder(self.version.name), draft.manifest)
+        model = LoadedTokenizer(draft.vocabulary, self.history.folder(self.version.name), draft.manifest)
         checks = replace(self.checks, threads=run.cores)
         heldout, usages = checks.measure(model, parent)
         audit = checks.audit(model, parent, usages)

@@ -12,11 +12,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from bpe.formats.manifest import Record, Settings, sha256
-from bpe.formats.ours import has_plain_conventions
+from bpe.formats.ours import has_plain_token_config
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import unicode
+from bpe.splitting.pre_tokenizers import CUSTOM, Pattern
 from bpe.splitting.rules import FIRST_PATTERNS, SplitRules
-from bpe.splitting.steps import CUSTOM, Pattern
 from bpe.types import Json
 from bpe.words.mix import Mix
 from pipelines.corpus.source import InputFile, Piece, Source
@@ -112,12 +112,12 @@ def model_key(vocabulary: Vocabulary) -> str:
     return sha256(ascii((vocabulary.tokens, [merge[:3] for merge in vocabulary.merges])).encode())
 
 
-def conventions_key(start: Vocabulary) -> str | None:
+def token_config_key(start: Vocabulary) -> str | None:
     """Stands for what a model's settings do not say of it. None if there is nothing of the kind."""
     order = [token.text for token in start.added_by_id]
-    if has_plain_conventions(start) and order == [token.text for token in start.rules.added]:
+    if has_plain_token_config(start) and order == [token.text for token in start.rules.added]:
         return None
-    return sha256(json.dumps([start.conventions.to_json(), order], sort_keys=True).encode())
+    return sha256(json.dumps([start.token_config.to_json(), order], sort_keys=True).encode())
 
 
 def job_key(output: str, settings: Settings, inputs: str) -> str:

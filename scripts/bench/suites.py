@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from bpe.splitting.steps import PATTERNS
+from bpe.splitting.pre_tokenizers import PATTERNS
 from scripts.bench.base import BPE, HERE, OURS, SAME_WORK, TIMES, Bench, install
 from scripts.bench.chart import bar_chart
 from scripts.bench.corpora import SOURCES

@@ -9,9 +9,9 @@ from tokenizers import Regex, pre_tokenizers
 
 from bpe import InputError, reference
 from bpe.splitting.automaton import compile_automaton
+from bpe.splitting.pre_tokenizers import PATTERNS, Digits, Pattern, PrefixSpace, patterns_of
 from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.splitting.splitter import Splitter
-from bpe.splitting.steps import PATTERNS, Digits, Pattern, PrefixSpace, patterns_of
 from bpe.words.texts import Texts
 from tests import shapes
 from tests.bpe.test_splitting import EXPRESSIONS, assert_breaks_are_safe

@@ -11,7 +11,7 @@ from bpe.splitting.automaton import compile_automaton
 from bpe.splitting.dialects import charsets
 from bpe.splitting.dialects.parser import parse
 from bpe.splitting.dialects.stored import Stored
-from bpe.splitting.steps import PATTERNS
+from bpe.splitting.pre_tokenizers import PATTERNS
 from tests.patterns import ALPHABET, ENGINES, cases, load_in_tiktoken, our_words, ours, several, theirs
 from tests.support import real_documents
 

@@ -19,10 +19,10 @@ from transformers import AutoTokenizer
 
 from bpe import InputError, Tokenizer
 from bpe.formats import huggingface
-from bpe.formats.loading import load_model
+from bpe.formats.loading import load_tokenizer
 from bpe.model import ranks
-from bpe.model.conventions import ROLES
 from bpe.model.text_encoder import TextEncoders
+from bpe.model.token_config import ROLES
 from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
 from bpe.words.texts import Texts
@@ -113,7 +113,7 @@ def test_roles_are_those_that_transformers_finds(name):
     theirs = AutoTokenizer.from_pretrained(shapes.path(name))
     expected = {role: getattr(theirs, role) for role in ROLES if getattr(theirs, role)}
     for model in (shapes.path(name), shapes.path(name) / "tokenizer.json"):
-        assert load_model(Location.of(model)).vocabulary.conventions.roles == expected
+        assert load_tokenizer(Location.of(model)).vocabulary.token_config.roles == expected
 
 
 def test_a_folder_gains_the_tokens_that_only_its_config_names(tmp_path):

@@ -11,9 +11,9 @@ from bpe import InputError, reference
 from bpe.splitting import backtracking, unicode
 from bpe.splitting.automaton import compile_automaton
 from bpe.splitting.dialects import charsets
+from bpe.splitting.pre_tokenizers import PATTERNS, check_pattern
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter, is_utf8, split_lines
-from bpe.splitting.steps import PATTERNS, check_pattern
 from bpe.words.texts import Texts
 from tests import makers
 from tests.references import hugging_face_words

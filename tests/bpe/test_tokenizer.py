@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import pipelines
 from bpe import InputError, Tokenizer
-from bpe.model import recalling
+from bpe.model import cached_encoder
 from tests.references import tiktoken_of
 from tests.support import NAMED_PATTERNS, awkward_text, real_documents, unguarded_environment, write
 
@@ -220,7 +220,7 @@ def test_batches_on_threads_and_as_arrays(roberta):
 
 
 def test_more_words_than_the_encoder_can_keep(gpt2, monkeypatch):
-    monkeypatch.setattr(recalling, "_MOST_SLOTS", 2**15)
+    monkeypatch.setattr(cached_encoder, "_MOST_SLOTS", 2**15)
     chosen = random.Random(1)
     lengths = [*chosen.choices([2, 5, 9, 14, 15, 16, 40], k=60_000), *range(55, 70), *range(245, 265), 5000]
     words = [" " + "".join(chosen.choices("etaoinsh", k=length)) for length in lengths]

@@ -19,7 +19,7 @@ from bpe.training import trainer
 from bpe.training.limits import Limits
 from bpe.training.trainer import MergeRules, Trainer
 from bpe.words import sampling
-from bpe.words.mix import Mix, Wish, check_wishes, mix_sources
+from bpe.words.mix import Mix, SourceWeight, check_weights, mix_sources
 from bpe.words.table import WordCounter, WordTable
 from bpe.words.texts import Texts
 from tests.references import hugging_face_model
@@ -205,11 +205,11 @@ def test_no_merge_takes_a_special_tokens_text_or_spelling():
     ("wishes", "temperature", "expected"),
     [
         ({}, None, Mix({"a": 1, "b": 1}, 1)),
-        ({"a": Wish(3)}, None, Mix({"a": 3, "b": 1}, 1)),
-        ({"a": Wish(0.1)}, None, Mix({"a": 1, "b": 10}, 1)),
-        ({"a": Wish(1.5)}, None, Mix({"a": 3, "b": 2}, 2)),
-        ({"a": Wish(share=0.5), "b": Wish(share=0.5)}, None, Mix({"a": 1, "b": 9}, 1)),
-        ({"a": Wish(share=0.6)}, None, Mix({"a": 1, "b": 6}, 1)),
+        ({"a": SourceWeight(3)}, None, Mix({"a": 3, "b": 1}, 1)),
+        ({"a": SourceWeight(0.1)}, None, Mix({"a": 1, "b": 10}, 1)),
+        ({"a": SourceWeight(1.5)}, None, Mix({"a": 3, "b": 2}, 2)),
+        ({"a": SourceWeight(share=0.5), "b": SourceWeight(share=0.5)}, None, Mix({"a": 1, "b": 9}, 1)),
+        ({"a": SourceWeight(share=0.6)}, None, Mix({"a": 1, "b": 6}, 1)),
         ({}, 2.0, Mix({"a": 1, "b": 3}, 1)),
     ],
 )
@@ -223,14 +223,14 @@ def test_mixes(wishes, temperature, expected):
 @pytest.mark.parametrize(
     ("wishes", "temperature"),
     [
-        ({"a": Wish(share=0.5), "b": Wish(share=0.2)}, None),
-        ({"a": Wish(share=1), "b": Wish()}, None),
-        ({"a": Wish(2)}, 2),
+        ({"a": SourceWeight(share=0.5), "b": SourceWeight(share=0.2)}, None),
+        ({"a": SourceWeight(share=1), "b": SourceWeight()}, None),
+        ({"a": SourceWeight(2)}, 2),
     ],
 )
 def test_impossible_mixes_are_refused(wishes, temperature):
     with pytest.raises(InputError):
-        check_wishes(wishes, temperature)
+        check_weights(wishes, temperature)
 
 
 def test_sampling_fits_its_budget_without_bias_in_any_partitioning(real_counts):

@@ -8,7 +8,7 @@ import pytest
 
 import pipelines
 from bpe import InputError
-from bpe.formats.loading import load_model
+from bpe.formats.loading import load_tokenizer
 from bpe.judging.audit.looks import Looks
 from bpe.judging.audit.tokens import text_of
 from bpe.storage import Location
@@ -72,7 +72,7 @@ def test_a_clean_vocabulary_has_little_but_partial_characters(model):
 
 
 def test_each_suggestion_forbids_what_it_is_for(junk):
-    tokens = load_model(Location.of(junk.model)).vocabulary.tokens
+    tokens = load_tokenizer(Location.of(junk.model)).vocabulary.tokens
     for kind, found in junk.audit["kinds"].items():
         allows = limits_of(found["suggestion"])
         assert not any(allows(tokens[token["id"]]) for token in found["tokens"]), kind
@@ -83,7 +83,7 @@ def test_each_suggestion_forbids_what_it_is_for(junk):
 
 
 def test_partial_tokens_are_those_that_whole_characters_forbids_but_for_the_ends_of_one(junk):
-    tokens, limits = load_model(Location.of(junk.model)).vocabulary.tokens, Limits(whole_characters=True)
+    tokens, limits = load_tokenizer(Location.of(junk.model)).vocabulary.tokens, Limits(whole_characters=True)
     found = {token["id"] for token in junk.audit["kinds"]["partial"]["tokens"]}
     forbidden = {number for number, token in enumerate(tokens) if len(token) > 1 and not limits.allow(token)}
     assert found == {number for number in forbidden if not all(0x80 <= byte < 0xC0 for byte in tokens[number])}

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 
 import pipelines
 from bpe import InputError, Tokenizer
-from bpe.model.conventions import ROLES
+from bpe.model.token_config import ROLES
 from pipelines.work.checkpoint import Checkpoint
 from tests import shapes
 from tests.makers import hub_folder

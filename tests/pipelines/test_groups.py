@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import pipelines
 from bpe import InputError
-from bpe.words.mix import Wish, mix_sources
+from bpe.words.mix import SourceWeight, mix_sources
 from pipelines.corpus import groups
 from pipelines.steps import counting
 from tests.reading import arrow, batches, parquet, read, table
@@ -136,7 +136,9 @@ def test_half_code_and_the_languages_at_a_temperature(tmp_path, where):
 
 
 def test_a_grouped_sources_weight_is_that_of_all_its_groups():
-    mix = mix_sources({"a/x": 900, "a/y": 100, "b": 50}, {"a": Wish(3, None, 2, True)}, None, lambda name: name[0])
+    mix = mix_sources(
+        {"a/x": 900, "a/y": 100, "b": 50}, {"a": SourceWeight(3, None, 2, True)}, None, lambda name: name[0]
+    )
     assert mix == ({"a/x": 5, "a/y": 15, "b": 2}, 2)
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import pipelines
 from bpe import InputError, Tokenizer
 from bpe.formats import huggingface
-from bpe.formats.loading import load_model
-from bpe.model.alphabet import Kind
+from bpe.formats.loading import load_tokenizer
+from bpe.model.alphabet import TokenKind
 from bpe.model.encoder import Encoder
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.splitting.rules import SplitRules
@@ -37,7 +37,7 @@ def pruned(model, russian, tmp_path_factory):
 
 
 def vocabulary_of(model):
-    return load_model(Location.of(model)).vocabulary
+    return load_tokenizer(Location.of(model)).vocabulary
 
 
 def smaller(vocabulary, words, size):
@@ -59,7 +59,7 @@ def untidy_vocabularies(draw):
     pairs = draw(st.permutations(pairs)) if draw(st.booleans()) else pairs
     alphabet = Vocabulary.of_bytes(SplitRules.of("none"))
     made = replace(alphabet, tokens=(*alphabet.tokens, *tokens[3:]))
-    made = replace(made, kinds=tuple(map(Kind.of_ordinary, made.tokens)))
+    made = replace(made, kinds=tuple(map(TokenKind.of_ordinary, made.tokens)))
     ids = made.ordinary_ids
     return replace(made, merges=tuple(Merge(ids[left], ids[right], ids[left + right]) for left, right in pairs)), pairs
 
@@ -108,8 +108,8 @@ def test_a_foreign_model_keeps_its_added_tokens_and_what_it_adds(name, russian, 
     old, new = vocabulary_of(shapes.path(name)), vocabulary_of(tmp_path)
     old_ids = pq.read_table(tmp_path / "id_map.parquet")["old_id"].to_pylist()
     assert new.tokens == tuple(old.tokens[token] for token in old_ids) and len(new) == 600
-    assert (new.rules, new.conventions.roles, new.lacking_bytes) == (old.rules, old.conventions.roles, b"")
-    assert Encoder(new).unreachable == [] and Kind.GAP not in new.kinds
+    assert (new.rules, new.token_config.roles, new.lacking_bytes) == (old.rules, old.token_config.roles, b"")
+    assert Encoder(new).unreachable == [] and TokenKind.GAP not in new.kinds
     theirs, ours = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")), Tokenizer(new)
     ids = ours.encode_batch(TEXTS, allow_special=True, add_special_tokens=True)
     assert ids == [theirs.encode(text).ids for text in TEXTS]

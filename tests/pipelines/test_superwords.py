@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import pipelines
 from bpe import InputError, Tokenizer, reference
-from bpe.formats.loading import load_model
+from bpe.formats.loading import load_tokenizer
 from bpe.splitting.phrases import Passages, phrase_steps
 from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.storage import Location
@@ -34,7 +34,7 @@ TEXTS = [
 
 
 def vocabulary_of(folder):
-    return load_model(Location.of(folder)).vocabulary
+    return load_tokenizer(Location.of(folder)).vocabulary
 
 
 def pairs_of(vocabulary):

@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from bpe.formats.loading import Model
-from bpe.formats.other import OtherModel
+from bpe.formats.foreign import ForeignTokenizer
+from bpe.formats.loading import LoadedTokenizer
 from bpe.judging.audit import spread
 from bpe.judging.audit.cures import Cure, Cures
 from bpe.judging.audit.findings import TITLES, TOP, Finding, Suspicion
 from bpe.judging.audit.looks import USUAL_WORDS, Looks
 from bpe.judging.audit.tokens import learned_tokens, own_merges, text_of
-from bpe.judging.usage import AnyModel, Usage
+from bpe.judging.usage import AnyTokenizer, Usage
 from bpe.model.spelling import readable
 from bpe.model.tree import MergeTree, shadowed
 from bpe.model.vocabulary import Vocabulary
@@ -31,13 +31,13 @@ class Evidence:
     lacking: Mapping[Suspicion, str] = field(default_factory=dict)  # what the caller knows cannot be checked, and why
 
 
-def audit(model: AnyModel, evidence: Evidence, *, top: int = TOP, known: Collection[bytes] = ()) -> Json:
+def audit(model: AnyTokenizer, evidence: Evidence, *, top: int = TOP, known: Collection[bytes] = ()) -> Json:
     """List up to `top` tokens of each kind. The `known` tokens are not audited."""
-    tokens = model.learned_tokens() if isinstance(model, OtherModel) else learned_tokens(model.vocabulary)
+    tokens = model.learned_tokens() if isinstance(model, ForeignTokenizer) else learned_tokens(model.vocabulary)
     texts = {number: text_of(token) for number, token in tokens.items()}
     audited = {number: text for number, text in texts.items() if tokens[number] not in known}
     unchecked = dict(evidence.lacking)
-    if isinstance(model, OtherModel):
+    if isinstance(model, ForeignTokenizer):
         found = _by_looks(Looks(set(texts.values()), {}), audited)
         why = "only the text of its tokens is known"
         unchecked = {"one_file": why, "overfitted": why, "unreachable": why}
@@ -68,7 +68,7 @@ def _by_looks(looks: Looks, texts: Mapping[int, str]) -> list[Finding]:
 
 
 def _of_merges(
-    model: Model,
+    model: LoadedTokenizer,
     texts: Mapping[int, str],
     audited: Mapping[int, str],
     evidence: Evidence,

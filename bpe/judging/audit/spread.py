@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from bpe.formats.loading import Model
+from bpe.formats.loading import LoadedTokenizer
 from bpe.judging.audit.findings import Finding
 from bpe.judging.figures import times_made
 from bpe.judging.usage import Usage
@@ -24,7 +24,7 @@ _LARGE_SHARE = 0.01
 _MANY_TOKENS = 50
 
 
-def _counted_merges(model: Model) -> list[Merge]:
+def _counted_merges(model: LoadedTokenizer) -> list[Merge]:
     """Those whose counts are from the text that the manifest describes, and not from that of a base."""
     base = model.settings.base
     manifest = model.manifest
@@ -34,7 +34,7 @@ def _counted_merges(model: Model) -> list[Merge]:
     return [merge for merge in model.vocabulary.merges if merge.token >= first and merge.frequency is not None]
 
 
-def _expected(model: Model, tree: MergeTree, made: Array, text_bytes: int) -> dict[int, float]:
+def _expected(model: LoadedTokenizer, tree: MergeTree, made: Array, text_bytes: int) -> dict[int, float]:
     """How often each token would be formed in the held-out text, if that were like the training text.
 
     A token is held against those of its own script, roughly, so that English text accuses no Chinese token.
@@ -72,7 +72,7 @@ def _is_basic(token: bytes) -> bool:
     return token.isspace() or len(token.decode(errors="ignore")) < 2
 
 
-def overfitted(model: Model, tree: MergeTree, heldout: Usage, suspects: Collection[int]) -> Iterator[Finding]:
+def overfitted(model: LoadedTokenizer, tree: MergeTree, heldout: Usage, suspects: Collection[int]) -> Iterator[Finding]:
     """Less evidence will do against the `suspects`."""
     made = times_made(model.vocabulary, heldout.uses)
     seen = made.tolist()
@@ -86,7 +86,7 @@ def overfitted(model: Model, tree: MergeTree, heldout: Usage, suspects: Collecti
 class FileUses:
     """Each token's uses in all the training files that were read, and in the one that has most of them."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: LoadedTokenizer) -> None:
         self._model = model
         self._total, self._most, self._where = np.zeros((3, len(model.vocabulary)), np.int64)
         self._files: list[tuple[str, int, float]] = []

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from bpe.model.alphabet import Kind
+from bpe.model.alphabet import TokenKind
 from bpe.model.tree import MergeTree
 from bpe.model.vocabulary import Merge, Vocabulary
 
@@ -19,7 +19,9 @@ def text_of(token: bytes) -> str:
 def learned_tokens(vocabulary: Vocabulary) -> dict[int, bytes]:
     """Neither the bytes nor the added tokens, which nobody got by accident."""
     added = set(vocabulary.added_ids.values())
-    return {i: vocabulary.tokens[i] for i, kind in enumerate(vocabulary.kinds) if kind is Kind.MERGE and i not in added}
+    return {
+        i: vocabulary.tokens[i] for i, kind in enumerate(vocabulary.kinds) if kind is TokenKind.MERGE and i not in added
+    }
 
 
 def own_merges(vocabulary: Vocabulary, tree: MergeTree) -> Counter[int]:

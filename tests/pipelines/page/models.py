@@ -3,7 +3,7 @@
 import json
 
 from bpe.formats import huggingface
-from bpe.formats.loading import load_model
+from bpe.formats.loading import load_tokenizer
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.storage import Location
@@ -17,7 +17,7 @@ def saved(folder, vocabulary):
 
 def with_rules(folder, model, pattern, normalize="none"):
     """The merges of `model` under other rules, with special tokens of which one begins the other."""
-    trained = load_model(Location.of(model)).vocabulary
+    trained = load_tokenizer(Location.of(model)).vocabulary
     vocabulary = Vocabulary.of_bytes(SplitRules.of(pattern, normalize)).extended(trained.merges)
     return saved(folder, vocabulary.with_added(map(AddedToken, ["<|end|>", "<|end|>!"])))
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import pipelines
 from bpe import Tokenizer
 from bpe.errors import InputError
-from bpe.formats.loading import load_model
+from bpe.formats.loading import load_tokenizer
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.splitting.splitter import Splitter
@@ -139,7 +139,7 @@ def test_a_pattern_without_an_automaton_is_approximate_or_off(show, model, tmp_p
 
 def test_a_smaller_size_gives_the_ids_of_the_cut_model(show, model):
     page, text = show(model), "return self.value, Пожалуйста"
-    vocabulary = load_model(Location.of(model)).vocabulary
+    vocabulary = load_tokenizer(Location.of(model)).vocabulary
 
     def checked_ids():
         ids = shown_ids(page)
@@ -163,7 +163,7 @@ def test_a_smaller_size_gives_the_ids_of_the_cut_model(show, model):
 def test_superwords_go_with_the_slider(show, corpus, tmp_path):
     pipelines.train(corpus, output=tmp_path / "model", vocab_size=1300, superwords=300, quiet=True)
     page, text = show(tmp_path / "model"), "        if not self.value in the x:\n            return 1234  \n\n a"
-    vocabulary = load_model(Location.of(tmp_path / "model")).vocabulary
+    vocabulary = load_tokenizer(Location.of(tmp_path / "model")).vocabulary
     assert_same_ids(page, tmp_path / "model")
     page.fill("#text", text)
     for size in (1300, 1001, 600, 1000):

@@ -15,14 +15,14 @@ from bpe.storage import Location
 
 
 @dataclass(frozen=True)
-class OtherModel:
+class ForeignTokenizer:
     location: Location
     content: bytes
 
     library: ClassVar = "tokenizers"
 
     @classmethod
-    def of(cls, location: Location, content: bytes, why: str) -> OtherModel:
+    def of(cls, location: Location, content: bytes, why: str) -> ForeignTokenizer:
         """`why` says why it is no `Model`."""
         model = (_OtherPieces if sentencepiece.is_model(content) else cls)(location, content)
         try:
@@ -85,7 +85,7 @@ class OtherModel:
         return tokens
 
 
-class _OtherPieces(OtherModel):
+class _OtherPieces(ForeignTokenizer):
     """A SentencePiece model."""
 
     library: ClassVar = "sentencepiece"

@@ -108,16 +108,16 @@ class PrefixSpace:
         return "prefix space"
 
 
-Step = Pattern | Digits | PrefixSpace | Spaces | Sentences
-_TYPES: dict[str, type[Step]] = {"pattern": Pattern, "digits": Digits, "prefix_space": PrefixSpace}
+PreTokenizer = Pattern | Digits | PrefixSpace | Spaces | Sentences
+_TYPES: dict[str, type[PreTokenizer]] = {"pattern": Pattern, "digits": Digits, "prefix_space": PrefixSpace}
 _TYPES |= {"spaces": Spaces, "sentences": Sentences}
 
 
-def step_to_json(step: Step) -> Json:
+def step_to_json(step: PreTokenizer) -> Json:
     return {"type": next(name for name, kind in _TYPES.items() if isinstance(step, kind)), **asdict(step)}
 
 
-def step_from_json(fields: Json) -> Step:
+def step_from_json(fields: Json) -> PreTokenizer:
     return _TYPES[fields["type"]](**{name: value for name, value in fields.items() if name != "type"})
 
 

@@ -59,7 +59,7 @@ class _Memory:
         return ids[: self._memory.state[recall.SIZE]], id_bounds
 
 
-class RecallingEncoder:
+class CachedEncoder:
     """Safe to share between threads, each of which borrows a memory.
 
     Phrases seldom repeat. So a model with superwords first takes its other merges, on the pieces that those cannot

@@ -19,7 +19,7 @@ def roles_by_spelling(special_tokens: Iterable[str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Conventions:
+class SpecialTokenConfig:
     """Tokens are named by their text here, so that their ids may move."""
 
     roles: Mapping[str, str] = field(default_factory=dict)
@@ -35,12 +35,12 @@ class Conventions:
         """All that have a role, or go around a text."""
         return (*self.roles.values(), *self.before, *self.after)
 
-    def generic(self) -> Conventions:
+    def generic(self) -> SpecialTokenConfig:
         """Without a tokenizer class of transformers' own, which fits only the ids and steps that it was made for."""
         options = {key: value for key, value in self.transformers_options.items() if not key.endswith("_class")}
         return replace(self, transformers_options=options)
 
-    def adding(self, *, bos: bool | None, eos: bool | None) -> Conventions:
+    def adding(self, *, bos: bool | None, eos: bool | None) -> SpecialTokenConfig:
         """Add each to every text, or do not; None leaves it as it is."""
         before = self.before if bos is None else (self.roles["bos_token"],) if bos else ()
         after = self.after if eos is None else (self.roles["eos_token"],) if eos else ()
@@ -52,5 +52,5 @@ class Conventions:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
 
     @classmethod
-    def from_json(cls, fields: Json) -> Conventions:
+    def from_json(cls, fields: Json) -> SpecialTokenConfig:
         return replace(cls(**fields), before=tuple(fields["before"]), after=tuple(fields["after"]))
