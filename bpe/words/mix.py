@@ -75,7 +75,7 @@ def mix_sources(
     No count is ever rounded. Weights below 1 are scaled up together, so that 0.5 and 1 train as 1 and 2
     do, and fractions become whole numbers over a common unit.
 
-    >>> mix_sources({"web": 900, "books": 100}, {"web": Wish(share=0.6)})
+    >>> mix_sources({"web": 900, "books": 100}, {"web": SourceWeight(share=0.6)})
     Mix(factors={'web': 1, 'books': 6}, unit=1)
     """
     wishes = dict.fromkeys(map(owner, sizes), SourceWeight()) | dict(wishes)

@@ -13,7 +13,7 @@ from bpe.errors import BpeError
 from pipelines import memory
 from pipelines.cli.commands import bpe
 from pipelines.interrupts import interrupts
-from pipelines.terminal import safe
+from pipelines.terminal import safe, with_flags
 
 
 def tune_process() -> None:
@@ -57,7 +57,7 @@ def _run() -> int:
     except SystemExit as exit:  # click's answer to a closed pipe
         return exit.code if isinstance(exit.code, int) else 1
     except (BpeError, OSError, MemoryError) as error:
-        _say(f"error: {str(error) or 'out of memory'}", error)
+        _say(f"error: {with_flags(str(error)) or 'out of memory'}", error)
         if os.environ.get("BPE_TRACEBACK"):
             print(safe(traceback.format_exc()), file=sys.stderr)
         return getattr(error, "exit_status", 1)

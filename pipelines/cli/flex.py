@@ -17,7 +17,7 @@ from pipelines.cli import summaries
 from pipelines.cli.commands import REJECTED
 from pipelines.config import load_options
 from pipelines.jobs.corpus import locate
-from pipelines.jobs.invocation import work_root
+from pipelines.jobs.invocation import Invocation, work_root
 from pipelines.options import OVER_A_CORPUS
 from pipelines.runners.dataflow import DataflowRunner
 from pipelines.terminal import safe
@@ -75,5 +75,7 @@ def _launch(command: str, config: str, beam_args: list[str]) -> int:
         return REJECTED
     if "template" not in summary:
         options = load_options(command, config, given)
-        DataflowRunner(options).run_empty_job(work_root(options, locate(summary["output"], options)))
+        runner = Invocation(options).runner
+        assert isinstance(runner, DataflowRunner)
+        runner.run_empty_job(work_root(options, locate(summary["output"], options)))
     return 0

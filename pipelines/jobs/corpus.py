@@ -1,7 +1,7 @@
 """From options to listed sources, and what is recorded of them."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from bpe.formats.ours import parquet_bytes, string_column
 from bpe.storage import Location
 from bpe.words.texts import to_arrow
 from pipelines.corpus.listing import HeldOut, Selection, list_source
+from pipelines.corpus.preview import reads_columns, reads_fields
 from pipelines.corpus.source import DEFAULT_SOURCE, Listing, ReadSettings, owner_of
 from pipelines.options import Options, SourceOptions
 from pipelines.work import keys
@@ -114,3 +115,17 @@ def record_inputs(listings: Sequence[Listing]) -> tuple[Inputs, bytes]:
         first_files=[dict(zip(columns, row, strict=True)) for row in rows[:_LISTED_IN_MANIFEST]],
     )
     return summary, parquet_bytes(columns)
+
+
+def needless_options(listings: Sequence[Listing], options: Options) -> Iterator[str]:
+    """A job's option must have an effect on some source, and a source's on that one."""
+    for name, has_effect in (("text_field", reads_fields), ("text_column", reads_columns)):
+        own = {source.name for source in options.sources if getattr(source, name)}
+        asked = {f" in {one.source.name}": [one] for one in listings if one.source.name in own}
+        if name in options.model_fields_set:
+            asked[""] = [one for one in listings if one.source.name not in own and not options.counts]
+        for where, some in asked.items():
+            if not any(has_effect(one) for one in some):
+                what = "field of records" if name == "text_field" else "column of a table"
+                flag = "--" + name.replace("_", "-")
+                yield f"{flag} has no effect{where}: no file is read by a {what}; do some need a --format?"

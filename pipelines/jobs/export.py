@@ -5,7 +5,6 @@ from typing import Any
 from bpe.errors import InputError
 from bpe.formats import huggingface, ours, readers, sentencepiece, tiktoken, transformers
 from bpe.formats.loading import LoadedTokenizer
-from bpe.formats.manifest import LATEST, MANIFEST
 from bpe.model.vocabulary import Vocabulary
 from bpe.storage import Location
 from bpe.types import Json, Url
@@ -13,10 +12,9 @@ from pipelines.config import load_options
 from pipelines.interrupts import interrupts
 from pipelines.jobs import finishing
 from pipelines.jobs.models import Models, refusing
-from pipelines.output.folder import check_writable
+from pipelines.output.export_folder import ExportFolder
 from pipelines.runners.display import Display
 
-_NAMES = (huggingface.NAME, transformers.CONFIG, tiktoken.NAME, *transformers.OVERRIDING)
 _STALE = (tiktoken.NAME, "vocab.json", "merges.txt", sentencepiece.NAME)
 
 
@@ -34,7 +32,7 @@ def export(model: Url, *, config: Url | None = None, **options: Any) -> Json:
     vocabulary = finishing.with_tokens(source.vocabulary, finishing.wanted_tokens(loaded))
     vocabulary = finishing.with_token_config(vocabulary, vocabulary.token_config, loaded)
     with refusing():
-        there = _check(folder, loaded.overwrite, vocabulary)
+        there = ExportFolder(folder, loaded.overwrite).check(vocabulary)
     # An earlier tokenizer's files would win over ours in transformers, so they are replaced too.
     files = {name: data for name, data in transformers.overriding_files(vocabulary).items() if name in there}
     files |= ours.shipped_files(vocabulary, *huggingface.ids_and_pairs(vocabulary))
@@ -42,7 +40,7 @@ def export(model: Url, *, config: Url | None = None, **options: Any) -> Json:
     models.note(*readers.of_rules(vocabulary.rules), *readers.of_files(vocabulary, files))
     with interrupts.guarded():
         interrupts.hold()
-        _write(folder, files, there)
+        ExportFolder(folder, loaded.overwrite).publish(files)
     return {
         "output": str(folder),
         "model": str(source.location),
@@ -53,37 +51,6 @@ def export(model: Url, *, config: Url | None = None, **options: Any) -> Json:
         "llama_cpp_pre": readers.llama_cpp_name(vocabulary),
         **models.remarks,
     }
-
-
-def _check(folder: Location, overwrite: bool, vocabulary: Vocabulary) -> set[str]:
-    """The names in the folder."""
-    if folder.entry():
-        raise InputError(f"the output {folder} is a file; it must be a folder")
-    check_writable(folder)
-    there = set(folder.children())
-    if there & {MANIFEST, LATEST}:
-        raise InputError(f"{folder} holds a trained model or its versions; export to another folder")
-    names = {*_NAMES, *ours.in_the_way(vocabulary) & {sentencepiece.NAME}}
-    if not overwrite and (in_the_way := there & names):
-        raise InputError(f"{folder} already has a {min(in_the_way)}; use --overwrite to replace it")
-    return there
-
-
-def _write(folder: Location, files: dict[str, bytes], there: set[str]) -> None:
-    """If one file cannot be written, those before it are put back as they were."""
-    old = {name: (folder / name).read() for name in there & files.keys()}
-    written = []
-    try:
-        for name, data in files.items():
-            (folder / name).write(data)
-            written.append(name)
-    except Exception:
-        for name in written:
-            if name in old:
-                (folder / name).write(old[name])
-            else:
-                (folder / name).remove()
-        raise
 
 
 def _warnings(

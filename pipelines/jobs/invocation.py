@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 from bpe import machine
@@ -15,18 +15,19 @@ from pipelines.corpus.plan import Ranges, Shard, choose_shard_size, plan_in_orde
 from pipelines.corpus.source import Listing, Source
 from pipelines.corpus.word_tables import write_part
 from pipelines.interrupts import interrupts
-from pipelines.jobs.corpus import locate
-from pipelines.jobs.describing import needless_options
+from pipelines.jobs.corpus import locate, needless_options
 from pipelines.jobs.models import Models
 from pipelines.jobs.standard_input import with_standard_input
 from pipelines.options import Options
 from pipelines.runners.display import Display
 from pipelines.runners.launch import choose_runner, launch, watched
 from pipelines.runners.runner import Job
+from pipelines.spec.running import RunningSpec
 from pipelines.steps.chain import Steps
 from pipelines.steps.messages import Tally
 from pipelines.steps.sample import budget_for
 from pipelines.steps.sum import Keep, rounds_for, sum_words
+from pipelines.terminal import naming_flags
 from pipelines.work.files import DamagedWork
 from pipelines.work.folder import ScratchFolder, WorkFolder, new_run
 
@@ -74,7 +75,7 @@ class Invocation:
         self.options = options
         self.display = Display(options.quiet)
         self.models = Models(options, self.display)
-        self.runner = choose_runner(options)
+        self.runner = choose_runner(RunningSpec(*(getattr(options, field.name) for field in fields(RunningSpec))))
         self._began = time.monotonic()
 
     def output(self) -> Location:
@@ -144,6 +145,11 @@ class Invocation:
 @contextlib.contextmanager
 def invoked(options: Options) -> Iterator[Invocation]:
     invocation = Invocation(options)
-    with interrupts.guarded(), watched(invocation.display), with_standard_input(options, invocation.runner) as spooled:
+    with (
+        naming_flags(),
+        interrupts.guarded(),
+        watched(invocation.display),
+        with_standard_input(options, invocation.runner) as spooled,
+    ):
         invocation.options = spooled
         yield invocation

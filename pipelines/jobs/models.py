@@ -16,6 +16,7 @@ from pipelines.jobs.start import Origins
 from pipelines.options import Options
 from pipelines.output.folder import open_tokenizer
 from pipelines.runners.display import Display
+from pipelines.terminal import naming_flags, with_flags
 
 
 @contextlib.contextmanager
@@ -41,15 +42,18 @@ class Models:
 
     def note(self, *notes: str) -> None:
         """Lasting facts, which would be the same on every night and call for no alarm."""
+        notes = tuple(map(with_flags, notes))
         self.notes = list(dict.fromkeys([*self.notes, *notes]))
         for note in notes:
             self._display.note(note)
 
     def warn(self, *warnings: str) -> None:
+        warnings = tuple(map(with_flags, warnings))
         self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
         for warning in warnings:
             self._display.warn(warning)
 
+    @naming_flags()
     def open(self, url: str) -> LoadedTokenizer:
         options = self._options
         rules = None
@@ -87,6 +91,7 @@ class Models:
         self._check_splitting([model for model in models if isinstance(model, LoadedTokenizer)], given)
         return models
 
+    @naming_flags()
     def _check_splitting(self, models: Sequence[LoadedTokenizer], given: Mapping[str, Any]) -> None:
         options = self._options
         ranks = [model for model in models if model.is_ranks]

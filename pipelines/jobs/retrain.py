@@ -10,12 +10,12 @@ from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import MANIFEST, Pointer, Settings, Version, repair, sha256
 from bpe.formats.ours import read_columns
 from bpe.types import Json, Url
+from pipelines.compat import misread
 from pipelines.config import load_options
-from pipelines.corpus import misread
+from pipelines.corpus.preview import describe_plan
 from pipelines.corpus.source import Listing
 from pipelines.jobs import corpus, finishing, settings
 from pipelines.jobs.checking import checks_of, what_is_checked
-from pipelines.jobs.describing import describe_plan
 from pipelines.jobs.invocation import Invocation, invoked, work_root
 from pipelines.jobs.models import refusing
 from pipelines.jobs.night import Night

@@ -14,9 +14,9 @@ from bpe.model.vocabulary import Vocabulary
 from bpe.types import Json, Url
 from bpe.version import __version__
 from pipelines.config import load_options
+from pipelines.corpus.preview import describe_plan
 from pipelines.corpus.source import Listing
 from pipelines.jobs import corpus
-from pipelines.jobs.describing import describe_plan
 from pipelines.jobs.invocation import Invocation, invoked, work_folder, work_root
 from pipelines.jobs.models import refusing
 from pipelines.options import Options

@@ -13,15 +13,14 @@ from bpe.storage import Location
 from bpe.types import Json, Url
 from pipelines.config import load_options
 from pipelines.corpus.listing import Selection, list_source
+from pipelines.corpus.preview import describe_plan
 from pipelines.corpus.source import Listing, ReadSettings
 from pipelines.interrupts import interrupts
 from pipelines.jobs import corpus, settings
-from pipelines.jobs.describing import describe_plan
 from pipelines.jobs.invocation import Invocation, invoked, work_folder, work_root
 from pipelines.jobs.models import refusing
 from pipelines.output.folder import OutputFolder, check_writable, settled
 from pipelines.output.summary import Summary
-from pipelines.output.swap import Swap
 from pipelines.runners.runner import Job
 from pipelines.steps.count import CountWords, ReadTables
 from pipelines.steps.mix import MixSources
@@ -97,7 +96,7 @@ def run(invocation: Invocation, command: str) -> Json:
 
 def _finish_killed_job(output: OutputFolder, work: WorkFolder) -> Summary | None:
     """Tidy up after this very job, if it was killed once it had published."""
-    was_begun_by_1_0 = Swap(output.location).is_begun_by_1_0()
+    was_begun_by_1_0 = output.is_begun_by_1_0()
     manifest = output.manifest() if (settled(output.location) / MANIFEST).entry() else None
     if not manifest or manifest.job != work.job:
         return None

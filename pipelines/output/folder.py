@@ -77,6 +77,9 @@ class OutputFolder:
         manifest = self.manifest()
         return manifest if manifest and manifest.run == run else None
 
+    def is_begun_by_1_0(self) -> bool:
+        return Swap(self.location).is_begun_by_1_0()
+
     def _named_like_ours(self) -> set[str]:
         parts = filter(re.compile(r"part-\d{5,}\.parquet").fullmatch, (self.location / COUNTS).children())
         return {*ours.NAMES, INPUTS}.intersection(self.location.children()) | {f"{COUNTS}/{name}" for name in parts}

@@ -14,7 +14,8 @@ import contextlib
 import hashlib
 import json
 import re
-from collections.abc import Collection
+import tempfile
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -107,6 +108,20 @@ class IdFolder:
 
     def new_attempt(self, key: str) -> str:
         return f"{key}-{unique()}"
+
+    @contextlib.contextmanager
+    def scratch(self, attempt: str) -> Iterator[Path]:
+        """On a disk, where the files need only be renamed."""
+        beside = self.stage / attempt
+        if not beside.is_local:
+            with tempfile.TemporaryDirectory(prefix="bpe-") as folder:
+                yield Path(folder)
+            return
+        beside.attempt("write", lambda: Path(beside.path).mkdir(parents=True))
+        try:
+            yield Path(beside.path)
+        finally:
+            beside.remove_files(beside.files())
 
     def keep(self, key: str, attempt: str, files: list[Path], shard: EncodedShard) -> EncodedShard:
         """Move a shard's files to the stage."""

@@ -15,11 +15,11 @@ from bpe.redaction import redact
 from bpe.storage import Location
 from bpe.types import Json
 from pipelines.corpus.plan import shard_cost
-from pipelines.options import Options
 from pipelines.runners import wheel
 from pipelines.runners.dataflow_job import DataflowJob
 from pipelines.runners.display import Display
 from pipelines.runners.runner import Job, Runner
+from pipelines.spec.running import RunningSpec
 from pipelines.work.progress import describe
 
 _PROJECT = re.compile(r"([-a-z0-9.]+:)?[a-z][-a-z0-9]+[a-z0-9]")
@@ -38,18 +38,18 @@ _SECRET_FLAGS = (
 class DataflowRunner(Runner):
     poll_seconds = 5.0  # each poll is a listing, and a read for every worker process that has moved on
 
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        given = _parse_beam_args(options.beam_args)
-        self._project: str = given["project"] or options.project or ""
-        self._region: str = given["region"] or options.region or ""
+    def __init__(self, spec: RunningSpec) -> None:
+        super().__init__(spec)
+        given = _parse_beam_args(spec.beam_args)
+        self._project: str = given["project"] or spec.project or ""
+        self._region: str = given["region"] or spec.region or ""
         self._folders = {name: given[name] for name in ("temp_location", "staging_location") if given[name]}
         self._most_workers: int = given["max_num_workers"] or self.workers
         self._is_sized = bool(given["num_workers"]) or given["autoscaling_algorithm"] == "NONE"
         self._template: str | None = given["template_location"]
         self._is_dry_run = bool(given["dry_run"])  # as Beam reads it: even "False" is true
-        self.waits = options.wait and not (self._template or self._is_dry_run)
-        self.coordinator_memory = options.coordinator_memory
+        self.waits = spec.wait and not (self._template or self._is_dry_run)
+        self.coordinator_memory = spec.coordinator_memory
         self._protocols: set[str] = set()
         self._warnings: list[str] = []
         self._beam: Any = None
@@ -68,7 +68,7 @@ class DataflowRunner(Runner):
             self._protocols |= protocols
         self._check_folders()
         self._check_credentials()
-        if not self.waits and not self.options.output:
+        if not self.waits and not self.spec.output:
             raise InputError("this command needs its job's result; leave out --dry_run and --template_location")
 
     def _check_names(self) -> None:
@@ -80,7 +80,7 @@ class DataflowRunner(Runner):
                 raise InputError(f'Dataflow needs a {name}: give --{name}, or {name} = "{example}" in the config')
             if not form.fullmatch(value):
                 raise InputError(f"{value!r} is not the ID of a {name}, such as {example}")
-        for key, value in self.options.labels.items():
+        for key, value in self.spec.labels.items():
             if not _LABEL.fullmatch(label := f"{key}={value}") or label != label.lower():
                 raise InputError(
                     f"labels: {key!r} and its value may each have up to 63 lower-case letters, "
@@ -92,7 +92,7 @@ class DataflowRunner(Runner):
         for name, url in self._folders.items():
             if not _GCS_FOLDER.fullmatch(url):
                 raise InputError(f"--{name} must be a folder such as gs://BUCKET/FOLDER, and {url} is not")
-        work = self.options.work_dir or self.options.output
+        work = self.spec.work_dir or self.spec.output
         if work and not self._folders and not work.startswith(("gs://", "gcs://")):
             raise InputError(
                 "Dataflow stages its files on Cloud Storage, and the work folder is elsewhere; "
@@ -100,16 +100,16 @@ class DataflowRunner(Runner):
             )
 
     def _check_credentials(self) -> None:
-        for flag in self.options.beam_args:
+        for flag in self.spec.beam_args:
             if flag.startswith(_SECRET_FLAGS) or redact(flag) != flag:
                 raise InputError(
                     f"{redact(flag).partition('=')[0]} after -- holds a credential, and Dataflow displays "
                     "a job's flags; use the workers' service account, or storage_options"
                 )
-        storage = self.options.storage_options
+        storage = self.spec.storage_options
         for table in (storage, storage.get("gs", {}), storage.get("gcs", {})):
             token = table.get("token")
-            if isinstance(token, str) and os.path.isfile(token) and not self.options.worker_image:
+            if isinstance(token, str) and os.path.isfile(token) and not self.spec.worker_image:
                 raise InputError(
                     "storage_options: the token is a file on this machine, which Dataflow's workers "
                     "cannot read; name it in GOOGLE_APPLICATION_CREDENTIALS, and they will use their "
@@ -131,7 +131,7 @@ class DataflowRunner(Runner):
         flags += [] if self._is_sized else [f"--num_workers={self._first_workers(job)}"]
         self._warnings = [] if self._is_dry_run else list(self._soft_deletes(job.work.root))
         with tempfile.TemporaryDirectory(prefix="bpe-") as folder, self._explained():
-            if image := self.options.worker_image:
+            if image := self.spec.worker_image:
                 flags += [f"--sdk_container_image={image}", "--sdk_location=container"]
             else:
                 package = wheel.write_wheel(Path(folder), wheel.requirements(self._protocols))
@@ -148,7 +148,7 @@ class DataflowRunner(Runner):
 
     def _soft_deletes(self, work: Location) -> Iterator[str]:
         """Warnings. Beam has its own, in a log that we keep quiet, and knows nothing of the work folder."""
-        folders = [work, *(Location.of(url, self.options.storage_options) for url in self._folders.values())]
+        folders = [work, *(Location.of(url, self.spec.storage_options) for url in self._folders.values())]
         for bucket, folder in {folder.path.partition("/")[0]: folder for folder in folders}.items():
             if seconds := folder.retention():
                 yield (
@@ -158,7 +158,7 @@ class DataflowRunner(Runner):
                 )
 
     def _service_flags(self, kind: str, work: Location) -> list[str]:
-        labels = {"beam-bpe": kind, "beam-bpe-version": re.sub(r"\W", "-", __version__)} | self.options.labels
+        labels = {"beam-bpe": kind, "beam-bpe-version": re.sub(r"\W", "-", __version__), **self.spec.labels}
         # One folder from the user serves for both.
         default = next(iter(self._folders.values()), None) or f"gs://{work.path}/dataflow"
         return [
@@ -170,7 +170,7 @@ class DataflowRunner(Runner):
             # Or the workers would log the launcher's `pip freeze`, with any private URLs in it.
             "--experiments=disable_logging_submission_environment",
             *(f"--label={key}={value}" for key, value in labels.items()),
-            *([f"--max_num_workers={self.options.workers}"] if self.options.workers else []),
+            *([f"--max_num_workers={self.spec.workers}"] if self.spec.workers else []),
         ]
 
     @contextlib.contextmanager
@@ -216,7 +216,7 @@ class DataflowRunner(Runner):
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
 
-        flags = [*self._service_flags("nothing", work), *self.options.beam_args]
+        flags = [*self._service_flags("nothing", work), *self.spec.beam_args]
         with self._explained():
             options = PipelineOptions(flags, save_main_session=False, num_workers=1)
             pipeline = beam.Pipeline(self.beam_runner(), options)

@@ -17,11 +17,11 @@ from bpe.errors import BpeError, InputError, StorageError
 from bpe.kernels import jit, tally
 from bpe.types import Json
 from pipelines.interrupts import interrupts
-from pipelines.options import Options
 from pipelines.runners.dataflow import DataflowRunner
 from pipelines.runners.display import Display
 from pipelines.runners.local import LocalRunner
 from pipelines.runners.runner import DaskRunner, Job, Runner
+from pipelines.spec.running import RunningSpec
 from pipelines.steps.chain import Run, Steps
 from pipelines.steps.publish import Finish, Report
 from pipelines.steps.tickets import Ticket, write_plan
@@ -32,11 +32,11 @@ from pipelines.work.progress import describe
 _STOP_SECONDS = 3.0
 
 
-def choose_runner(options: Options) -> Runner:
-    name = options.runner.lower().removesuffix("runner")
-    if not options.wait and name != "dataflow":
+def choose_runner(spec: RunningSpec) -> Runner:
+    name = spec.runner.lower().removesuffix("runner")
+    if not spec.wait and name != "dataflow":
         raise InputError("--no-wait needs --runner dataflow")
-    return {"local": LocalRunner, "dask": DaskRunner, "dataflow": DataflowRunner}.get(name, Runner)(options)
+    return {"local": LocalRunner, "dask": DaskRunner, "dataflow": DataflowRunner}.get(name, Runner)(spec)
 
 
 class _Submission(threading.Thread):
@@ -78,7 +78,7 @@ class _Submission(threading.Thread):
         runner = self._runner
         beam_runner = runner.beam_runner()
         with runner.flags(self._job) as flags, _as_outside_notebooks():
-            options = PipelineOptions([*flags, *runner.options.beam_args], save_main_session=False)
+            options = PipelineOptions([*flags, *runner.spec.beam_args], save_main_session=False)
             pipeline = beam.Pipeline(beam_runner, options)
             graph.apply(graph.shards(pipeline, self._tickets, self._run), steps, self._run, runner.coordinator_memory)
             result = pipeline.run()

@@ -9,8 +9,8 @@ from typing import Any
 from bpe import machine
 from bpe.errors import InputError
 from bpe.storage import Location
-from pipelines.options import Options
 from pipelines.runners.runner import Job, Runner
+from pipelines.spec.running import RunningSpec
 from pipelines.steps.chain import Run, Step, Steps, chained
 from pipelines.steps.tickets import Ticket
 from pipelines.work.folder import WorkFolder
@@ -24,12 +24,12 @@ class LocalRunner(Runner):
     is_local = True
     poll_seconds = 0.1
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.workers = options.workers or machine.cores()
+    def __init__(self, spec: RunningSpec) -> None:
+        self.spec = spec
+        self.workers = spec.workers or machine.cores()
 
     def check(self, locations: Sequence[Location]) -> None:
-        for flag in self.options.beam_args:
+        for flag in self.spec.beam_args:
             if flag.startswith(("--runner", "--direct_running_mode")):
                 raise InputError(f"{flag.partition('=')[0]} after -- needs another --runner than local")
 

@@ -9,8 +9,8 @@ from bpe.errors import InputError
 from bpe.storage import Location
 from bpe.types import Json
 from pipelines.corpus.plan import Shard
-from pipelines.options import Options
 from pipelines.runners.display import Display
+from pipelines.spec.running import RunningSpec
 from pipelines.steps.chain import Run, Steps
 from pipelines.steps.tickets import Ticket
 from pipelines.work.count_files import BLOCKS
@@ -36,9 +36,9 @@ class Runner:
     waits = True
     poll_seconds = 1.0
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.workers = options.workers or 64  # how many to plan shards for
+    def __init__(self, spec: RunningSpec) -> None:
+        self.spec = spec
+        self.workers = spec.workers or 64  # how many to plan shards for
 
     def check(self, locations: Sequence[Location]) -> None:
         """Refuse, before any work, what cannot run here. `locations` are all that workers will use."""
@@ -50,14 +50,14 @@ class Runner:
         from apache_beam.runners.runner import create_runner
 
         try:
-            return create_runner(self.options.runner)
+            return create_runner(self.spec.runner)
         except (ValueError, ImportError) as error:
             cause = (
                 f": {error}"
                 if isinstance(error, ImportError)
                 else "; use local, dask, dataflow or a Beam runner's name"
             )
-            raise InputError(f"cannot use the runner {self.options.runner!r}{cause}") from None
+            raise InputError(f"cannot use the runner {self.spec.runner!r}{cause}") from None
 
     @contextlib.contextmanager
     def flags(self, job: Job) -> Iterator[list[str]]:
@@ -90,7 +90,7 @@ class DaskRunner(Runner):
     _width = 1  # set for each job
 
     def _has_flag(self, *names: str) -> bool:
-        return any(flag.startswith(names) for flag in self.options.beam_args)
+        return any(flag.startswith(names) for flag in self.spec.beam_args)
 
     def check(self, locations: Sequence[Location]) -> None:
         super().check(locations)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
+from pipelines.compat.misread import any_was_misread
 from pipelines.corpus.ahead import opened_ahead
 from pipelines.corpus.groups import check_number, group_of
-from pipelines.corpus.misread import any_was_misread
 from pipelines.corpus.plan import Shard, shard_cost
 from pipelines.corpus.reader import read_piece
 from pipelines.corpus.reading import Reading, Statistics

@@ -3,12 +3,10 @@
 import contextlib
 import functools
 import itertools
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,7 +90,7 @@ class EncodeShards(Step[Ticket, Encoded]):
         attempt = self.output.new_attempt(key)
         readings = [Reading.of(source, piece.file) for piece in shard.pieces]
         batches = _batches(source, shard.pieces, readings, encoder, functools.partial(run.progress.advance, "encode"))
-        with _scratch(self.output.stage / attempt) as folder:
+        with self.output.scratch(attempt) as folder:
             with contextlib.closing(WRITERS[self.to](folder, self.bos_and_eos.dtype, source.name)) as writer:
                 dropped = _Encoding(batches, encoder, self.bos_and_eos, writer).run(self._helpers(shard, run), run)
                 writer.finish()
@@ -104,20 +102,6 @@ class EncodeShards(Step[Ticket, Encoded]):
     def _helpers(self, shard: Shard, run: Run) -> int:
         cost = shard_cost(shard)
         return max(min(run.threads or min(run.cores, -(-cost // self.fair_share)), cost // _WORTH_A_THREAD) - 1, 0)
-
-
-@contextlib.contextmanager
-def _scratch(beside: Location) -> Iterator[Path]:
-    """On a disk, where the files need only be renamed."""
-    if not beside.is_local:
-        with tempfile.TemporaryDirectory(prefix="bpe-") as folder:
-            yield Path(folder)
-        return
-    beside.attempt("write", lambda: Path(beside.path).mkdir(parents=True))
-    try:
-        yield Path(beside.path)
-    finally:
-        beside.remove_files(beside.files())
 
 
 class _Batch(NamedTuple):

@@ -60,7 +60,7 @@ class Learn(Step[Sample, Learned]):
         loop = _Loop(sample, start, rules, self.balance, run)
         stage, stop_reason, facts = loop.finish(self.checkpoint_seconds, keep=bool(settings.superwords))
         draft = replace(draft, manifest=draft.manifest.but(statistics=facts))
-        yield Learned(draft if facts.merges_resumed else draft.with_parts_checked(), [stage], stop_reason)
+        yield Learned(draft if facts.merges_resumed else draft.with_table_checked(), [stage], stop_reason)
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,16 @@ class Draft:
     unchecked: list[str]  # those of the copies that nothing has read since they were written
     files: dict[str, bytes]
 
-    def with_parts_checked(self) -> Draft:
+    @property
+    def stored_keys(self) -> list[str]:
+        """The keys of all the stored shard counts that this output was made from."""
+        return self.tally.keys
+
+    def table_files(self, work: WorkFolder) -> list[WorkFile]:
+        """Return the word table's files, as they lie in the work folder."""
+        return [part.file(work) for part in self.tally.parts]
+
+    def with_table_checked(self) -> Draft:
         return replace(self, unchecked=[name for name in self.unchecked if not name.startswith(f"{COUNTS}/")])
 
 

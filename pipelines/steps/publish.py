@@ -40,13 +40,13 @@ class CheckParts(Spread[Draft, WorkFile, None, Draft]):
     stage = "verify"
 
     def tasks(self, message: Draft, run: Run) -> list[WorkFile]:
-        return [part.file(run.work) for part in message.tally.parts]
+        return message.table_files(run.work)
 
     def do(self, task: WorkFile, run: Run) -> None:
         task.read()
 
     def finish(self, message: Draft, results: list[None], run: Run) -> Draft:
-        return message.with_parts_checked()
+        return message.with_table_checked()
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,7 @@ class _MeasureParts(Spread[Sample, _Weighted, dict[str, Array], Sample]):
             facts = facts.warned(self._warning(sampled, draft.mix.unit, "phrases" if draft.tally.learned else "words"))
             run.progress.note(facts.warnings[-1])
         manifest = draft.manifest.but(sampling=sampled, statistics=facts.but(sampling=sampled))
-        draft = replace(draft.with_parts_checked() if results else draft, manifest=manifest)
+        draft = replace(draft.with_table_checked() if results else draft, manifest=manifest)
         return message._replace(draft=draft, thresholds=thresholds)
 
     def _warning(self, sampled: Sampling, unit: int, what: str) -> str:

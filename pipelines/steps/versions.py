@@ -41,7 +41,7 @@ class Check(Step[Trained, Trained]):
             *checks.sizes(draft.manifest, parent.manifest if parent else None),
             *checks.suspects(audit),
         ]
-        files = draft.files | {SHARDS: json.dumps(draft.tally.keys).encode()}
+        files = draft.files | {SHARDS: json.dumps(draft.stored_keys).encode()}
         brief = None
         if parent:
             diff = diff_models(parent, model)

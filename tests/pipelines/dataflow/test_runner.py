@@ -15,6 +15,7 @@ from bpe import BpeError, InputError
 from bpe.storage import Location
 from pipelines.cli import summaries
 from pipelines.config import load_options
+from pipelines.jobs.invocation import Invocation
 from pipelines.runners.dataflow import DataflowRunner
 from pipelines.terminal import safe
 from tests.pipelines.dataflow.jobs import DOCUMENTS, SECRET, config_text, with_flags
@@ -68,7 +69,9 @@ def test_refuses_before_any_work(options, service, bucket, change, message):
 
 def test_refuses_a_key_file_that_workers_lack(cloud, tmp_path):
     storage = {"gs": {"token": str(write(tmp_path / "key.json", "{}"))}}
-    runner = DataflowRunner(load_options("train", None, cloud | {"storage_options": storage}))
+    runner = Invocation(
+        load_options("train", None, cloud | {"storage_options": storage} | {"runner": "dataflow"})
+    ).runner
     with pytest.raises(InputError, match="GOOGLE_APPLICATION_CREDENTIALS"):
         runner.check([])
 

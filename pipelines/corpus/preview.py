@@ -15,7 +15,6 @@ from pipelines.corpus.plan import Shard
 from pipelines.corpus.reader import member_formats, read_files
 from pipelines.corpus.reading import Reading
 from pipelines.corpus.source import Listing
-from pipelines.options import Options
 
 _FILES_SAMPLED = 20
 _MEMBERS_SAMPLED = 1000
@@ -67,18 +66,14 @@ def _form(file: OpenFile) -> _Form:
     return _Form(file.kind.format, file.kind.encoding if file.kind.encoding != "utf-8" else None, file.compression)
 
 
-def needless_options(listings: Sequence[Listing], options: Options) -> Iterator[str]:
-    """A job's option must have an effect on some source, and a source's on that one."""
-    for name, formats in (("text_field", detect.WITH_FIELDS), ("text_column", detect.TABLES)):
-        own = {source.name for source in options.sources if getattr(source, name)}
-        asked = {f" in {one.source.name}": [one] for one in listings if one.source.name in own}
-        if name in options.model_fields_set:
-            asked[""] = [one for one in listings if one.source.name not in own and not options.counts]
-        for where, some in asked.items():
-            if not any(_has_any(one, formats, name == "text_field") for one in some):
-                what = "field of records" if name == "text_field" else "column of a table"
-                flag = "--" + name.replace("_", "-")
-                yield f"{flag} has no effect{where}: no file is read by a {what}; do some need a --format?"
+def reads_fields(listing: Listing) -> bool:
+    """Return whether `text_field` has an effect on some file of this source."""
+    return _has_any(listing, detect.WITH_FIELDS, needs_header=True)
+
+
+def reads_columns(listing: Listing) -> bool:
+    """Return whether `text_column` has an effect on some file of this source."""
+    return _has_any(listing, detect.TABLES, needs_header=False)
 
 
 def _has_any(listing: Listing, formats: Sequence[str], needs_header: bool) -> bool:

@@ -1,0 +1,25 @@
+"""Where and how a job runs. Nothing here changes its result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class RunningSpec:
+    """What a runner is told. The fields are the options of the same names."""
+
+    runner: str
+    workers: int | None
+    shard_size: int | None
+    work_dir: str | None
+    storage_options: Mapping[str, Any]
+    beam_args: tuple[str, ...]
+    quiet: bool
+    project: str | None
+    region: str | None
+    worker_image: str | None
+    labels: Mapping[str, str]
+    coordinator_memory: int
+    wait: bool
+    output: str | None  # the folder that the Beam job publishes; None if the launcher needs the job's result
