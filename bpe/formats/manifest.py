@@ -34,6 +34,9 @@ class Record(BaseModel):
         return self.model_dump(exclude_unset=True, by_alias=True)
 
     def but(self, **changes: object) -> Self:
+        """Return a copy with these fields changed. A name that is not a field is an error."""
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)!r}")
         return self.model_copy(update=changes)
 
 
@@ -180,6 +183,7 @@ class JobStatistics(Record):
     last_merge_count: int | None = None
     superwords: int = 0
     phrases: Json | None = None
+    one_in: dict[str, int] = {}  # only within `phrases`: for each source, of how many passages one was counted
 
     def warned(self, *warnings: str) -> Self:
         return self.but(warnings=[*self.warnings, *warnings])
