@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import ClassVar
 
 from bpe.model.spelling import BYTE_ORDER, spell, unspell
@@ -41,15 +41,29 @@ class Alphabet:
 
     ties: tuple[tuple[str, ...], ...] = ()  # groups of tokens whose merges share a rank, so that the leftmost wins
 
+    name: ClassVar[str] = "bytes"
     letter_kind: ClassVar = TokenKind.BYTE
     byte_order: ClassVar = tuple(BYTE_ORDER)
     usual_roles: ClassVar[dict[str, str]] = {}  # a new model has these, and their ids come first
     usual_settings: ClassVar[dict[str, int | str]] = {}  # the defaults that are not those of the options
 
     @staticmethod
-    def of(word_rules: SplitRules) -> Alphabet:
-        spacing = word_rules.spacing
-        return Characters(sentences=spacing) if isinstance(spacing, Sentences) else Alphabet()
+    def of(rules: SplitRules) -> Alphabet:
+        """Return the alphabet that goes with these rules, which may be the rules for training or for encoding."""
+        match rules.steps:
+            case [Sentences() as sentences]:
+                return Characters(sentences=sentences)
+            case [Spaces(prefix)]:
+                return Characters(sentences=Sentences(prefix))
+        return Alphabet()
+
+    def max_characters(self, max_piece_length: int) -> int | None:
+        """Return the limit on a learned token's length in characters, or None if this alphabet has no such limit."""
+        return None
+
+    def checkpoint_key(self, coverage: float, max_characters: int | None) -> tuple[object, ...] | None:
+        """Return what this alphabet adds to the key of a checkpoint. Stored keys hash it, so it must not change."""
+        return None
 
     def letter(self, number: int) -> bytes:
         return bytes([number])
@@ -94,10 +108,17 @@ class Characters(Alphabet):
 
     sentences: Sentences = Sentences()  # noqa: RUF009
 
+    name: ClassVar[str] = "characters"
     letter_kind: ClassVar = TokenKind.CHARACTER
     byte_order: ClassVar = tuple(range(256))
     usual_roles: ClassVar = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
     usual_settings: ClassVar = {"min_frequency": 1, "tie_break": "characters"}
+
+    def max_characters(self, max_piece_length: int) -> int:
+        return max_piece_length
+
+    def checkpoint_key(self, coverage: float, max_characters: int | None) -> tuple[object, ...]:
+        return coverage, max_characters, astuple(self)
 
     def letter(self, number: int) -> bytes:
         return chr(number).encode()
