@@ -1,0 +1,150 @@
+"""The private parts of Numba and llvmlite that bpe/kernels and the notice about compiling rely on.
+
+If a test here fails after an upgrade, adapt the module that it names before you raise the version bound.
+The cache ignores errors by design, so without these tests a change could silently make every run compile again.
+"""
+
+import ast
+import importlib
+import inspect
+
+import numba
+import numpy as np
+import pytest
+
+from tests.support import ROOT
+
+# For each private function: the leading parameters that we pass by position.
+FUNCTIONS = {
+    "numba.core.caching:FunctionCache.__init__": ["self", "py_func"],
+    "numba.core.caching:FunctionCache.load_overload": ["self", "sig", "target_context"],
+    "numba.core.caching:FunctionCache._load_overload": ["self", "sig", "target_context"],
+    "numba.core.caching:FunctionCache.save_overload": ["self", "sig", "data"],
+    "numba.core.caching:FunctionCache.flush": ["self"],
+    "numba.core.caching:FunctionCache.disable": ["self"],
+    "numba.core.caching:IndexDataCacheFile.__init__": ["self", "cache_path", "filename_base", "source_stamp"],
+    "numba.core.caching:IndexDataCacheFile.save": ["self", "key", "data"],
+    "numba.core.caching:IndexDataCacheFile.load": ["self", "key"],
+    "numba.core.caching:IndexDataCacheFile._dump": ["self", "obj"],
+    "numba.core.cgutils:do_boundscheck": ["context", "builder", "ind", "dimlen"],
+    "numba.core.cgutils:get_or_insert_function": ["module", "fnty", "name"],
+    "numba.core.base:BaseContext.make_array": ["self", "typ"],
+    "numba.core.base:BaseContext.cast": ["self", "builder", "val", "fromty", "toty"],
+    "numba.core.typing.templates:Signature.replace": ["self"],
+    "numba.core.event:install_listener": ["kind", "listener"],
+}
+
+
+@pytest.fixture
+def jit(tmp_path, monkeypatch):
+    """`bpe.kernels.jit`, with an empty cache for the kernels that a test defines."""
+    module = importlib.import_module("bpe.kernels.jit")
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))  # Numba rereads its settings when it compiles
+    yield module
+    monkeypatch.undo()
+    numba.core.config.reload_config()
+
+
+def new_kernel(jit):
+    def double(number):
+        return 2 * number
+
+    return jit.kernel(double)
+
+
+@pytest.mark.parametrize(("name", "parameters"), FUNCTIONS.items(), ids=list(FUNCTIONS))
+def test_private_functions_keep_their_parameters(name, parameters):
+    module, path = name.split(":")
+    found = importlib.import_module(module)
+    for attribute in path.split("."):
+        assert hasattr(found, attribute), f"Numba {numba.__version__} has no {name}"
+        found = getattr(found, attribute)
+    assert list(inspect.signature(found).parameters)[: len(parameters)] == parameters, f"{name} has changed"
+
+
+def test_every_name_that_the_instructions_take_from_numba_and_llvmlite_exists():
+    modules = {"cgutils": "numba.core.cgutils", "types": "numba.core.types", "ir": "llvmlite.ir"}
+    owners = {name: importlib.import_module(module) for name, module in modules.items()}
+    builder = owners["ir"].IRBuilder
+    owners |= {"builder": builder, "context": importlib.import_module("numba.core.cpu").CPUContext}
+    tree = ast.parse((ROOT / "bpe/kernels/instructions.py").read_text())
+    used = {
+        (node.value.id, node.attr)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in owners
+    }
+    assert {owner for owner, _ in used} == set(owners)
+    assert [f"{owner}.{name}" for owner, name in used if not hasattr(owners[owner], name)] == []
+
+
+def test_a_kernel_saves_through_our_cache_and_loads_without_initializing_the_compiler(jit, tmp_path, monkeypatch):
+    saved = []
+    save = jit._CheckedFiles.save
+    monkeypatch.setattr(jit._CheckedFiles, "save", lambda *arguments: saved.append(save(*arguments)))
+    assert hasattr(numba.njit(lambda: 0), "_cache"), "a dispatcher no longer has `_cache`; see bpe/kernels/jit.py"
+    first = new_kernel(jit)
+    assert jit.is_kept(first), "FunctionCache can no longer be constructed as bpe/kernels/jit.py does"
+    assert first(2) == 4
+    assert len(saved) == 1, "Numba no longer saves through `_cache` and its `_cache_file`; see bpe/kernels/jit.py"
+    assert sorted(file.suffix for file in tmp_path.rglob("*.nb?")) == [".nbc", ".nbi"]
+    assert len(list(tmp_path.rglob(f"*{jit._CACHE_TAG}*"))) == 2, "cache files are no longer named by __qualname__"
+
+    monkeypatch.delattr(numba.core.caching.Cache, "load_overload")
+    second = new_kernel(jit)
+    assert second(3) == 6
+    assert second.stats.cache_hits, "`_load_overload` no longer loads cached code; see bpe/kernels/jit.py"
+
+
+def test_kernels_are_compiled_without_numbas_runtime(jit):
+    def allocate(size):
+        return np.empty(size).size
+
+    # Only the runtime can allocate. If this compiles, the option `_nrt` is being ignored.
+    with pytest.raises(numba.TypingError, match=r"NRT|Only accept returning of array passed into the function"):
+        jit.kernel(allocate)(1)
+
+
+def test_the_options_for_inlining_and_wrappers_take_effect(jit):
+    inlined = jit.helper(lambda number: number + 1)
+    inlined.compile("int64(int64)")
+    (result,) = inlined.overloads.values()
+    code = result.library.get_llvm_str()
+    assert "alwaysinline" in code, "`forceinline` is being ignored"
+    assert result.fndesc.llvm_cpython_wrapper_name not in code, "`no_cpython_wrapper` is being ignored"
+    assert result.fndesc.llvm_cfunc_wrapper_name not in code, "`no_cfunc_wrapper` is being ignored"
+
+
+def test_the_llvm_intrinsics_that_we_call_by_name_work_and_check_bounds():
+    from bpe.kernels.instructions import likely, prefetch, smallest_of_64
+
+    @numba.njit(boundscheck=True)
+    def smallest(numbers, start):
+        prefetch(numbers, start)
+        return smallest_of_64(numbers, start) if likely(start >= 0) else np.uint64(0)
+
+    numbers = np.arange(100, 0, -1, dtype=np.uint32)
+    assert smallest(numbers, 1) == numbers[1:65].min()
+    with pytest.raises(IndexError):
+        smallest(numbers, 37)
+
+
+def test_the_compile_event_fires_for_compiling_and_not_for_loading(jit):
+    """The notice that a job shows while it compiles listens to this event."""
+    from numba.core import event
+
+    class Listener(event.Listener):
+        started = 0
+
+        def on_start(self, _):
+            self.started += 1
+
+        def on_end(self, _):
+            pass
+
+    with event.install_listener("numba:compile", compiling := Listener()):
+        new_kernel(jit)(1)
+    with event.install_listener("numba:compile", loading := Listener()):
+        new_kernel(jit)(1)
+    assert compiling.started, "Numba no longer sends numba:compile"
+    assert not loading.started, "Numba now sends numba:compile for cached code too"
