@@ -1,5 +1,5 @@
-"""The compiled hot loops.
+"""The hot loops, which Numba compiles to machine code.
 
-Kernels allocate nothing and hold no lock. One that runs out of room returns, and the plain Python
-class that owns its arrays grows them and calls it again.
+A kernel allocates nothing and releases the interpreter lock. When a kernel runs out of room it returns, and the plain
+Python class that owns the arrays grows them and calls the kernel again.
 """

@@ -1,11 +1,14 @@
-"""Apply merges to runs of ids. The pair of the lowest rank goes first, the leftmost among equals, as in Hugging Face.
+"""Apply merges to runs of token ids. A run is the ids of one word or phrase.
 
-Merges are found through a perfect hash: a pair's bucket has a pilot, which sends each of its pairs to a row of its own.
-The rows do not fit in the processor's cache. So short runs are merged LANES at a time, a step of each in turn, and all
-the rows that a step needs are asked for before any is read.
+The pair with the lowest rank is merged first, and the leftmost pair wins a tie, as in Hugging Face's tokenizers.
 
-A run's tokens are a linked list, with a link of no token at either end. A short run keeps `rank << 8 | position` for
-each pair in KEY, and looks through them all for each merge. A long one keeps `rank << 32 | position` in a heap, where
+Merges are found through a perfect hash. A pair hashes to a bucket, and each bucket has a pilot: a number, chosen when
+the table is built, that sends each pair of the bucket to a row of its own. The rows do not fit in the processor's
+cache. So LANES short runs are merged together, one step of each in turn, and all the rows that a step needs are
+prefetched ("asked for") before any row is read.
+
+A run's tokens are a linked list, with an empty link at either end. A short run keeps `rank << 8 | position` for
+each pair in KEY, and scans all its keys for each merge. A long run keeps `rank << 32 | position` in a heap, where
 an entry is stale if the pair at its position now has another rank. That takes n log n steps for n tokens.
 
     rows[row]          LEFT, RIGHT, TOKEN, RANK
@@ -26,18 +29,24 @@ ID, PREVIOUS, NEXT, MERGED, KEY, ASKED = range(6)
 BASE, END, ACTIVE, BEST = range(4)
 LANES, SHORT_RUN = 48, 254
 NONE = 2**32 - 1  # as an id, a rank or a key
-_NO_MERGE = u(NONE - 255)  # the keys from here on
+_NO_MERGE = u(NONE - 255)  # a key of this value or more means that the pair has no merge
 _MIX = u(0xBF58476D1CE4E5B9)
 
 
 class Pairs(NamedTuple):
+    """The perfect hash table from a pair of ids to its merge."""
+
     rows: Array
     pilots: Array
     salt: np.uint64
 
 
 class Room(NamedTuple):
-    """`short` has 256 links for each lane, with no keys. A run of n needs n + 2 `long` links, and 2n in the heap."""
+    """Scratch space for merging.
+
+    `short` has 256 links for each lane, and every KEY in it starts as NONE. A long run of n ids needs n + 2 links in
+    `long`, and 2n entries in `heap`.
+    """
 
     short: Array
     lanes: Array
@@ -63,13 +72,18 @@ def _row(pairs: Pairs, digest: np.uint64, pilot: int) -> np.uint64:
 
 @kernel
 def find_buckets(pairs: Pairs, merges: Array, buckets: Array) -> None:
+    """Write the hash bucket of each merge to `buckets`."""
     for i in range(len(merges)):
         buckets[i] = _scaled(_digest(pairs, merges[i, LEFT], merges[i, RIGHT]), len(pairs.pilots))
 
 
 @kernel
 def place_merges(pairs: Pairs, merges: Array, buckets: Array, taken: Array) -> None:
-    """They come bucket by bucket, the fullest first, and no pair twice. Rows are free while their TOKEN is NONE."""
+    """Choose each bucket's pilot, and copy the merges to their rows.
+
+    The merges must be sorted by bucket, the fullest bucket first, and no pair may occur twice. A row is free while its
+    TOKEN is NONE.
+    """
     start = 0
     while start < len(merges):
         stop = start
@@ -89,6 +103,7 @@ def place_merges(pairs: Pairs, merges: Array, buckets: Array, taken: Array) -> N
 
 @helper
 def _ask(pairs: Pairs, links: Array, at: np.uint64, following: np.uint64) -> None:
+    """Find the row for the pair at a link, note the row in MERGED, and start fetching it from memory."""
     digest = _digest(pairs, links[ID, at], links[ID, following])
     links[MERGED, at] = row = _row(pairs, digest, pairs.pilots[_scaled(digest, len(pairs.pilots))])
     prefetch(pairs.rows, row * u(4))
@@ -96,7 +111,7 @@ def _ask(pairs: Pairs, links: Array, at: np.uint64, following: np.uint64) -> Non
 
 @helper
 def _answer(pairs: Pairs, links: Array, at: np.uint64) -> np.uint64:
-    """The rank of the pair that was asked for, or NONE. Its token becomes MERGED."""
+    """Return the rank of the pair that `_ask` looked up, or NONE, and write the merged token to MERGED."""
     row = pairs.rows[links[MERGED, at]]
     is_other = (row[LEFT] ^ links[ID, at]) | (row[RIGHT] ^ links[ID, links[NEXT, at]]) != 0
     links[MERGED, at] = row[TOKEN]
@@ -105,6 +120,7 @@ def _answer(pairs: Pairs, links: Array, at: np.uint64) -> np.uint64:
 
 @helper
 def _link(links: Array, base: np.uint64, run: Array) -> None:
+    """Write a run's ids as a linked list that starts at the link `base`."""
     links[ID, base] = links[ID, base + u(len(run) + 1)] = NONE
     links[NEXT, base] = base + u(1)
     for i in range(u(len(run))):
@@ -114,7 +130,7 @@ def _link(links: Array, base: np.uint64, run: Array) -> None:
 
 @helper
 def _unlink(links: Array, base: np.uint64, ids: Array, size: int) -> int:
-    """Write what is left of a run from `size` on, and return where that ends."""
+    """Copy the ids of a merged run to `ids[size:]`, and return the index after the last id."""
     at = base + u(1)
     while links[ID, at] != NONE:
         ids[u(size)], at = links[ID, at], u(links[NEXT, at])
@@ -133,7 +149,10 @@ def _join(links: Array, at: np.uint64) -> tuple[np.uint64, np.uint64]:
 
 @tight_loop
 def _merge_short(pairs: Pairs, links: Array, lanes: Array, active: np.uint64) -> None:
-    """A position is the lowest 8 bits of a link's index: no run lies across a multiple of 256."""
+    """Merge the short runs in the first `active` lanes until no pair can be merged.
+
+    A position is the lowest 8 bits of a link's index, so no run may cross a multiple of 256.
+    """
     keys, asked = links[KEY], u(0)
     for lane in range(active):
         for link in range(lanes[BASE, lane] + u(1), lanes[END, lane]):
@@ -162,7 +181,7 @@ def _merge_short(pairs: Pairs, links: Array, lanes: Array, active: np.uint64) ->
 
 @helper
 def _offer(pairs: Pairs, links: Array, heap: Array, size: int, at: np.uint64) -> int:
-    """Push the pair that was asked for, if it merges. Returns the heap's size."""
+    """Push the pair that `_ask` looked up onto the heap if it has a merge, and return the heap's new size."""
     links[KEY, at] = rank = _answer(pairs, links, at)
     if rank == NONE:
         return size
@@ -190,6 +209,7 @@ def _pop(heap: Array, size: int) -> np.uint64:
 
 @tight_loop
 def _merge_long(pairs: Pairs, links: Array, heap: Array, length: int) -> None:
+    """Merge one long run, using a heap to find the next pair."""
     size = np.int64(0)
     for at in range(u(1), u(length)):
         _ask(pairs, links, at, at + u(1))
@@ -207,7 +227,7 @@ def _merge_long(pairs: Pairs, links: Array, heap: Array, length: int) -> None:
 
 @kernel
 def merge_runs(pairs: Pairs, room: Room, ids: Array, offsets: Array) -> None:
-    """Merge the runs of `ids` that lie between the offsets. Both are changed in place."""
+    """Merge each run `ids[offsets[i]:offsets[i + 1]]`. Both `ids` and `offsets` are updated in place."""
     links, lanes, run = room.short, room.lanes, 1
     start = size = offsets[0]
     while run < len(offsets):

@@ -9,6 +9,8 @@ it easy to test a remembered position: the pair is still there if both ids are.
 
 Words of equal count lie together, as a group. So a position's count comes from a few small arrays,
 and merging costs one cache miss for each occurrence, not two.
+
+A census is a table with one row for each pair of adjacent cells. It holds the pair's total count (its WEIGHT).
 """
 
 from typing import NamedTuple
@@ -25,10 +27,10 @@ CROWDED, OVERFLOWED = -1, -2
 
 class Words(NamedTuple):
     cells: Array
-    spans: Array  # by token; the separator's id is the last index
+    spans: Array  # for each token, the number of cells that it covers; the separator's id is the last index
     group_ends: Array
     group_counts: Array
-    first_groups: Array  # by page of cells
+    first_groups: Array  # for each page of 2**PAGE_BITS cells, the group of its first cell
 
 
 @helper
@@ -38,7 +40,7 @@ def pair_key(left: int, right: int) -> int:
 
 @helper
 def home(key: int, size: int) -> np.uint64:
-    """The first slot to try for a pair, in a hash table of `size` slots."""
+    """Return the first slot to try for a pair, in a hash table of `size` slots."""
     return (u(key) * u(0x9E3779B97F4A7C15) >> u(32)) * u(size) >> u(32)
 
 
@@ -52,7 +54,7 @@ def group_of(words: Words, position: int) -> np.uint64:
 
 @helper
 def group_at(words: Words, position: int) -> tuple[int, int]:
-    """The count of the word at a position, and where the words with that count end."""
+    """Return the count of the word at a position, and the position where the words with that count end."""
     group = group_of(words, position)
     return words.group_counts[group], words.group_ends[group]
 
@@ -86,7 +88,7 @@ def compact(words: Words) -> int:
 
 @helper
 def _row_of(census: Array, key: int) -> np.uint64:
-    """In a hash table: the row that holds a pair, or the empty one where it belongs."""
+    """Return the row of a hashed census that holds a pair, or the empty row where the pair belongs."""
     row = home(key, len(census))
     while not likely(census[row, KEY] == key) and census[row, KEY] >= 0:
         row = (row + u(1)) & u(len(census) - 1)
@@ -95,7 +97,7 @@ def _row_of(census: Array, key: int) -> np.uint64:
 
 @helper
 def _find_rows(census: Array, side: int, cells: Array, start: int, stop: int, rows: Array) -> int:
-    """Write the census rows of the pairs at [start, stop) to `rows`. Returns how many pairs were new."""
+    """Write the census rows of the pairs at positions [start, stop) to `rows`, and return how many pairs were new."""
     new = 0
     if side:
         for i in range(u(stop - start)):
@@ -114,18 +116,21 @@ def _find_rows(census: Array, side: int, cells: Array, start: int, stop: int, ro
 
 @kernel
 def look_up(census: Array, side: int, keys: Array, rows: Array) -> None:
-    """Write each pair's census row. One that does not occur gets a row without weight or places."""
+    """Write each pair's census row to `rows`. A pair that does not occur gets a row whose WEIGHT and PLACE are 0."""
     for i in range(len(keys)):
         rows[i] = (keys[i] >> 32) * side + (keys[i] & 0xFFFFFFFF) if side else np.int64(_row_of(census, keys[i]))
 
 
 @kernel
 def take_census(words: Words, census: Array, side: int, rows: Array) -> int:
-    """Sum the WEIGHT, and in PLACE the occurrences, of each pair of compact cells.
+    """Add up each pair's count in WEIGHT and its number of positions in PLACE. The cells must be compact.
 
-    `census` is a hash table whose empty rows have a negative KEY; or, while the ids are few, a square of
-    this `side` with all pairs, where the separator comes last. `rows` is scratch space. Pairs with a
-    separator are listed too, with no weight: leaving them out would cost a mispredicted branch for every word.
+    If `side` is 0, `census` is a hash table whose empty rows have a negative KEY. Otherwise it is a square of all
+    possible pairs, with `side` ids each way and the separator last. `rows` is scratch space. Pairs with a separator are
+    listed too, with no weight, because leaving them out would cost a mispredicted branch for every word.
+
+    Returns CROWDED if the hash table is too small, OVERFLOWED if a count overflowed, and otherwise the number of hashed
+    pairs.
     """
     cells, separator = words.cells, len(words.spans) - 1
     start, pairs, every_weight = 0, 0, 0
@@ -148,7 +153,7 @@ def take_census(words: Words, census: Array, side: int, rows: Array) -> int:
 
 @kernel
 def list_positions(cells: Array, census: Array, side: int, rows: Array, pool: Array) -> None:
-    """Write each pair's positions to the pool, from its PLACE on. Place 0 is a bin for unwanted pairs."""
+    """Write each pair's positions to `pool`, starting at the pair's PLACE. Unwanted pairs all write to place 0."""
     for start in range(0, len(cells) - 1, len(rows)):
         size = min(len(rows), len(cells) - 1 - start)
         _find_rows(census, side, cells, start, start + size, rows)

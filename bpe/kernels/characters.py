@@ -1,4 +1,4 @@
-"""The loops for a model whose alphabet is characters."""
+"""The loops for a tokenizer whose alphabet is characters, as in SentencePiece."""
 
 import numpy as np
 
@@ -10,9 +10,10 @@ SPACE = 0x20
 
 @kernel
 def respace(data: Array, offsets: Array, first_prefixed: int, strips: bool, out: Array, out_offsets: Array) -> None:
-    """Copy texts with a space for each ▁, and one before each that is not empty, from `first_prefixed` on.
+    """Copy texts to `out`, replacing each ▁ with a space.
 
-    With `strips`, the line ends that a text ends in are left out first.
+    From the text with index `first_prefixed` on, a space is put before each text that is not empty. If `strips` is
+    true, trailing line ends are removed first.
     """
     size = u(0)
     for text in range(len(offsets) - 1):
@@ -32,7 +33,7 @@ def respace(data: Array, offsets: Array, first_prefixed: int, strips: bool, out:
 
 @helper
 def character_at(data: Array, at: int, stop: int) -> tuple[int, int]:
-    """Its code point and its length; -1 and 1 for a byte that begins no character."""
+    """Return the code point and byte length of the character at `at`, or (-1, 1) if no valid character starts there."""
     lead = np.int64(data[u(at)])
     if lead < 0x80:
         return lead, 1  # type: ignore[return-value]
@@ -49,7 +50,7 @@ def character_at(data: Array, at: int, stop: int) -> tuple[int, int]:
 
 @kernel
 def count_characters(data: Array, offsets: Array, counts: Array, totals: Array) -> None:
-    """Add each word's count to the total of each of its code points. The last total is that of stray bytes."""
+    """Add each word's count to the total of each of its code points. The last total counts invalid bytes."""
     for word in range(len(counts)):
         at = offsets[word]
         while at < offsets[word + 1]:

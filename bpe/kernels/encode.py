@@ -1,6 +1,7 @@
-"""Turn words into tokens: spell each in the tokens of its bytes or characters, and merge those (`bpe.kernels.apply`).
+"""Turn words into tokens.
 
-A word that is one of the model's whole `tokens` is found in a word table (`bpe.kernels.tally`) whose counts are id + 1.
+Each word is first spelled in the tokens of its bytes or characters, and `bpe.kernels.apply` then merges those tokens. A
+tokenizer can also look up whole words, in a hash table (`bpe.kernels.tally`) that holds id + 1 in place of a count.
 """
 
 from typing import NamedTuple
@@ -16,10 +17,13 @@ NO_RANK = 2**62
 
 
 class Model(NamedTuple):
+    """The tables of a vocabulary that encoding needs."""
+
     pairs: Pairs
     byte_ids: Array  # -1 for a byte that has no token, and is left out
     tokens: Table
-    character_ids: Array  # by code point; -1, or past the end, for one that is spelled in bytes. Empty if all are
+    # The id of each code point. A character is spelled in bytes if its id is -1 or it lies past the end of the array.
+    character_ids: Array
 
 
 @tight_loop
@@ -34,7 +38,7 @@ def _spell_characters(model: Model, data: Array, at: int, stop: int, ids: Array,
 
 @helper
 def spell(model: Model, data: Array, start: int, stop: int, ids: Array, size: int) -> int:
-    """Write the tokens that a word's merging starts from, from `size` on, and return where they end."""
+    """Write a word's unmerged tokens to `ids[size:]`, and return the index after the last token."""
     if len(model.character_ids):
         return _spell_characters(model, data, start, stop, ids, size)
     whole = count_of(model.tokens, data, start, stop) if len(model.tokens.slots) else np.int64(0)
@@ -49,6 +53,7 @@ def spell(model: Model, data: Array, start: int, stop: int, ids: Array, size: in
 
 @kernel
 def spell_words(model: Model, data: Array, offsets: Array, ids: Array, id_offsets: Array) -> None:
+    """Write every word's unmerged tokens to `ids`, and the bounds between the words to `id_offsets`."""
     id_offsets[0] = size = np.int64(0)
     for word in range(u(len(offsets) - 1)):
         id_offsets[word + u(1)] = size = spell(model, data, offsets[word], offsets[word + u(1)], ids, size)
@@ -56,6 +61,7 @@ def spell_words(model: Model, data: Array, offsets: Array, ids: Array, id_offset
 
 @kernel
 def count_lacking(data: Array, byte_ids: Array) -> int:
+    """Return the number of bytes in `data` that have no token."""
     found = 0
     for at in range(u(len(data))):
         found += byte_ids[data[at]] < 0
@@ -64,7 +70,7 @@ def count_lacking(data: Array, byte_ids: Array) -> int:
 
 @kernel
 def splice(ids: Array, bounds: Array, inserts: Array, insert_bounds: Array, choices: Array, out: Array) -> None:
-    """Copy the ids, with the run of `inserts` that is chosen for each of the `bounds` put in there."""
+    """Copy `ids` to `out`, inserting run number `choices[i]` of `inserts` at position `bounds[i]`."""
     size = np.int64(0)
     for i in range(len(bounds)):
         for at in range(insert_bounds[choices[i]], insert_bounds[choices[i] + 1]):
@@ -86,9 +92,11 @@ def _rank_of(data: Array, start: int, stop: int, tokens: Table) -> np.int64:
 def find_last_merges(
     data: Array, offsets: Array, tokens: Table, width: int, edges: Array, ranks: Array, middles: Array
 ) -> None:
-    """Merge each token's letters, of `width` bytes, until two parts are left. Write the first's length, or else 0.
+    """Find the two parts that each token is merged from, given only the ranks of the tokens.
 
-    Part i runs from `edges[i]` to `edges[i + 1]`, and `ranks[i]` is that of part i joined to the next.
+    Each token's letters, of `width` bytes each, are merged until two parts are left. `middles` receives the length of
+    the first part, or 0 if the token cannot be reduced to two parts. Part i runs from `edges[i]` to `edges[i + 1]`, and
+    `ranks[i]` is the rank of part i joined to the next part.
     """
     for token in range(len(offsets) - 1):
         start, parts = offsets[token], (offsets[token + 1] - offsets[token]) // width

@@ -1,4 +1,4 @@
-"""The machine instructions that Numba does not offer. LLVM turns each into what the processor has."""
+"""Machine instructions that Numba does not offer, written in LLVM's language so that they suit any processor."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _I32, _I64, _I128 = ir.IntType(32), ir.IntType(64), ir.IntType(128)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, items: int) -> Any:
-    """The address of `array[index]`. With bounds checks on, `items` items from there must exist."""
+    """Return the address of `array[index]`. With bounds checks on, `items` items from there must exist."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     index = context.cast(builder, arguments[1], signature.args[1], types.intp)
     if context.enable_boundscheck and items:
@@ -20,7 +20,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, items: 
 
 
 def _unaligned(size: int) -> tuple[Any, Any]:
-    """`load(data, index)` and `store(data, index, value)`, of `size` bytes as a little-endian integer."""
+    """Make `load(data, index)` and `store(data, index, value)`, which treat `size` bytes as a little-endian integer."""
     kind = ir.IntType(8 * size)
 
     def pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -63,7 +63,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def fold_multiply(typing: Any, a: Any, b: Any) -> Any:
-    """The two halves of the 128-bit product, XORed: one step of a hash."""
+    """Return the XOR of the two halves of the 128-bit product of `a` and `b`, which is one step of a hash."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         product = builder.mul(*(builder.zext(argument, _I128) for argument in arguments))
@@ -74,7 +74,7 @@ def fold_multiply(typing: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def likely(typing: Any, condition: Any) -> Any:
-    """The condition itself, with a hint to branch on it and to lay the code out for its being true."""
+    """Return the condition unchanged, and tell the compiler that it is usually true."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bit = ir.IntType(1)
@@ -85,13 +85,14 @@ def likely(typing: Any, condition: Any) -> Any:
 
 
 def _spread(builder: Any, value: Any, vector: Any) -> Any:
+    """Return a vector with `value` in every element."""
     first = builder.insert_element(vector(None), value, _I32(0))
     return builder.shuffle_vector(first, vector(None), ir.VectorType(_I32, vector.count)(None))
 
 
 @intrinsic
 def matching_bytes(typing: Any, data: Any, index: Any, mask: Any, value: Any) -> Any:
-    """A bit for each of the 64 bytes from `data[index]`, set where `byte & mask == value`."""
+    """Return one bit for each of the 64 bytes from `data[index]`, set where `byte & mask == value`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.IntType(8), 64)
@@ -104,7 +105,7 @@ def matching_bytes(typing: Any, data: Any, index: Any, mask: Any, value: Any) ->
 
 
 def _vector(context: Any, builder: Any, call: tuple[Any, Any], first: int, kind: Any) -> Any:
-    """A pointer to a vector at `array[index]`, which are the arguments from `first` on."""
+    """Return a vector pointer to `array[index]`, where those two are the arguments `first` and `first + 1`."""
     signature, arguments = call
     pair = signature.replace(args=signature.args[first:]), arguments[first:]
     items = kind.count * kind.element.width // signature.args[first].dtype.bitwidth
@@ -140,7 +141,7 @@ def copy_32_bytes(typing: Any, target: Any, to: Any, data: Any, at: Any) -> Any:
 
 @intrinsic
 def same_16_bytes(typing: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
-    """Whether they are the same at these flat indexes."""
+    """Return whether the 16 bytes at flat index `i` of `a` equal the 16 bytes at flat index `j` of `b`."""
 
     def generate(context: Any, builder: Any, *call: Any) -> Any:
         places = (builder.bitcast(_vector(context, builder, call, at, _PAIR), _I128.as_pointer()) for at in (0, 2))
@@ -151,7 +152,7 @@ def same_16_bytes(typing: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
 
 @intrinsic
 def smallest_of_64(typing: Any, array: Any, index: Any) -> Any:
-    """Of the uint32s from an index on."""
+    """Return the smallest of the 64 uint32 values that start at `array[index]`."""
 
     def generate(context: Any, builder: Any, *call: Any) -> Any:
         vector = ir.VectorType(_I32, 64)
@@ -166,7 +167,7 @@ def smallest_of_64(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def add_to(typing: Any, array: Any, index: Any, amount: Any) -> Any:
-    """Add to the uint64 at a flat index."""
+    """Add `amount` to the uint64 at a flat index."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, signature, arguments, 1)
@@ -177,7 +178,7 @@ def add_to(typing: Any, array: Any, index: Any, amount: Any) -> Any:
 
 @intrinsic
 def store_shifted(typing: Any, target: Any, to: Any, data: Any, at: Any, shift: Any) -> Any:
-    """Store 8 bytes as 8 int64s, each with `shift` added."""
+    """Widen the 8 bytes at `data[at]` to int64, add `shift` to each, and store them at `target[to]`."""
 
     def generate(context: Any, builder: Any, *call: Any) -> None:
         wide = ir.VectorType(_I64, 8)
@@ -206,7 +207,7 @@ def trailing_zeros(typing: Any, value: Any) -> Any:
 
 @intrinsic
 def load_acquire(typing: Any, array: Any, index: Any) -> Any:
-    """Read an int64 that another thread stored, and see all that it wrote before."""
+    """Read an int64 that another thread wrote with `store_release`, and see all of that thread's earlier writes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load_atomic(_address(context, builder, signature, arguments, 1), "acquire", 8)
@@ -216,7 +217,7 @@ def load_acquire(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store_release(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """The other half of `load_acquire`."""
+    """Write an int64, and make this thread's earlier writes visible to a thread that reads it with `load_acquire`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store_atomic(arguments[2], _address(context, builder, signature, arguments, 1), "release", 8)
@@ -234,7 +235,7 @@ def sleep(typing: Any, microseconds: Any) -> Any:
 
 @intrinsic
 def call_with(typing: Any, function: Any, data: Any, start: Any, length: Any) -> Any:
-    """Call the C function `int64 (char *, int64)` at an address, on some bytes of an array."""
+    """Call the C function `int64 (char *, int64)` at the address `function` on `data[start:start + length]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = context.make_array(signature.args[1])(context, builder, arguments[1])

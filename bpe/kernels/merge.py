@@ -1,15 +1,15 @@
-"""The merge loop.
+"""The merge loop of training, which repeatedly replaces the most frequent pair with a new token.
 
-The words are dealt to lanes, one for each thread. Every lane runs this same loop on its own cells and
-keeps its own copy of the global pair counts, so all lanes choose the same pair without a word to each
-other. They meet once in each merge, to exchange what they saw beside the pairs they replaced:
+The words are divided among lanes, one for each thread. Every lane runs this same loop on its own cells and
+keeps its own copy of the global pair counts, so all lanes choose the same pair without
+communicating. They meet once in each merge, to exchange what they saw beside the pairs they replaced:
 
     before   ... l a b r ...        (l,a) and (b,r) lose the word's count
     after    ... l  c  r ...        (l,c) and (c,r) gain it
 
-These changes gather by neighbour, `2 * l` or `2 * r + 1`, so that there is one hash look-up for each
-distinct neighbour and not for each occurrence. A pair whose count is below the floor is not tracked.
-That is exact for as long as the best pair reaches the floor; then the caller lowers it and counts again.
+These changes are summed by neighbour, `2 * l` or `2 * r + 1`, so that there is one hash look-up for each
+distinct neighbour and not for each occurrence. A pair whose count is below a threshold, the floor, is not tracked.
+The result is exact as long as the best pair reaches the floor. After that, the caller lowers the floor and recounts.
 """
 
 from typing import NamedTuple
@@ -27,8 +27,8 @@ from bpe.kernels.pairs import (
     POOL,
     SIZE,
     START,
-    Pairs,
     Tokens,
+    TrackedPairs,
     best_pair,
     byte_of,
     fresh_positions,
@@ -44,16 +44,21 @@ WEIGHT, PLACE = range(2)  # the fields of `Changes.neighbours`
 STRIDE = 16  # keeps each lane's signals on a cache line of its own
 POSTED, ASKED = range(2)  # a lane's signals
 GONE = -1  # the signal of a lane that failed
-_SPINS = 500_000  # a few hundred microseconds. That must outlast a nap, or two lanes would put each other to sleep
+# Spinning lasts a few hundred microseconds. It must outlast one sleep, or two lanes would put each other to sleep.
+_SPINS = 500_000
 _NAP_MICROSECONDS = 20
 
 
 class Rules(NamedTuple):
+    """The settings that decide which pair may be merged next."""
+
     floor: int
     max_bytes: int
     ties: int
     taken: Tokens  # text that no merge may spell
-    judge: int  # 0, or the address of a function of a token's text: 1 allows it, 0 passes it over, and GONE gives up
+    # The address of a callback that is given a token's text, or 0 if there is none.
+    # It returns 1 to allow the token, 0 to skip the pair, and GONE to abandon training.
+    judge: int
 
 
 class Changes(NamedTuple):
@@ -65,6 +70,8 @@ class Changes(NamedTuple):
 
 
 class Meeting(NamedTuple):
+    """The shared arrays through which lanes exchange their changes, and the number of this lane."""
+
     lane: int
     signals: Array  # for each lane: the newest token for which it has POSTED, and how often it has ASKED the judge
     posts: Array  # [lane, token % 2]: the number of neighbours, then each with its weight
@@ -72,6 +79,7 @@ class Meeting(NamedTuple):
 
 @helper
 def _is_taken(tokens: Tokens, taken: Tokens, key: int, length: int) -> bool:
+    """Return whether a pair's text equals one of the `taken` texts."""
     for other in range(len(taken.offsets) - 1):
         if length_of(taken, other) == length:
             same = 0
@@ -84,6 +92,7 @@ def _is_taken(tokens: Tokens, taken: Tokens, key: int, length: int) -> bool:
 
 @helper
 def _note(changes: Changes, touched: int, neighbour: np.uint64, count: int) -> int:
+    """Record one occurrence of a neighbour, and return the new number of distinct neighbours."""
     if changes.neighbours[neighbour, PLACE] == 0:
         changes.touched[u(touched)] = neighbour
         touched += 1
@@ -94,7 +103,7 @@ def _note(changes: Changes, touched: int, neighbour: np.uint64, count: int) -> i
 
 @helper
 def _replace(words: Words, pool: Array, row: Array, token: int, changes: Changes) -> tuple[int, int]:
-    """Replace a pair, left to right. Returns the number of hits and of distinct neighbours."""
+    """Replace a pair with `token`, left to right. Return the numbers of replacements and of distinct neighbours."""
     cells, key, end = words.cells, row[KEY], row[START] + row[SIZE]
     first = halves(key)[0]
     middle, span = u(words.spans[first]), u(words.spans[token])
@@ -122,7 +131,10 @@ def _replace(words: Words, pool: Array, row: Array, token: int, changes: Changes
 
 @helper
 def _wait_for(signals: Array, at: int, least: int) -> int:
-    """Wait for a signal to rise, and return it. Spin at first: most merges take less than waking a thread would."""
+    """Wait until a signal reaches `least` or is GONE, and return the signal.
+
+    The thread spins before it sleeps, because most merges take less time than waking a thread does.
+    """
     spins, signal = 0, load_acquire(signals, at)
     while GONE < signal < least:
         spins += 1
@@ -134,9 +146,11 @@ def _wait_for(signals: Array, at: int, least: int) -> int:
 
 @helper
 def _ask(meeting: Meeting, judge: int, text: Array, start: int, length: int) -> int:
-    """The judge's verdict. It needs the interpreter lock, so the first lane asks for all.
+    """Return the verdict of the callback `judge` on a token's text.
 
-    That lane signals twice the number of questions, plus the verdict. It can run ahead only past refusals.
+    The callback needs the interpreter lock, so only lane 0 calls it. Lane 0 then signals twice the number of calls so
+    far, plus the verdict. It can get ahead of other lanes only after refusals, so a signal that is higher than a lane
+    expects means that the token was refused.
     """
     asked = (meeting.signals[meeting.lane * STRIDE + ASKED] | 1) + 1
     if meeting.lane == 0:
@@ -172,13 +186,13 @@ def _exchange(meeting: Meeting, token: int, changes: Changes, touched: int) -> i
 
 @helper
 def _old_key(key: int, neighbour: int) -> int:
-    """The pair that a neighbour made with its half of the merged one."""
+    """Return the key of the pair that a neighbour formed with the adjacent half of the merged pair."""
     first, second = halves(key)
     return pair_key(second, neighbour >> 1) if neighbour & 1 else pair_key(neighbour >> 1, first)
 
 
 @helper
-def _fetch_old_pairs(pairs: Pairs, key: int, neighbours: Array) -> None:
+def _fetch_old_pairs(pairs: TrackedPairs, key: int, neighbours: Array) -> None:
     for neighbour in neighbours:
         prefetch(pairs.slots, home(_old_key(key, neighbour), len(pairs.slots)))
     for neighbour in neighbours:
@@ -186,8 +200,10 @@ def _fetch_old_pairs(pairs: Pairs, key: int, neighbours: Array) -> None:
 
 
 @helper
-def _recount(pairs: Pairs, tokens: Tokens, rules: Rules, key: int, token: int, changes: Changes, touched: int) -> None:
-    """Move the weights from the old pairs to the new, and give those worth tracking room in the pool."""
+def _recount(
+    pairs: TrackedPairs, tokens: Tokens, rules: Rules, key: int, token: int, changes: Changes, touched: int
+) -> None:
+    """Move counts from the old pairs to the new pairs, and reserve room in the pool for new pairs that are tracked."""
     first, separator = halves(key)[0], len(changes.neighbours) // 2 - 1
     _fetch_old_pairs(pairs, key, changes.touched[:touched])
     for i in range(touched):
@@ -214,13 +230,14 @@ def _recount(pairs: Pairs, tokens: Tokens, rules: Rules, key: int, token: int, c
 
 @helper
 def _append(pool: Array, neighbours: Array, neighbour: np.uint64, position: int) -> None:
-    place = neighbours[neighbour, PLACE]  # place 0 is a bin for untracked pairs, and saves a branch
+    place = neighbours[neighbour, PLACE]  # untracked pairs all write to place 0, which saves a branch
     pool[u(place)] = position
     neighbours[neighbour, PLACE] = place + (place != 0)
 
 
 @helper
 def _list_new_pairs(spans: Array, pool: Array, changes: Changes, hits: int, touched: int) -> None:
+    """Write the positions of the new pairs to the pool, and clear `changes` for the next merge."""
     for hit in range(hits):
         position, left, right = changes.hits[hit, 0], u(changes.hits[hit, 1]), u(changes.hits[hit, 2])
         _append(pool, changes.neighbours, left + left, position - spans[left])
@@ -230,8 +247,8 @@ def _list_new_pairs(spans: Array, pool: Array, changes: Changes, hits: int, touc
 
 
 @helper
-def lacking_room(pairs: Pairs, tokens: Tokens, key: int, token: int) -> int:
-    """NEEDS_PAIRS, NEEDS_TEXT, or 0 if there is room to merge this pair."""
+def lacking_room(pairs: TrackedPairs, tokens: Tokens, key: int, token: int) -> int:
+    """Return 0 if there is room to merge a pair, and otherwise NEEDS_PAIRS or NEEDS_TEXT."""
     first, second = halves(key)
     if pairs.used[PAIRS] + 2 * token + 2 > len(pairs.rows):
         return NEEDS_PAIRS
@@ -241,7 +258,7 @@ def lacking_room(pairs: Pairs, tokens: Tokens, key: int, token: int) -> int:
 
 @helper
 def propose(tokens: Tokens, rules: Rules, meeting: Meeting, key: int, token: int) -> int:
-    """Write a pair's text as that of the next token. Returns 1 if it may be one, else 0 or GONE."""
+    """Write a pair's text as the text of the next token. Return 1 if that token is allowed, and otherwise 0 or GONE."""
     first, second = halves(key)
     start, length = tokens.offsets[token], length_of(tokens, first) + length_of(tokens, second)
     if _is_taken(tokens, rules.taken, key, length):
@@ -254,9 +271,16 @@ def propose(tokens: Tokens, rules: Rules, meeting: Meeting, key: int, token: int
 
 @helper
 def merge_one(
-    words: Words, pairs: Pairs, tokens: Tokens, rules: Rules, changes: Changes, meeting: Meeting, row: Array, token: int
+    words: Words,
+    pairs: TrackedPairs,
+    tokens: Tokens,
+    rules: Rules,
+    changes: Changes,
+    meeting: Meeting,
+    row: Array,
+    token: int,
 ) -> int:
-    """Replace a pair by the token that was proposed. Returns the number of hits, or GONE."""
+    """Replace a pair with the token that `propose` wrote. Return the number of replacements, or GONE."""
     first, second = halves(row[KEY])
     words.spans[token] = words.spans[first] + words.spans[second]
     hits, touched = _replace(words, pairs.pool, row, token, changes)
@@ -276,7 +300,7 @@ def merge_one(
 @kernel
 def merge_pairs(
     words: Words,
-    pairs: Pairs,
+    pairs: TrackedPairs,
     tokens: Tokens,
     rules: Rules,
     changes: Changes,

@@ -1,7 +1,10 @@
-"""NFC and NFKC, as Unicode's Annex 15 defines them. `bpe.splitting.unicode.normalize` is the slow twin.
+"""Unicode normalization to NFC and NFKC, as Annex 15 defines it.
 
-Most characters are stable: normalizing neither changes one nor joins it to the one before. So text is
-copied as it is, and only a run of other characters, with the one before it, is taken apart, ordered and composed.
+`bpe.splitting.unicode.normalize` is the slow reference version.
+
+Most characters are stable: normalization neither changes them nor joins them to the previous character. Stable text is
+copied as it is. Only a run of unstable characters, together with the character before the run, is decomposed, reordered
+and composed.
 """
 
 from typing import NamedTuple
@@ -29,7 +32,7 @@ class Tables(NamedTuple):
 
 @helper
 def _index_of(ordered: Array, value: int) -> int:
-    """Where an ascending array has a value; -1 if it does not."""
+    """Return the index of a value in an ascending array, or -1 if the value is not there."""
     low, size = 0, len(ordered)
     while size > 1:
         half = size >> 1
@@ -54,7 +57,7 @@ def _next_unstable(data: Array, at: int, stop: int, is_unstable: Array) -> int:
 
 @helper
 def _previous(data: Array, start: int, at: int) -> int:
-    """Where the character before `at` starts; `at` itself if there is none from `start` on, or a stray byte."""
+    """Return where the character before `at` starts, or `at` if no valid character lies between `start` and `at`."""
     for before in range(at - 1, max(at - 5, start - 1), -1):
         if data[before] & 0xC0 != 0x80:
             point, size = decode(data, before, at)
@@ -64,6 +67,7 @@ def _previous(data: Array, start: int, at: int) -> int:
 
 @helper
 def _take_apart(tables: Tables, point: int, points: Array, size: int) -> int:
+    """Write a code point's decomposition to `points[size:]`, and return the index after it."""
     whole = _index_of(tables.wholes, point)
     if whole < 0:
         points[size] = point
@@ -76,7 +80,10 @@ def _take_apart(tables: Tables, point: int, points: Array, size: int) -> int:
 
 @helper
 def _order(classes: Array, points: Array, size: int, ordered: Array) -> None:
-    """Copy the points, with each run of marks sorted by class. A pass for each class in it keeps long runs linear."""
+    """Copy the code points to `ordered`, sorting each run of combining marks by class.
+
+    One pass is made for each class in a run, so the time is linear even for long runs.
+    """
     start = 0
     while start < size:
         stop = start + 1
@@ -98,7 +105,7 @@ def _order(classes: Array, points: Array, size: int, ordered: Array) -> None:
 
 @helper
 def _composite(tables: Tables, first: int, second: int) -> int:
-    """What two characters compose to; -1 if nothing."""
+    """Return the character that two characters compose to, or -1 if they do not compose."""
     lead, vowel, syllable = first - _LEADS, second - VOWELS, first - _SYLLABLES
     if 0 <= lead < _LEAD_COUNT and 0 <= vowel < VOWEL_COUNT:
         return _SYLLABLES + (lead * VOWEL_COUNT + vowel) * FINAL_COUNT
@@ -111,7 +118,10 @@ def _composite(tables: Tables, first: int, second: int) -> int:
 
 @helper
 def _compose(tables: Tables, points: Array, size: int) -> int:
-    """Join each point to the last one of class 0, unless one between them blocks it. Returns how many are left."""
+    """Compose the code points in place, and return how many are left.
+
+    Each code point is joined to the last code point of class 0, unless a mark between the two blocks it.
+    """
     kept, starter = 0, -1
     for point in points[:size]:
         kind = tables.classes[point]
@@ -140,9 +150,9 @@ def encode(point: int, target: Array, to: int) -> int:
 
 @kernel
 def normalize(data: Array, offsets: Array, tables: Tables, points: Array, out: Array, out_offsets: Array) -> int:
-    """Write the documents, normalized, to `out`. `points` is two rows of scratch space.
+    """Write the normalized documents to `out`. `points` is two rows of scratch space.
 
-    Returns how many runs were rewritten (with none, nothing is written), or NO_ROOM.
+    Returns NO_ROOM, or the number of runs that were rewritten. If that number is 0, nothing was written to `out`.
     """
     copied, end = offsets[0], offsets[-1]
     found = _next_unstable(data, copied, end, tables.is_unstable)

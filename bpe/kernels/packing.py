@@ -1,7 +1,7 @@
-"""Word counts as bytes, divided into blocks by hash.
+"""Pack word counts into bytes, divided into blocks by the hash of the word.
 
 a row    | length | count | piece | the word's bytes |     each number in LEB128: 7 bits a byte, lowest first
-a block  rows, one after another. So blocks that are joined are a block again.
+a block  rows, one after another. Concatenating blocks therefore gives a valid block.
 """
 
 from bpe.kernels.instructions import likely
@@ -31,7 +31,7 @@ def _put(target: Array, to: int, number: int) -> int:
 
 @helper
 def _get(data: Array, at: int) -> tuple[int, int]:
-    """A number and where it ends, which is past the end of `data` if it is cut short."""
+    """Read a LEB128 number, and return it with the index after it. If it is truncated, that index is past the end."""
     number = shift = 0
     while likely(at < len(data)):
         number |= (data[u(at)] & 0x7F) << shift
@@ -45,7 +45,7 @@ def _get(data: Array, at: int) -> tuple[int, int]:
 def measure_rows(
     data: Array, offsets: Array, counts: Array, piece: int, shift: int, blocks: Array, sizes: Array
 ) -> None:
-    """Write each word's block, from the bits of its hash at `shift`, and add its row's bytes to that block's size."""
+    """Choose each word's block from the bits of its hash at `shift`, and add the size of its row to `sizes[block]`."""
     for i in range(len(counts)):
         start, stop = offsets[i], offsets[i + 1]
         block = word_hash(data, start, stop) >> u(shift) & u(len(sizes) - 1)
@@ -66,7 +66,10 @@ def pack_rows(
 
 @kernel
 def unpack_rows(rows: Array, is_wanted: Array, data: Array, offsets: Array, counts: Array) -> int:
-    """Write out the wanted pieces' rows (all, if `is_wanted` is empty). Returns how many; -1 if they are broken."""
+    """Unpack the rows of the wanted pieces, or all rows if `is_wanted` is empty.
+
+    Returns the number of rows that were unpacked, or -1 if the data is damaged.
+    """
     offsets[0] = at = size = words = 0
     while at < len(rows):
         length, at = _get(rows, at)

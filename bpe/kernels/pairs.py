@@ -1,11 +1,11 @@
-"""The pairs that may still be merged: their counts, their positions, and which is best.
+"""Track the pairs that may still be merged: their counts, their positions, and which pair is best.
 
     rows[pair]    KEY, COUNT, START, SIZE      in order of arrival, and so of START
     slots         a hash table from KEY to pair + 1
     heap[i]       a pair and the count it had when it was put there
     pool          each pair's positions, ascending, at [START, START + SIZE); some are stale
 
-All occurrences of a pair arise in the one merge that makes its newer token. So its list is written
+All occurrences of a pair arise in the one merge that makes its newer token. So a pair's list is written
 once and its count only falls, and a heap entry needs correcting only when it comes to the top.
 """
 
@@ -24,7 +24,9 @@ BY_IDS, BY_BYTES, BY_CHARACTERS = range(3)  # how ties are broken
 AHEAD = 48  # how many positions ahead cells are fetched
 
 
-class Pairs(NamedTuple):
+class TrackedPairs(NamedTuple):
+    """The arrays that the module's docstring draws. `used` says how much of `rows`, `heap` and `pool` is filled."""
+
     rows: Array
     slots: Array
     heap: Array
@@ -33,6 +35,8 @@ class Pairs(NamedTuple):
 
 
 class Tokens(NamedTuple):
+    """The text of every token, in one buffer."""
+
     text: Array
     offsets: Array  # token i is text[offsets[i]:offsets[i + 1]]
 
@@ -49,7 +53,7 @@ def length_of(tokens: Tokens, token: int) -> int:
 
 @helper
 def byte_of(tokens: Tokens, key: int, i: int) -> int:
-    """Byte i of a pair's text, or -1 past its end."""
+    """Return byte i of a pair's text, or -1 if the text is shorter."""
     left, right = halves(key)
     if i < length_of(tokens, left):
         return tokens.text[tokens.offsets[left] + i]
@@ -58,8 +62,8 @@ def byte_of(tokens: Tokens, key: int, i: int) -> int:
 
 
 @helper
-def slot_of(pairs: Pairs, key: int) -> np.uint64:
-    """The slot that holds a pair, or the empty one where it belongs."""
+def slot_of(pairs: TrackedPairs, key: int) -> np.uint64:
+    """Return the slot that holds a pair, or the empty slot where the pair belongs."""
     slot = home(key, len(pairs.slots))
     while pairs.slots[slot] and pairs.rows[u(pairs.slots[slot] - 1), KEY] != key:
         slot = (slot + u(1)) & u(len(pairs.slots) - 1)
@@ -68,6 +72,7 @@ def slot_of(pairs: Pairs, key: int) -> np.uint64:
 
 @helper
 def _characters(tokens: Tokens, key: int) -> int:
+    """Return the number of characters in a pair's text."""
     found = 0
     for token in halves(key):
         for at in range(tokens.offsets[token], tokens.offsets[token + 1]):
@@ -77,7 +82,7 @@ def _characters(tokens: Tokens, key: int) -> int:
 
 @helper
 def _marked_bytes(tokens: Tokens, key: int, at: int) -> int:
-    """The three bytes from here on as a number, with ▁ for a space."""
+    """Return three bytes of a pair's text, from `at` on, as one number. A leading space is read as ▁."""
     three = 0
     for i in range(3):
         three = three << 8 | max(byte_of(tokens, key, at + i), 0)
@@ -86,7 +91,7 @@ def _marked_bytes(tokens: Tokens, key: int, at: int) -> int:
 
 @tight_loop
 def _is_first_piece(tokens: Tokens, key: int, other: int) -> bool:
-    """SentencePiece's order: the fewest characters, and then the smallest bytes in its spelling."""
+    """Return whether `key` wins a tie with `other` in SentencePiece's order: fewer characters, then smaller bytes."""
     more, at = _characters(tokens, key) - _characters(tokens, other), 0
     if more:
         return more < 0
@@ -96,8 +101,8 @@ def _is_first_piece(tokens: Tokens, key: int, other: int) -> bool:
 
 
 @helper
-def _beats(pairs: Pairs, tokens: Tokens, ties: int, i: int, j: int) -> bool:
-    """Whether heap entry i comes before entry j."""
+def _beats(pairs: TrackedPairs, tokens: Tokens, ties: int, i: int, j: int) -> bool:
+    """Return whether heap entry i comes before entry j."""
     if pairs.heap[i, 1] != pairs.heap[j, 1]:
         return pairs.heap[i, 1] > pairs.heap[j, 1]
     key, other = pairs.rows[pairs.heap[i, 0], KEY], pairs.rows[pairs.heap[j, 0], KEY]
@@ -121,7 +126,7 @@ def _swap(heap: Array, i: int, j: int) -> None:
 
 
 @helper
-def track(pairs: Pairs, tokens: Tokens, ties: int, pair: int) -> None:
+def track(pairs: TrackedPairs, tokens: Tokens, ties: int, pair: int) -> None:
     """Enter a filled-in row in the hash table and the heap."""
     pairs.slots[slot_of(pairs, pairs.rows[pair, KEY])] = pair + 1
     i = pairs.used[HEAP]
@@ -133,14 +138,14 @@ def track(pairs: Pairs, tokens: Tokens, ties: int, pair: int) -> None:
 
 
 @kernel
-def track_all(pairs: Pairs, tokens: Tokens, ties: int) -> None:
+def track_all(pairs: TrackedPairs, tokens: Tokens, ties: int) -> None:
     for pair in range(pairs.used[PAIRS]):
         track(pairs, tokens, ties, pair)
 
 
 @helper
-def best_pair(pairs: Pairs, tokens: Tokens, ties: int, floor: int) -> int:
-    """The pair to merge next, or -1 if none reaches the floor. Setting its COUNT to 0 removes it."""
+def best_pair(pairs: TrackedPairs, tokens: Tokens, ties: int, floor: int) -> int:
+    """Return the pair to merge next, or -1 if no pair reaches the floor. To remove a pair, set its COUNT to 0."""
     heap = pairs.heap
     while pairs.used[HEAP]:
         count = pairs.rows[heap[0, 0], COUNT]
@@ -164,7 +169,7 @@ def best_pair(pairs: Pairs, tokens: Tokens, ties: int, floor: int) -> int:
 
 @helper
 def fresh_positions(words: Words, pool: Array, key: int, start: int, end: int) -> np.uint64:
-    """A bit for each of the first 64 positions in `pool[start:end]`, set if the pair is still there."""
+    """Return one bit for each of the first 64 positions in `pool[start:end]`, set if the pair is still there."""
     left, right = halves(key)
     cells, span, fresh = words.cells, u(words.spans[left]), u(0)
     for i in range(start, min(start + 64, end)):
@@ -175,10 +180,11 @@ def fresh_positions(words: Words, pool: Array, key: int, start: int, end: int) -
 
 
 @helper
-def reclaim_pool(words: Words, pairs: Pairs, floor: int, thorough: bool) -> None:
-    """Drop dead lists, and if `thorough`, stale positions too.
+def reclaim_pool(words: Words, pairs: TrackedPairs, floor: int, thorough: bool) -> None:
+    """Compact the pool by dropping the lists of pairs below the floor, and stale positions too if `thorough`.
 
-    After that the positions, with those that the merge under way will add, are fewer than the cells.
+    A thorough pass always makes enough room: the remaining positions, together with the positions that the current
+    merge will add, are fewer than the cells.
     """
     pool, used = pairs.pool, 1
     for pair in range(pairs.used[PAIRS]):

@@ -1,7 +1,7 @@
-"""The merge loop of parity training: each merge is the most frequent pair of the source that is served worst.
+"""The merge loop of parity training, where each merge is the most frequent pair of the worst-compressed source.
 
-It runs in one lane, and replaces a pair as `bpe.kernels.merge` does, in all sources at once. Parallel text
-follows the training words among the cells. Its groups have the count 0, so it is merged and adds to no pair.
+The loop runs in one lane, and replaces a pair in all sources at once, as `bpe.kernels.merge` does. Parallel text lies
+after the training words in the cells. Its groups have the count 0, so it is merged but adds to no pair's count.
 """
 
 from typing import NamedTuple
@@ -22,35 +22,36 @@ from bpe.kernels.merge import (
     merge_one,
     propose,
 )
-from bpe.kernels.pairs import COUNT, KEY, PAIRS, SIZE, Pairs, Tokens, halves
+from bpe.kernels.pairs import COUNT, KEY, PAIRS, SIZE, Tokens, TrackedPairs, halves
 from bpe.kernels.queues import NONE, Queues, best_of, enter
 
 NEEDS_ENTRIES = ABANDONED + 1
 
 
 class Standing(NamedTuple):
-    """How well the sources are served. In `tokens`, one more source stands for nobody."""
+    """How well each source is compressed. `tokens` has one extra entry, for text on which no source is judged."""
 
-    judged: Array  # by group of cells: the source that is judged on it
-    weights: Array  # by group: its words' count, in parallel text too
-    tokens: Array  # by source: those that the text on which it is judged takes now
-    sizes: Array  # by source: that text's bytes
-    ratios: Array  # by source; none if the text is parallel
+    judged: Array  # for each group of cells, the source that is judged on it
+    weights: Array  # for each group, the count of its words, which is not 0 for parallel text here
+    tokens: Array  # for each source, the current number of tokens in the text on which it is judged
+    sizes: Array  # for each source, the size of that text in bytes
+    ratios: Array  # for each source, its target ratio; empty if sources are judged on parallel text
 
 
 class Turns(NamedTuple):
-    """Whose turn it may be. Here too one more source stands for nobody."""
+    """The state that decides which source chooses the next merge. `had` has one extra entry, for skipped turns."""
 
-    retired: Array  # by source
+    retired: Array  # for each source, whether it has run out of pairs
     window: Array  # a ring of the sources that had the last turns
-    had: Array  # by source: its turns in the window
+    had: Array  # for each source, its number of turns in the window
     taken: Array  # one number: all turns so far
-    most: int  # with more of the window's turns, a source is passed over
-    lowest: int  # without a pair of this count, a source is retired
+    most: int  # a source with more turns than this in the window is skipped
+    lowest: int  # a source is retired when none of its pairs reaches this count
 
 
 @helper
 def _need(standing: Standing, source: int) -> float:
+    """Return a score that is higher the worse a source is compressed."""
     if len(standing.ratios):
         return -(standing.sizes[source] / max(standing.tokens[source], 1) / standing.ratios[source])
     return float(standing.tokens[source])
@@ -58,10 +59,10 @@ def _need(standing: Standing, source: int) -> float:
 
 @helper
 def _whose_turn(standing: Standing, turns: Turns) -> int:
-    """The neediest source that is not passed over, the first among equals. NONE once all have retired.
+    """Return the worst-compressed source that is not skipped, or NONE if all sources have retired.
 
-    If all that are left are passed over, the turn is nobody's, so that the window moves on. While none has
-    retired, it goes to the one that was passed over last.
+    The first source wins a tie. If every remaining source is skipped and none has retired, the best-compressed source
+    gets the turn. If some have retired, the result is the number of sources: an empty turn, which moves the window on.
     """
     sources = len(turns.retired)
     neediest = last = NONE
@@ -91,6 +92,7 @@ def _take_turn(turns: Turns, source: int) -> None:
 
 @helper
 def _save_tokens(words: Words, standing: Standing, hits: Array) -> None:
+    """Subtract the tokens that a merge saved from each source's total."""
     for hit in range(len(hits)):
         group = group_of(words, hits[u(hit), 0])
         standing.tokens[u(standing.judged[group])] -= standing.weights[group]
@@ -99,7 +101,7 @@ def _save_tokens(words: Words, standing: Standing, hits: Array) -> None:
 @kernel
 def merge_by_turns(
     words: Words,
-    pairs: Pairs,
+    pairs: TrackedPairs,
     tokens: Tokens,
     rules: Rules,
     changes: Changes,
@@ -111,7 +113,10 @@ def merge_by_turns(
     standing: Standing,
     turns: Turns,
 ) -> tuple[int, int]:
-    """Like `merge_pairs`. With the turns and the queue of a single source, the merges are global."""
+    """Make tokens as `merge_pairs` does, but let the sources take turns to choose the pair.
+
+    If `turns` and `queues` treat all the text as one source, the merges are the ordinary global ones.
+    """
     while token < stop:
         source = _whose_turn(standing, turns)
         if source == NONE:

@@ -1,8 +1,8 @@
-"""Each source's pairs, the most frequent first.
+"""A priority queue of pairs for each source, with the most frequent pair first. Parity training uses them.
 
 A source's words lie together among the cells, so its share of a pair's positions is one stretch of the list.
-Its count of the pair is not kept up. It is summed from that stretch when the entry comes to the top, unless
-the count in all sources together shows that nothing has changed.
+A source's count of a pair is not updated at each merge. It is summed again from that stretch when the entry comes to
+the top, unless the pair's TOTAL over all sources shows that nothing has changed.
 
     entries[i]       KEY, COUNT, TOTAL, CHILD, SIBLING      the nodes of one pairing heap for each source
     roots[source]    its first entry, or NONE
@@ -14,7 +14,19 @@ from typing import NamedTuple
 from bpe.kernels.cells import Words, group_at
 from bpe.kernels.instructions import trailing_zeros
 from bpe.kernels.jit import Array, helper, kernel, tight_loop, u
-from bpe.kernels.pairs import COUNT, KEY, PAIRS, SIZE, START, Pairs, Tokens, fresh_positions, halves, length_of, slot_of
+from bpe.kernels.pairs import (
+    COUNT,
+    KEY,
+    PAIRS,
+    SIZE,
+    START,
+    Tokens,
+    TrackedPairs,
+    fresh_positions,
+    halves,
+    length_of,
+    slot_of,
+)
 
 TOTAL, CHILD, SIBLING = range(2, 5)
 NONE = -1
@@ -30,7 +42,7 @@ class Queues(NamedTuple):
 
 @helper
 def _compare(tokens: Tokens, letters: Array, token: int, other: int) -> int:
-    """Above 0 if the first is spelled after the other."""
+    """Return a positive number if `token` sorts after `other`, a negative number if before, and 0 if they are equal."""
     if token == other:
         return 0
     for i in range(min(length_of(tokens, token), length_of(tokens, other))):
@@ -58,7 +70,7 @@ def _meld(queues: Queues, tokens: Tokens, one: int, other: int) -> int:
 
 @helper
 def _without_root(queues: Queues, tokens: Tokens, root: int) -> int:
-    """Meld its children two by two, and then those heaps from the last to the first."""
+    """Remove a heap's root and return the new root. The children are melded in pairs, and then from last to first."""
     entries = queues.entries
     child, last = entries[root, CHILD], NONE
     entries[root, CHILD] = NONE
@@ -85,7 +97,7 @@ def _first_at_least(ascending: Array, start: int, end: int, value: int) -> int:
 
 @tight_loop
 def _count(words: Words, pool: Array, key: int, start: int, end: int) -> int:
-    """How often a pair still occurs at the positions in `pool[start:end]`."""
+    """Return how often a pair still occurs at the positions in `pool[start:end]`, weighted by the words' counts."""
     total = count = group_end = 0
     for block in range(start, end, 64):
         fresh = fresh_positions(words, pool, key, block, end)
@@ -99,7 +111,7 @@ def _count(words: Words, pool: Array, key: int, start: int, end: int) -> int:
 
 
 @helper
-def enter(words: Words, pairs: Pairs, tokens: Tokens, queues: Queues, floor: int, pair: int) -> None:
+def enter(words: Words, pairs: TrackedPairs, tokens: Tokens, queues: Queues, floor: int, pair: int) -> None:
     """Queue a pair for each source in which it reaches the floor."""
     row, bounds = pairs.rows[pair], queues.bounds
     start, end = row[START], row[START] + row[SIZE] * (row[COUNT] >= floor)
@@ -115,14 +127,14 @@ def enter(words: Words, pairs: Pairs, tokens: Tokens, queues: Queues, floor: int
 
 
 @kernel
-def enter_all(words: Words, pairs: Pairs, tokens: Tokens, queues: Queues, floor: int) -> None:
+def enter_all(words: Words, pairs: TrackedPairs, tokens: Tokens, queues: Queues, floor: int) -> None:
     for pair in range(pairs.used[PAIRS]):
         enter(words, pairs, tokens, queues, floor, pair)
 
 
 @helper
-def best_of(words: Words, pairs: Pairs, tokens: Tokens, queues: Queues, floor: int, source: int) -> int:
-    """A source's most frequent pair, or NONE if none reaches the floor. Setting the pair's COUNT to 0 removes it."""
+def best_of(words: Words, pairs: TrackedPairs, tokens: Tokens, queues: Queues, floor: int, source: int) -> int:
+    """Return a source's most frequent pair, or NONE if none reaches the floor. To remove a pair, set its COUNT to 0."""
     while queues.roots[source] != NONE:
         top = queues.roots[source]
         entry = queues.entries[top]

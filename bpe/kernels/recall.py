@@ -1,13 +1,13 @@
-"""Encode running text. Most words repeat, so their ids are kept in a table like that of `bpe.kernels.tally`.
+"""Encode running text with a cache of each word's ids. The cache is a hash table like `bpe.kernels.tally`'s.
 
-A slot's key is as it is there. Its other half is four uint32s, and is zero where the slot is empty:
+The first half of a slot is the word's key, as in `tally`. The second half is four uint32s, all zero in an empty slot:
 
                                         COUNT               PLACE
     up to 15 bytes and up to 3 ids      n | FILLED, id 0    id 1, id 2
     any other                           n | APART, place    where a long word's text is in the arena
 
-`place` is that of the n ids in `lists`. A word of over LONGEST bytes is not kept. Nothing is ever taken out: a full
-table is emptied, and the common words are soon back.
+`place` is where the word's n ids start in `lists`. A word of over LONGEST bytes is not cached. Single words are never
+evicted. A full table is emptied, and the common words soon return.
 """
 
 from typing import NamedTuple
@@ -42,22 +42,24 @@ WORDS, ARENA_USED, LISTS_USED, AT, SIZE, BOUND, WANTED = range(7)  # the fields 
 DONE, FULL, NEEDS_ROOM = range(3)
 _FILLED, _APART, _NUMBER = u(1 << 30), u(1 << 31), u((1 << 30) - 1)
 _HALF = u(32)
-_UNKEPT = u(2**63)  # in place of a slot
+_UNKEPT = u(2**63)  # stands in for the slot of a word that is too long to cache
 
 
 class Memory(NamedTuple):
+    """The cache of one thread, with its scratch space."""
+
     table: Table
     lists: Array
     state: Array
     scratch: Array  # 4 * BATCH + AHEAD places
-    batch: Array  # BATCH + 8 places each: where the words start, where their ids do, and where the new words' do
-    starts: Array
-    runs: Array
+    batch: Array  # where each word starts in the text; this and the next two have BATCH + 8 places
+    starts: Array  # where each word's ids start in the output
+    runs: Array  # where each new word's ids start in `lists`
 
 
 @tight_loop
 def _list_others(slots: Array, keys: Array, homes: Array, size: int, others: Array) -> int:
-    """List the words that are not short and in their first slot, and return how many."""
+    """Write to `others` the indices of the words that are long or not in their first slot, and return their number."""
     listed = u(0)
     for i in range(u(size)):
         prefetch(slots, homes[i + u(AHEAD)])
@@ -68,7 +70,10 @@ def _list_others(slots: Array, keys: Array, homes: Array, size: int, others: Arr
 
 @tight_loop
 def _settle(memory: Memory, data: Array, keys: Array, homes: Array, others: Array) -> int:
-    """Find or claim the slots of these words, and put them in `homes`. Leaves the new words in `others`: so many."""
+    """Find or claim a slot for each word in `others`, and write the slot to `homes`.
+
+    Returns the number of cache misses, whose indices are written to the start of `others`.
+    """
     table, batch, slots, state, new = memory.table, memory.batch, memory.table.slots, memory.state, 0
     for i in others:
         start, stop = batch[i], batch[i + u(1)]
@@ -99,7 +104,7 @@ def _settle(memory: Memory, data: Array, keys: Array, homes: Array, others: Arra
 
 @tight_loop
 def _learn(memory: Memory, model: Model, room: Room, data: Array, homes: Array, new: Array) -> None:
-    """Encode these words, and fill their slots."""
+    """Encode the words that missed the cache, and store their ids in their slots."""
     slots, lists, batch, runs = memory.table.slots, memory.lists, memory.batch, memory.runs[: len(new) + 1]
     runs[0] = used = memory.state[LISTS_USED]
     for i in range(len(new)):
@@ -121,7 +126,7 @@ def _learn(memory: Memory, model: Model, room: Room, data: Array, homes: Array, 
 
 @tight_loop
 def _write(slots: Array, lists: Array, homes: Array, first: int, starts: Array, ids: Array) -> int:
-    """Write the ids of the words from `first` on, until one was not kept. Returns that one's index."""
+    """Write the cached ids of the words from `first` on. Stop at a word that is not cached, and return its index."""
     size = u(starts[first])
     for i in range(u(first), u(len(homes))):
         if not likely(homes[i] != _UNKEPT):
@@ -160,7 +165,7 @@ def _encode_batch(memory: Memory, model: Model, room: Room, data: Array, size: i
 
 @helper
 def _lacks(memory: Memory, room: Room, size: int) -> int:
-    """What keeps a batch of so many words from being encoded; DONE if nothing does."""
+    """Return DONE if a batch of `size` words can be encoded now, and otherwise FULL or NEEDS_ROOM."""
     batch, state = memory.batch, memory.state
     if batch[size] - batch[0] > len(room.heap) // 2:
         for i in range(size):
@@ -176,9 +181,10 @@ def _lacks(memory: Memory, room: Room, size: int) -> int:
 def encode_marked(
     memory: Memory, model: Model, room: Room, data: Array, marks: Array, bounds: Array, ids: Array, id_bounds: Array
 ) -> int:
-    """Encode the words that `marks` start, and write where among the ids each of the `bounds` falls.
+    """Encode the words whose starts are in `marks`, and write the position in `ids` of each bound to `id_bounds`.
 
-    It goes on from the state's AT, SIZE and BOUND, and returns DONE or what it needs first. `ids` has 16 spare places.
+    The kernel resumes from AT, SIZE and BOUND in the state. It returns DONE, or FULL if the cache must be emptied
+    first, or NEEDS_ROOM if `room` must grow first. `ids` needs 16 spare places.
     """
     state, batch = memory.state, memory.batch
     while state[AT] < len(data):

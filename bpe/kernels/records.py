@@ -1,7 +1,8 @@
-"""Take the text out of JSON records. `pipelines.corpus.formats.fields.texts_at` is the slow twin.
+"""Extract the text from JSON records.
 
-A record is checked in full. Whatever is not plainly right is left to the twin, which alone words errors: broken
-JSON, a field that is missing, doubled or spelled otherwise, a lone surrogate, very deep nesting.
+Each record is validated in full. An unusual record is left to the caller's slow reader in Python, which writes all
+error messages. A record is unusual if it has broken JSON, a lone surrogate or very deep nesting, or if the text field
+is missing, repeated or spelled in another way.
 
     path     the names on the way to the text: name i is `names[ends[i]:ends[i + 1]]`
     stack    a row for each open object or array: CLOSER, STEP, FOUND
@@ -36,7 +37,7 @@ class Path(NamedTuple):
 
 
 class Output(NamedTuple):
-    """Documents, as `bpe.words.texts.Texts` holds them."""
+    """The extracted documents, laid out as in `bpe.words.texts.Texts`."""
 
     data: Array
     offsets: Array
@@ -56,7 +57,7 @@ def _skip_space(data: Array, at: int, stop: int) -> int:
 
 @helper
 def _code_unit(data: Array, at: int, stop: int) -> int:
-    """The value of the escape \\uXXXX at `at`; negative if none is there."""
+    """Return the value of the escape \\uXXXX at `at`, or a negative number if there is no such escape."""
     if at + 6 > stop or data[at] != _BACKSLASH or data[at + 1] != 0x75:
         return -1
     a, b, c, d = _DIGITS[data[at + 2]], _DIGITS[data[at + 3]], _DIGITS[data[at + 4]], _DIGITS[data[at + 5]]
@@ -65,7 +66,10 @@ def _code_unit(data: Array, at: int, stop: int) -> int:
 
 @tight_loop
 def _string(data: Array, at: int, stop: int, target: Array, to: int) -> tuple[int, int]:
-    """Copy a string's text, from after its opening quote. Returns where it ends, and where the copy does or -1."""
+    """Unescape the string whose text starts at `at` into `target[to:]`.
+
+    Returns the index after the closing quote, and the index after the copy. The second is -1 if the string is invalid.
+    """
     while at < stop:
         if likely(at + 64 <= len(data)):
             marked = matching_bytes(data, at, 0xFF, _QUOTE) | matching_bytes(data, at, 0xFF, _BACKSLASH)
@@ -105,7 +109,7 @@ def _skip_digits(data: Array, at: int, stop: int) -> int:
 
 @helper
 def _number(data: Array, start: int, stop: int) -> int:
-    """Where the number at `start` ends; -1 if none is there."""
+    """Return the index after the JSON number at `start`, or -1 if there is no number."""
     first = start + (_byte(data, start, stop) == _MINUS)
     at = first + 1 if _byte(data, first, stop) == _ZERO else _skip_digits(data, first, stop)
     if at > first and _byte(data, at, stop) == _DOT:
@@ -119,7 +123,7 @@ def _number(data: Array, start: int, stop: int) -> int:
 
 @helper
 def _literal(data: Array, at: int, stop: int) -> int:
-    """Where the null, true or false at `at` ends; -1 if none is there."""
+    """Return the index after the null, true or false at `at`, or -1 if there is no such literal."""
     for start in (0, 5, 10):
         length = 0
         while _LITERALS[start + length] != 0x20 and _byte(data, at + length, stop) == _LITERALS[start + length]:
@@ -131,7 +135,7 @@ def _literal(data: Array, at: int, stop: int) -> int:
 
 @helper
 def _name(data: Array, at: int, stop: int, path: Path, level: Array, spare: Array) -> tuple[int, int, bool]:
-    """Read a field's name and its colon. Returns where they end, the STEP of its value, and whether all is usual."""
+    """Read a field's name and colon. Return the next index, the STEP of the value, and whether the name is usual."""
     if _byte(data, at, stop) != _QUOTE:
         return at, OFF, False
     end, length = _string(data, at + 1, stop, spare, 0)
@@ -146,13 +150,13 @@ def _name(data: Array, at: int, stop: int, path: Path, level: Array, spare: Arra
         is_wanted = is_wanted and spare[i] == wanted[i]
         has_dot |= spare[i] == _DOT
     level[FOUND] += is_wanted
-    may_be_path = has_dot and step < len(path.ends) - 2  # a name with dots goes before a way through objects
+    may_be_path = has_dot and step < len(path.ends) - 2  # a dotted name takes precedence over nested objects
     return colon + 1, step + 1 if is_wanted else OFF, not may_be_path
 
 
 @tight_loop
 def _record(data: Array, at: int, stop: int, path: Path, stack: Array, out: Output, documents: int) -> tuple[int, int]:
-    """Read one value. Returns how far it got, and the number of documents then, or -1 if the value is unusual."""
+    """Read one JSON value. Return the index reached, and the new number of documents or -1 if the value is unusual."""
     last, depth = len(path.ends) - 1, 0
     step = last if _byte(data, at, stop) == _QUOTE else 0  # a record that is just a string is its own text
     while True:
@@ -196,7 +200,10 @@ def _record(data: Array, at: int, stop: int, path: Path, stack: Array, out: Outp
 
 @kernel
 def read_lines(data: Array, offsets: Array, path: Path, stack: Array, out: Output, counts: Array) -> int:
-    """Read a record from each line, and return the number of documents. `counts` gets each line's, or -1."""
+    """Read one record from each line, and return the number of documents.
+
+    `counts` receives the number of documents on each line, or -1 for a line that is unusual.
+    """
     out.offsets[0] = documents = 0
     for line in range(len(offsets) - 1):
         stop, counts[line] = offsets[line + 1], 0
@@ -212,9 +219,9 @@ def read_lines(data: Array, offsets: Array, path: Path, stack: Array, out: Outpu
 
 @kernel
 def read_values(data: Array, in_array: bool, path: Path, stack: Array, out: Output) -> tuple[int, int, bool]:
-    """Read objects while they are usual: each with its comma `in_array`, and else one after another.
+    """Read consecutive records until one is unusual. If `in_array` is true, a comma must follow each record.
 
-    Returns the bytes that were read, the number of documents, and whether more data might help.
+    Returns the number of bytes read, the number of documents, and whether more data might complete the next record.
     """
     out.offsets[0] = documents = done = 0
     while True:

@@ -1,4 +1,4 @@
-"""Take one column out of CSV or TSV. Python's `csv` is the slow twin, and reads every row that is not usual."""
+"""Extract one column from CSV or TSV. Unusual rows are left to Python's `csv`, which is the reference version."""
 
 from typing import NamedTuple
 
@@ -11,13 +11,13 @@ _QUOTE, _BACKSLASH, _SPACE, _RETURN, _FEED = b'"\\ \r\n'
 
 
 class Dialect(NamedTuple):
-    delimiter: int  # a line feed, where there is none
+    delimiter: int  # a line feed if the file has no delimiter
     has_quotes: bool
     has_escapes: bool  # inside quotes, a backslash before a quote or a backslash
     skips_spaces: bool  # at the start of a cell
     columns: int
     column: int
-    name: Array  # of that column: a row with this text may be the header again
+    name: Array  # the name of that column; a row with this text may be a repeated header
 
 
 @helper
@@ -46,7 +46,7 @@ def _next_quote_or_escape(data: Array, at: int) -> int:
 
 @helper
 def _cell(data: Array, at: int, dialect: Dialect, target: Array, to: int) -> tuple[int, int]:
-    """Copy a cell's text. Returns where the cell ends, and where the copy does."""
+    """Copy a cell's text to `target[to:]`. Return the index after the cell, and the index after the copy."""
     while dialect.skips_spaces and at < len(data) and data[at] == _SPACE:
         at += 1
     if not (dialect.has_quotes and at < len(data) and data[u(at)] == _QUOTE):
@@ -71,9 +71,9 @@ def _is_name(dialect: Dialect, text: Array) -> bool:
 
 @kernel
 def read_rows(data: Array, dialect: Dialect, out: Output) -> tuple[int, int, bool]:
-    """Read rows while they are usual.
+    """Read rows until one is unusual.
 
-    Returns the bytes that were read, the number of documents, and whether more data might help.
+    Returns the number of bytes read, the number of documents, and whether more data might complete the next row.
     """
     out.offsets[0] = documents = done = at = cells = size = 0
     while True:
@@ -99,7 +99,7 @@ def read_rows(data: Array, dialect: Dialect, out: Output) -> tuple[int, int, boo
 
 @kernel
 def count_lines(data: Array, at_returns: bool) -> int:
-    """The number of line ends. `at_returns`: a carriage return alone is one too."""
+    """Return the number of line ends. If `at_returns` is true, a lone carriage return also ends a line."""
     ends = 0
     for at in range(u(max(len(data) - 1, 0))):
         ends += (data[at] == _FEED) | (at_returns & (data[at] == _RETURN) & (data[at + u(1)] != _FEED))

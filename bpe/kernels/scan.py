@@ -52,7 +52,7 @@ def copy_bytes(target: Array, to: int, data: Array, start: int, stop: int) -> in
 
 @helper
 def next_byte(data: Array, at: int, stop: int, mask: int, value: int) -> int:
-    """The first index in [at, stop) where `data & mask == value`, or else `stop`."""
+    """Return the first index in [at, stop) where `data & mask == value`, or `stop` if there is none."""
     while at < stop and at + 64 <= len(data):
         matches = matching_bytes(data, at, mask, value)
         if matches:
@@ -65,7 +65,7 @@ def next_byte(data: Array, at: int, stop: int, mask: int, value: int) -> int:
 
 @helper
 def decode(data: Array, at: int, stop: int) -> tuple[int | np.int64, int]:
-    """The code point and width of the character at `at`. A stray byte reads as U+FFFD."""
+    """Return the code point and byte length of the character at `at`. An invalid byte reads as U+FFFD."""
     lead = np.int64(data[u(at)])
     if lead < 0x80:
         return lead, 1
@@ -96,7 +96,10 @@ def mark_words(
     regions: Array,
     marks: Array,
 ) -> None:
-    """Set EMIT in `marks`, which start as zeros, where each word starts. Unmatched text of one region is a word too."""
+    """Set EMIT in `marks` where each word starts. `marks` must be all zeros at first.
+
+    Text that the pattern does not match is a word too, and is split only where its characters' region changes.
+    """
     for document in range(len(offsets) - 1):
         at, stop = offsets[u(document)], offsets[u(document + 1)]
         gap_end = gap_region = -1
@@ -129,7 +132,7 @@ def mark_words(
 
 @kernel
 def count_bytes(data: Array, mask: int, value: int) -> int:
-    """How often `data & mask == value`."""
+    """Return the number of bytes for which `byte & mask == value`."""
     found, whole = 0, len(data) - len(data) % 64
     for block in range(0, whole, 64):
         found += count_ones(matching_bytes(data, block, mask, value))
@@ -140,7 +143,10 @@ def count_bytes(data: Array, mask: int, value: int) -> int:
 
 @helper
 def list_bits(bits: np.uint64, shift: int, places: Array, found: int) -> int:
-    """Write `shift` + each set bit's index to `places[found:]`, and return where they end. 8 more may change."""
+    """Write `shift` plus the index of each set bit to `places[found:]`, and return the index after the last one.
+
+    Up to 8 further places may be overwritten.
+    """
     for eighth in range(0, 64, 8):  # with no branch: all 8 places are written, and those not needed overwritten
         byte = bits >> u(eighth) & u(0xFF)
         store_shifted(places, found, _SET_BITS, byte * u(8), shift + eighth)
@@ -150,7 +156,7 @@ def list_bits(bits: np.uint64, shift: int, places: Array, found: int) -> int:
 
 @kernel
 def find_bytes(data: Array, mask: int, value: int, shift: int, places: Array) -> None:
-    """Write `shift` + each index where `data & mask == value` to `places`, which needs 8 to spare."""
+    """Write `shift` plus each index where `data & mask == value` to `places`, which needs 8 spare places."""
     found, whole = 0, len(data) - len(data) % 64
     for block in range(0, whole, 64):
         matches = matching_bytes(data, block, mask, value)
@@ -170,7 +176,7 @@ def find_bytes(data: Array, mask: int, value: int, shift: int, places: Array) ->
 
 @helper
 def _is_misplaced(third_last: int, second_last: int, last: int, byte: int) -> bool:
-    """Whether UTF-8 forbids a byte after these three. It has no branch, so loops over it use vectors."""
+    """Return whether UTF-8 forbids `byte` after the three given bytes. It has no branch, so loops can be vectorized."""
     must_continue = (last >= 0xC0) | (second_last >= 0xE0) | (third_last >= 0xF0)
     overlong = (byte == 0xC0) | (byte == 0xC1) | (last == 0xE0) & (byte < 0xA0) | (last == 0xF0) & (byte < 0x90)
     no_character = (last == 0xED) & (byte >= 0xA0) | (last == 0xF4) & (byte >= 0x90) | (byte >= 0xF5)
@@ -179,12 +185,12 @@ def _is_misplaced(third_last: int, second_last: int, last: int, byte: int) -> bo
 
 @kernel
 def is_utf8(data: Array, offsets: Array) -> bool:
-    """Whether every document is valid UTF-8."""
+    """Return whether every document is valid UTF-8."""
     start, stop = offsets[0], offsets[-1]
     wrong = False
     at = next_byte(data, start, stop, 0x80, 0x80)
     has_others = at < stop
-    while at < stop:  # a stretch of ASCII needs no look
+    while at < stop:  # stretches of ASCII are skipped
         end = min(at + 1024, stop - 3)
         for i in range(u(max(at - 3, start)), u(max(end, start))):
             wrong |= _is_misplaced(data[i], data[i + u(1)], data[i + u(2)], data[i + u(3)])
@@ -202,7 +208,7 @@ def is_utf8(data: Array, offsets: Array) -> bool:
 
 @helper
 def _special_at(data: Array, at: int, stop: int, trie: Array) -> tuple[int, int]:
-    """The longest special token at `at` and where it ends; -1 if there is none."""
+    """Return the longest special token at `at` and the index after it. The token is -1 if there is none."""
     token, end, node = -1, at, 0
     while at < stop:
         node = trie[node, data[at]]

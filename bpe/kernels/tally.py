@@ -10,7 +10,7 @@ So a short word is its own key and is compared in one instruction. A long one is
 A word's first slot comes from its key and `salt`, which differs from table to table; otherwise,
 copying one table into another in slot order would pile every word onto the same few slots.
 
-`word_hash` decides a word's partition in stored counts and its fate in sampling: it must never change.
+`word_hash` decides a word's partition in stored counts, and whether sampling keeps the word. It must never change.
 """
 
 from typing import NamedTuple
@@ -32,7 +32,7 @@ from bpe.kernels.jit import Array, helper, kernel, tight_loop, u
 from bpe.kernels.scan import EMIT, list_bits
 
 HEAD, TAIL, COUNT, PLACE = range(4)
-WORDS, ARENA_USED, OVERFLOW, WANTED = range(4)  # the fields of `totals`; the last is the text that found no room
+WORDS, ARENA_USED, OVERFLOW, WANTED = range(4)  # the fields of `totals`; WANTED is the bytes that did not fit
 SHORT = 15
 LONG = u(0xFF << 56)
 BATCH = 512  # words that go through each small loop together
@@ -46,6 +46,8 @@ _SEED_1, _SEED_2, _SEED_3 = u(0xFF51AFD7ED558CCD), u(0xC4CEB9FE1A85EC53), u(0x9E
 
 
 class Table(NamedTuple):
+    """A hash table of words. `arena` holds the text of the words that are too long to fit in a slot."""
+
     slots: Array
     arena: Array
     salt: np.uint64
@@ -61,7 +63,7 @@ def _long_hash(data: Array, start: int, stop: int) -> np.uint64:
 
 @helper
 def key_of(data: Array, start: int, stop: int) -> tuple[np.uint64, np.uint64]:
-    """A word's HEAD and TAIL."""
+    """Return a word's key, as its HEAD and TAIL."""
     length = u(stop - start)
     if not likely(length <= SHORT):
         return _long_hash(data, start, stop), length | LONG
@@ -111,7 +113,7 @@ def first_slot(size: int, salt: np.uint64, head: np.uint64, tail: np.uint64) -> 
 
 @helper
 def find_slot(table: Table, slot: np.uint64, head: np.uint64, tail: np.uint64, data: Array, start: int) -> np.uint64:
-    """From `slot` on, the one that holds the word at `data[start]`, or the empty one where it belongs."""
+    """Probe from `slot`, and return the slot of the word at `data[start]`, or the empty slot where the word belongs."""
     slots = table.slots
     while slots[slot, COUNT]:
         if (slots[slot, HEAD] ^ head) | (slots[slot, TAIL] ^ tail) == 0 and (
@@ -124,7 +126,7 @@ def find_slot(table: Table, slot: np.uint64, head: np.uint64, tail: np.uint64, d
 
 @helper
 def count_of(table: Table, data: Array, start: int, stop: int) -> np.int64:
-    """A word's count; 0 if the table lacks it."""
+    """Return a word's count, or 0 if the word is not in the table."""
     head, tail = key_of(data, start, stop)
     slot = first_slot(len(table.slots), table.salt, head, tail)
     return np.int64(table.slots[find_slot(table, slot, head, tail, data, start), COUNT])
@@ -138,7 +140,7 @@ def look_up(table: Table, data: Array, offsets: Array, counts: Array) -> None:
 
 @tight_loop
 def make_keys(data: Array, offsets: Array, keys: Array) -> None:
-    """Write the short words' keys. Those of long words are left for later, which spares a branch."""
+    """Write the keys of the short words. Long words get a placeholder key for now, which saves a branch."""
     start = offsets[0]
     if offsets[-1] + 16 <= len(data):
         for i in range(u(len(offsets) - 1)):
@@ -155,14 +157,17 @@ def make_keys(data: Array, offsets: Array, keys: Array) -> None:
 
 @tight_loop
 def find_homes(size: int, salt: np.uint64, keys: Array, homes: Array) -> None:
-    """Write the flat index of each key's first slot. The compiler does this loop with vectors."""
+    """Write the flat index of each key's first slot to `homes`. The compiler vectorizes this loop."""
     for i in range(u(len(homes))):
         homes[i] = first_slot(size, salt, keys[i + i], keys[i + i + u(1)]) * u(4)
 
 
 @tight_loop
 def _count_usual(slots: Array, keys: Array, homes: Array, size: int, others: Array) -> int:
-    """Count the words that are short and in their first slot, as most are. List the others, and return how many."""
+    """Count the words that are short and in their first slot, as most words are.
+
+    Returns the number of remaining words, whose indices are written to `others`.
+    """
     listed = u(0)
     for i in range(u(size)):
         prefetch(slots, homes[i + u(AHEAD)])
@@ -178,6 +183,7 @@ def _count_usual(slots: Array, keys: Array, homes: Array, size: int, others: Arr
 def _count_others(
     table: Table, totals: Array, keys: Array, homes: Array, others: Array, data: Array, offsets: Array, counts: Array
 ) -> None:
+    """Count the words whose indices are in `others`, and give new words a slot."""
     slots, every_count = table.slots, u(0)
     for i in others:
         start, stop = offsets[i], offsets[i + u(1)]
@@ -202,7 +208,7 @@ def _count_others(
 
 @tight_loop
 def _add_batch(table: Table, totals: Array, scratch: Array, data: Array, batch: Array, counts: Array) -> bool:
-    """False, with nothing added, if the table might get over half full, or the arena full."""
+    """Count a batch of words. Add nothing and return False if the table might pass half full or the arena overflow."""
     keys, others, homes = scratch[: 2 * BATCH], scratch[2 * BATCH : 3 * BATCH], scratch[3 * BATCH :]
     slots, size = table.slots, len(batch) - 1
     if 2 * (totals[WORDS] + size) > len(slots) or totals[ARENA_USED] + batch[-1] - batch[0] > len(table.arena):
@@ -235,10 +241,10 @@ def add_words(table: Table, totals: Array, scratch: Array, data: Array, offsets:
 
 @kernel
 def add_marked(table: Table, totals: Array, scratch: Array, data: Array, marks: Array, at: int, batch: Array) -> int:
-    """Add the words from `at` on while there is room, and return where the next starts.
+    """Add the words from `at` on while there is room, and return where the first word that was not added starts.
 
-    `marks` are as `bpe.kernels.scan` sets them, with EMIT at the end, and 64 zeros after it. So the words' offsets are
-    listed a `batch` at a time, which has BATCH + 8 places, and never leave the cache.
+    `marks` are as `bpe.kernels.scan` sets them, with EMIT at the end of the text and 64 zeros after it. The words'
+    offsets are listed one batch at a time, so they stay in the processor's cache. `batch` needs BATCH + 8 places.
     """
     while at < len(data):
         batch[0], size = at, 1
@@ -277,7 +283,7 @@ def refill(table: Table, packed: Array) -> None:
 
 @kernel
 def take_words(packed: Array, arena: Array, data: Array, offsets: Array, counts: Array) -> None:
-    """Write packed slots out as a table, and empty them. `data` needs 16 spare bytes."""
+    """Copy the words and counts out of packed slots, and empty the slots. `data` needs 16 spare bytes."""
     offsets[0] = size = np.int64(0)
     for i in range(len(packed)):
         prefetch(arena, packed[min(i + 16, len(packed) - 1), PLACE])

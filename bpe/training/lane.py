@@ -149,7 +149,9 @@ class Lane:
         room = 1 << (2 * len(rows) + 4 * len(self.layout.spans)).bit_length()
         slots = np.zeros(2 * room, np.int32)
         heap = np.empty((room, 2), np.int64)
-        self._pairs = pairs.Pairs(_grown(rows, room), slots, heap, self._pool, np.array([len(rows), 0, pool_used]))
+        self._pairs = pairs.TrackedPairs(
+            _grown(rows, room), slots, heap, self._pool, np.array([len(rows), 0, pool_used])
+        )
         pairs.track_all(self._pairs, self.tokens, ties)
 
     def _merge(self, rules: merge.Rules, token: int, stop: int) -> tuple[int, int]:
