@@ -1,4 +1,4 @@
-"""What changed from one model to another."""
+"""Compare two tokenizers: their tokens, ids and settings."""
 
 import numpy as np
 
@@ -15,7 +15,11 @@ from bpe.words.texts import Array
 
 
 def _ids(vocabulary: Vocabulary) -> dict[tuple[bool, bytes, bool], int]:
-    """An added token is not the same token as ordinary text that reads alike, nor is a byte to fall back to."""
+    """Map each token's identity to its id.
+
+    The identity includes the token's kind, because an added token or a fallback byte differs from an ordinary token
+    that has the same text.
+    """
     tokens = enumerate(zip(vocabulary.kinds, vocabulary.tokens, strict=True))
     falls_back = vocabulary.alphabet.letter_kind is not TokenKind.BYTE
     return {
@@ -26,7 +30,7 @@ def _ids(vocabulary: Vocabulary) -> dict[tuple[bool, bytes, bool], int]:
 
 
 def _settings(model: LoadedTokenizer) -> Json:
-    """With what a manifest leaves out while it is at its default."""
+    """Return the settings to compare, including the defaults that a manifest leaves out."""
     token_config = model.vocabulary.token_config
     template = "".join(token_config.chat_templates.values())
     return (
@@ -43,9 +47,9 @@ def _settings(model: LoadedTokenizer) -> Json:
 
 
 def training_uses(vocabulary: Vocabulary) -> Array | None:
-    """About how often each merged token stands in the training text: made, less merged further.
+    """Estimate how often each merged token occurs in the training text: times made, minus times merged further.
 
-    None for a foreign model, which does not record its counts.
+    Returns None for another tool's tokenizer, which does not record the counts of its merges.
     """
     if any(merge.frequency is None for merge in vocabulary.merges):
         return None
@@ -62,7 +66,10 @@ def _share_used(uses: Array | None, shared: list[int]) -> float | None:
 
 
 def diff_models(old: LoadedTokenizer, new: LoadedTokenizer, uses: tuple[Array, Array] | None = None) -> Json:
-    """`uses` are the two models' token counts on some text; without them, the training counts serve."""
+    """Return what changed from `old` to `new`, as JSON.
+
+    `uses` has each tokenizer's token counts on some text. Without `uses`, they are estimated from the training counts.
+    """
     before = _ids(old.vocabulary)
     after = _ids(new.vocabulary)
     shared = [key for key in before if key in after]

@@ -1,4 +1,4 @@
-"""The figures that follow from how often each token is used."""
+"""The figures that `evaluate` reports, computed from how often each token is used."""
 
 import math
 from collections import Counter
@@ -25,7 +25,7 @@ RARE_USES = 5
 
 
 def figures(model: AnyTokenizer, usage: Usage) -> Json:
-    """Those that need a model's words or bytes are None for one of which only the ids are known."""
+    """Return a tokenizer's figures on one text. Figures that need words or bytes are None for a foreign tokenizer."""
     tokens = max(usage.tokens, 1)
     size = usage.size
     collision = float(np.sum((usage.counts / tokens) ** RENYI_ORDER)) or 1.0
@@ -49,9 +49,9 @@ def figures(model: AnyTokenizer, usage: Usage) -> Json:
 
 
 def _first_merges(vocabulary: Vocabulary) -> list[Merge]:
-    """One merge for each merged token. A model converted from tiktoken's ranks has several.
+    """Return the first merge of each merged token, in the order in which `cut` keeps them.
 
-    They are in the order in which `cut` keeps them.
+    A tokenizer converted from tiktoken's ranks can have several merges for one token.
     """
     first: dict[int, Merge] = {}
     for merge in vocabulary.merges:
@@ -60,22 +60,25 @@ def _first_merges(vocabulary: Vocabulary) -> list[Merge]:
 
 
 def unmerged_size(vocabulary: Vocabulary) -> int:
-    """The tokens that no merge makes: where the size curve starts."""
+    """Return the number of tokens that no merge makes, which is where the size curve starts."""
     return len(vocabulary) - len(_first_merges(vocabulary))
 
 
 def times_made(vocabulary: Vocabulary, uses: Array) -> Array:
-    """How often each token was formed: as itself, or on the way to a longer one."""
+    """Return how often each token was formed, either as a final token or on the way to a longer one."""
     made = uses.tolist()
     longest_first = sorted(_first_merges(vocabulary), key=lambda merge: -len(vocabulary.tokens[merge.token]))
-    for merge in longest_first:  # in a model from ranks, a token's parts may come after it
+    for merge in longest_first:  # in a tokenizer converted from ranks, a token's parts may come after it
         made[merge.left] += made[merge.token]
         made[merge.right] += made[merge.token]
     return np.array(made, np.int64)
 
 
 def tokens_at(measured: Measured, sizes: Sequence[int]) -> dict[str, Array]:
-    """The tokens that each source takes at these sizes. Below its first superword, a model splits into words again."""
+    """Return the number of tokens that each source would take if the vocabulary were cut to each of `sizes`.
+
+    At sizes that leave no superword, the text is split into words again, and not into phrases.
+    """
     assert isinstance(measured.model, LoadedTokenizer)
     curves = _with_merges_undone(measured.model.vocabulary, sizes, measured.usages.values())
     found = dict(zip(measured.usages, curves, strict=True))
@@ -87,9 +90,10 @@ def tokens_at(measured: Measured, sizes: Sequence[int]) -> dict[str, Array]:
 
 
 def _with_merges_undone(vocabulary: Vocabulary, sizes: Sequence[int], usages: Iterable[Usage]) -> list[Array]:
-    """Undoing a merge turns its token into two."""
+    """Return each usage's token count at each size. Undoing a merge turns each use of its token into two tokens."""
     merges = _first_merges(vocabulary)
-    more = np.zeros((len(vocabulary), len(sizes)), np.int32)  # than one, which each token becomes at each size
+    # At each size, a token is replaced by 1 + more[token, size] tokens.
+    more = np.zeros((len(vocabulary), len(sizes)), np.int32)
     more[[merge.token for merge in merges]] = (
         np.arange(len(vocabulary) - len(merges), len(vocabulary))[:, None] >= sizes
     )
@@ -99,7 +103,7 @@ def _with_merges_undone(vocabulary: Vocabulary, sizes: Sequence[int], usages: It
 
 
 def round_sizes(vocabulary: Vocabulary) -> list[int]:
-    """With the smallest and the largest, and that at which superwords begin."""
+    """Return the sizes for the size curve: round numbers, the two extremes, and the size where superwords begin."""
     low = unmerged_size(vocabulary)
     high = len(vocabulary)
     usual = (int(step * 2**power) for power in range(-1, 16) for step in (1000, 1500))
@@ -107,16 +111,16 @@ def round_sizes(vocabulary: Vocabulary) -> list[int]:
 
 
 def size_curve(vocabulary: Vocabulary, measured: Measured) -> Json:
-    """Each source's tokens at the round sizes."""
+    """Return the number of tokens that each source takes at each of the round sizes."""
     sizes = round_sizes(vocabulary)
     return {"sizes": sizes, "tokens": {name: curve.tolist() for name, curve in tokens_at(measured, sizes).items()}}
 
 
 def training_replacements(vocabulary: Vocabulary) -> list[float]:
-    """About how many tokens each merge saved.
+    """Estimate how many tokens each merge saved in the training text.
 
-    That is its count, unless it joins a token to itself: `aaa` holds (a, a) twice and merges once. The
-    pairs that did not merge come back in later counts, as (aa, aa) and as (...aa, a...).
+    A merge saves as many tokens as its count, unless it joins a token to itself: `aaa` holds (a, a) twice but merges
+    once. The overlapping pairs that did not merge show up in later counts, as (aa, aa) and as (...aa, a...).
     """
     tokens = vocabulary.tokens
     merges = vocabulary.merges
@@ -140,14 +144,19 @@ def training_replacements(vocabulary: Vocabulary) -> list[float]:
 
 
 def undertrained(vocabulary: Vocabulary, usage: Usage) -> dict[str, list[Json]]:
-    """The merged tokens that a model would seldom see, in three classes that do not overlap."""
+    """Return the merged tokens that a language model would seldom see, in three classes that do not overlap."""
     made = times_made(vocabulary, usage.uses)
     classes: dict[str, list[Json]] = {"stepping_stones": [], "rare": [], "unused": []}
     for token, (kind, uses, formed) in enumerate(
         zip(vocabulary.kinds, usage.uses.tolist(), made.tolist(), strict=True)
     ):
         if kind is TokenKind.MERGE and vocabulary.tokens[token] and uses < RARE_USES:
-            name = "stepping_stones" if formed > 100 * uses else "rare" if uses else "unused"
+            if formed > 100 * uses:
+                name = "stepping_stones"
+            elif uses:
+                name = "rare"
+            else:
+                name = "unused"
             classes[name].append(
                 {"id": token, "text": readable(vocabulary.tokens[token]), "uses": uses, "formed": formed}
             )
@@ -155,7 +164,9 @@ def undertrained(vocabulary: Vocabulary, usage: Usage) -> dict[str, list[Json]]:
 
 
 def gini(values: Sequence[int]) -> float:
-    """Half the mean difference between two values, over their mean: 0 if all are equal, and always below 1.
+    """Return the Gini coefficient: 0 if all values are equal, and always below 1.
+
+    It is half the mean difference between two values, divided by the mean value.
 
     >>> gini([5, 5, 5]), gini([1, 3])
     (0.0, 0.25)
@@ -165,7 +176,7 @@ def gini(values: Sequence[int]) -> float:
 
 
 def fairness(parallel: Measured) -> Json:
-    """What the same content costs in each source."""
+    """Compare the number of tokens that the same content takes in each source of parallel text."""
     tokens = {name: max(usage.tokens, 1) for name, usage in parallel.usages.items()}
     best = min(tokens.values())
     relative = {name: count / best for name, count in tokens.items()}
@@ -173,7 +184,7 @@ def fairness(parallel: Measured) -> Json:
 
 
 def judge(measured: Measured) -> Json:
-    """Everything that `bpe evaluate` says of one model."""
+    """Return everything that `evaluate` reports about one tokenizer."""
     model = measured.model
     usages = measured.usages
     total = measured.total()

@@ -1,4 +1,4 @@
-"""How often each token is used on a text."""
+"""Count how often each token is used on a text."""
 
 from __future__ import annotations
 
@@ -23,19 +23,19 @@ from bpe.words.table import WordCounter, WordTable
 from bpe.words.texts import Array, Texts
 
 AnyTokenizer = LoadedTokenizer | ForeignTokenizer
-_MAX_WORDS = 2**21  # held at once
+_MAX_WORDS = 2**21  # the most distinct words that are held in memory at once
 
 
 @dataclass(frozen=True)
 class Usage:
-    """It lists only the tokens that were used, so that a thousand small sources take little room."""
+    """How often each token is used on one text. Unused tokens are left out, so that many sources fit in memory."""
 
-    size: int  # of the vocabulary
-    ids: Array  # distinct
+    size: int  # the size of the vocabulary
+    ids: Array  # the distinct ids that were used
     counts: Array
     words: int = 0
     bytes: int = 0
-    dropped: int = 0  # the bytes for which the model has no token
+    dropped: int = 0  # the bytes for which the tokenizer has no token
 
     @classmethod
     def of(cls, uses: Array, *sums: int) -> Usage:
@@ -58,7 +58,7 @@ class Usage:
 
     @property
     def uses(self) -> Array:
-        """By id."""
+        """The number of uses of every token, indexed by id."""
         uses = np.zeros(self.size, np.int64)
         uses[self.ids] = self.counts
         return uses
@@ -73,7 +73,7 @@ class Usage:
 
 
 class Meter(abc.ABC):
-    """Measures a model's usage. Text is split by `rules`, and each distinct word is encoded once."""
+    """Measures a tokenizer's usage. Text is split by `rules`, and each distinct word is encoded once."""
 
     def __init__(self, rules: SplitRules, size: int, added_ids: Sequence[int]) -> None:
         self.rules = rules
@@ -84,13 +84,16 @@ class Meter(abc.ABC):
     def of_words(self, table: WordTable) -> Usage: ...
 
     def beside_words(self, added_counts: Sequence[int], text_bytes: int) -> Usage:
-        """What a text's words do not tell: its added tokens and its size."""
+        """Return the part of a text's usage that its words do not show: its added tokens, and its size in bytes."""
         used = {token: count for token, count in zip(self._added_ids, added_counts, strict=False) if count}
         return Usage(self._size, np.array([*used], np.int64), np.array([*used.values()], np.int64), bytes=text_bytes)
 
 
 def usages_by(meters: Sequence[Meter], batches: Iterable[tuple[str, Texts]]) -> dict[str, list[Usage]]:
-    """Each meter's usage on some documents, by the name that they come with. The meters must all split text alike."""
+    """Measure batches of (name, documents), and return each meter's usage for each name.
+
+    All the meters must split text in the same way.
+    """
     rules = meters[0].rules
     splitter = Splitter(rules)
     counters = defaultdict[str, WordCounter](WordCounter)
@@ -116,10 +119,13 @@ def usages_by(meters: Sequence[Meter], batches: Iterable[tuple[str, Texts]]) -> 
 
 
 def usages_of(meters: Sequence[Meter], batches: Iterable[Texts]) -> list[Usage]:
+    """Measure batches of documents as one text, and return each meter's usage."""
     return usages_by(meters, (("", documents) for documents in itertools.chain([Texts.of([])], batches)))[""]
 
 
 class MergesMeter(Meter):
+    """The meter for a BPE tokenizer that beam-bpe can run itself."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         rules = vocabulary.rules
         super().__init__(rules, len(vocabulary), [vocabulary.added_ids[token.text] for token in rules.added])
@@ -137,8 +143,8 @@ class MergesMeter(Meter):
         return Usage.of(uses, int(table.counts.sum()), 0, int(table.counts[lacking].sum()))
 
 
-class OtherMeter(Meter):
-    """The model does its own splitting, so a whole document counts as a word."""
+class ForeignMeter(Meter):
+    """The meter for a tokenizer that another library runs. That library splits the text, so a document is one word."""
 
     def __init__(self, model: ForeignTokenizer) -> None:
         super().__init__(SplitRules.of("none"), len(model), [])
@@ -152,15 +158,15 @@ class OtherMeter(Meter):
 
 
 def meter_of(model: AnyTokenizer) -> Meter:
-    return OtherMeter(model) if isinstance(model, ForeignTokenizer) else MergesMeter(model.vocabulary)
+    return ForeignMeter(model) if isinstance(model, ForeignTokenizer) else MergesMeter(model.vocabulary)
 
 
 class Measured(NamedTuple):
-    """A model with its usage on each source."""
+    """A tokenizer with its usage on each source."""
 
     model: AnyTokenizer
     usages: dict[str, Usage]
-    plain: Measured | None = None  # the same without its superwords, if it has any
+    plain: Measured | None = None  # the measurement without superwords, if the tokenizer has any
 
     def total(self) -> Usage:
         return Usage.sum(list(self.usages.values()))
@@ -169,7 +175,10 @@ class Measured(NamedTuple):
 def measure_by(
     models: Sequence[AnyTokenizer], read: Callable[[list[Meter]], Mapping[str, Sequence[Usage]]]
 ) -> list[Measured]:
-    """`read` gives each source's usages by meters that split alike. It is called once for each way of splitting."""
+    """Measure several tokenizers, reading the text once for each distinct way of splitting it.
+
+    `read` is given meters that split text in the same way, and returns each source's usages under those meters.
+    """
     plains = {
         number: model._replace(vocabulary=model.vocabulary.plain())
         for number, model in enumerate(models)
@@ -182,7 +191,8 @@ def measure_by(
         for source, row in read([meters[number] for number in alike]).items():
             for number, usage in zip(alike, row, strict=True):
                 measured[number].usages[source] = usage
-    for number, plain in zip(plains, measured[len(models) :], strict=True):  # their own meters counted phrases
+    # With superwords a meter counts phrases, so the number of words is taken from the measurement without them.
+    for number, plain in zip(plains, measured[len(models) :], strict=True):
         usages = {name: replace(one, words=plain.usages[name].words) for name, one in measured[number].usages.items()}
         measured[number] = Measured(models[number], usages, plain)
     return measured[: len(models)]

@@ -9,8 +9,7 @@ import pytest
 import pipelines
 from bpe import InputError
 from bpe.formats.loading import load_tokenizer
-from bpe.judging.audit.looks import Looks
-from bpe.judging.audit.tokens import text_of
+from bpe.judging.audit.appearance import AppearanceCheck, text_of
 from bpe.storage import Location
 from bpe.training.limits import Limits, bans_long_characters, check_ban
 from pipelines.cli import audits, summaries
@@ -26,7 +25,7 @@ TRAINING = [document for number, document in enumerate(real_documents()) if numb
 
 @pytest.fixture(scope="module")
 def junk(tmp_path_factory):
-    """A model of real text and of two files that should not have been there, with its whole audit."""
+    """A tokenizer trained on real text and on two files of junk, with its whole audit."""
     root = tmp_path_factory.mktemp("junk")
     write_corpus(root / "text", TRAINING)
     write(root / "text/leak.jsonl", jsonl(LEAK))
@@ -41,7 +40,7 @@ def listed(audit, kind):
 
 
 def limits_of(flags):
-    """Whether training with these flags could learn a token."""
+    """Return a function that says whether training with these flags could learn a token."""
     words = shlex.split(flags)
     values = [(flag, words[at + 1]) for at, flag in enumerate(words) if flag in ("--ban", "--max-token-bytes")]
     bans = tuple(check_ban(value) for flag, value in values if flag == "--ban")
@@ -65,6 +64,7 @@ def test_what_was_planted_comes_first(junk):
 
 def test_a_clean_vocabulary_has_little_but_partial_characters(model):
     audit = pipelines.audit(model)
+    assert audit["audited"] == 2000 - 256
     assert "secret" not in audit["kinds"]
     assert sum(found["count"] for kind, found in audit["kinds"].items() if kind != "partial") < 10
     assert audit["unchecked"]["overfitted"] == "no held-out text was given"
@@ -74,11 +74,13 @@ def test_a_clean_vocabulary_has_little_but_partial_characters(model):
 def test_each_suggestion_forbids_what_it_is_for(junk):
     tokens = load_tokenizer(Location.of(junk.model)).vocabulary.tokens
     for kind, found in junk.audit["kinds"].items():
+        assert found["tokens"], kind
         allows = limits_of(found["suggestion"])
         assert not any(allows(tokens[token["id"]]) for token in found["tokens"]), kind
         assert all(map(allows, [b" the", b" return", " для".encode(), "の".encode(), b"    "])), kind
     allows = limits_of(junk.audit["kinds"]["secret"]["suggestion"])
     assert not any(allows(KEY[start : start + 11].encode()) for start in range(12))
+    assert list(junk.audit["options"]) == ["ban", "whole_characters", "max_token_bytes"]
     assert pipelines.train(junk.model.parent / "text", output="unused", dry_run=True, **junk.audit["options"])
 
 
@@ -103,7 +105,7 @@ def test_partial_tokens_are_those_that_whole_characters_forbids_but_for_the_ends
     ],
 )
 def test_what_a_token_looks_like(token, kinds):
-    assert [one.kind for one in Looks({" property"}, {}).findings(0, text_of(token))] == kinds
+    assert [one.kind for one in AppearanceCheck({" property"}, {}).findings(0, text_of(token))] == kinds
 
 
 def test_the_table_is_safe_on_a_terminal_and_the_json_is_the_functions(junk):

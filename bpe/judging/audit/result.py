@@ -1,4 +1,4 @@
-"""A model's audit: all findings, by kind and most suspect first, as JSON. docs/auditing.md has the keys."""
+"""Audit a tokenizer, and return the findings as JSON, by kind and most suspect first. See docs/auditing.md."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,79 +7,82 @@ from dataclasses import dataclass, field
 from bpe.formats.foreign import ForeignTokenizer
 from bpe.formats.loading import LoadedTokenizer
 from bpe.judging.audit import spread
-from bpe.judging.audit.cures import Cure, Cures
+from bpe.judging.audit.appearance import USUAL_WORDS, AppearanceCheck, learned_tokens, own_merges, text_of
 from bpe.judging.audit.findings import TITLES, TOP, Finding, Suspicion
-from bpe.judging.audit.looks import USUAL_WORDS, Looks
-from bpe.judging.audit.tokens import learned_tokens, own_merges, text_of
+from bpe.judging.audit.remedies import Remedy, RemedyFinder
 from bpe.judging.usage import AnyTokenizer, Usage
 from bpe.model.spelling import readable
 from bpe.model.tree import MergeTree, shadowed
 from bpe.model.vocabulary import Vocabulary
 from bpe.types import Json
 
-_LONGEST_TEXT = 100  # characters of a token that are given
-# These kinds bear each other out: in each, a token comes first if it is of the others too.
+_LONGEST_TEXT = 100  # the most characters of a token that are shown
+# These kinds support each other: within one kind, a token ranks higher if it also belongs to the other kinds.
 _WEIGHTS: dict[Suspicion, int] = {"secret": 4, "boilerplate": 2, "one_file": 1, "overfitted": 1}
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What is known beside the model itself."""
+    """What the audit may use besides the tokenizer: its usage on held-out text and on the training files."""
 
     heldout: Usage | None = None
     files: spread.FileUses | None = None
-    lacking: Mapping[Suspicion, str] = field(default_factory=dict)  # what the caller knows cannot be checked, and why
+    lacking: Mapping[Suspicion, str] = field(default_factory=dict)  # the kinds that cannot be checked, and why
 
 
 def audit(model: AnyTokenizer, evidence: Evidence, *, top: int = TOP, known: Collection[bytes] = ()) -> Json:
-    """List up to `top` tokens of each kind. The `known` tokens are not audited."""
+    """Audit the learned tokens that are not in `known`, and list up to `top` suspects of each kind."""
     tokens = model.learned_tokens() if isinstance(model, ForeignTokenizer) else learned_tokens(model.vocabulary)
     texts = {number: text_of(token) for number, token in tokens.items()}
     audited = {number: text for number, text in texts.items() if tokens[number] not in known}
     unchecked = dict(evidence.lacking)
     if isinstance(model, ForeignTokenizer):
-        found = _by_looks(Looks(set(texts.values()), {}), audited)
+        found = _by_appearance(AppearanceCheck(set(texts.values()), {}), audited)
         why = "only the text of its tokens is known"
         unchecked = {"one_file": why, "overfitted": why, "unreachable": why}
     else:
-        found = [one for one in _of_merges(model, texts, audited, evidence, unchecked) if one.token in audited]
+        found = [
+            one for one in _findings_with_merges(model, texts, audited, evidence, unchecked) if one.token in audited
+        ]
     suspects = {one.token for one in found}
     kinds = {}
-    cures = Cures(tokens, texts, suspects)
-    whole_cure = Cure()
+    finder = RemedyFinder(tokens, texts, suspects)
+    all_remedies = Remedy()
     for kind, findings in _ranked(found, texts).items():
         rows = _rows(findings, texts, top)
-        cure = cures.of(findings, [one for row in rows for one in row])
+        remedy = finder.of(findings, [one for row in rows for one in row])
         listed = [_described(tokens[first.token], first, len(parts)) for first, *parts in rows]
         unlisted = len(findings) - sum(map(len, rows))
-        kinds[kind] = {"count": len(findings), "tokens": listed, "unlisted": unlisted, "suggestion": cure.flags()}
-        whole_cure |= cure
+        kinds[kind] = {"count": len(findings), "tokens": listed, "unlisted": unlisted, "suggestion": remedy.flags()}
+        all_remedies |= remedy
     return {
         "audited": len(audited),
         "suspects": len(suspects),
         "kinds": kinds,
         "unchecked": {kind: unchecked[kind] for kind in TITLES if kind in unchecked},
-        "options": whole_cure.options(),
+        "options": all_remedies.options(),
     }
 
 
-def _by_looks(looks: Looks, texts: Mapping[int, str]) -> list[Finding]:
-    return [one for token, text in texts.items() for one in looks.findings(token, text)]
+def _by_appearance(check: AppearanceCheck, texts: Mapping[int, str]) -> list[Finding]:
+    return [one for token, text in texts.items() for one in check.findings(token, text)]
 
 
-def _of_merges(
+def _findings_with_merges(
     model: LoadedTokenizer,
     texts: Mapping[int, str],
     audited: Mapping[int, str],
     evidence: Evidence,
     unchecked: dict[Suspicion, str],
 ) -> list[Finding]:
-    """Adds to `unchecked`."""
+    """Return all findings for a tokenizer whose merges are known. Checks that were skipped are added to `unchecked`."""
     vocabulary = model.vocabulary
     tree = MergeTree.of(model.vocabulary)
     superwords = {merge.token for merge in vocabulary.superword_merges}
     max_words = max(USUAL_WORDS, model.settings.max_token_words)
-    found = _by_looks(Looks(set(texts.values()), own_merges(vocabulary, tree), superwords, max_words), audited)
+    found = _by_appearance(
+        AppearanceCheck(set(texts.values()), own_merges(vocabulary, tree), superwords, max_words), audited
+    )
     suspects = {one.token for one in found if one.kind in _WEIGHTS}
     if evidence.heldout:
         found += spread.overfitted(model, tree, evidence.heldout, suspects)
@@ -113,7 +116,7 @@ def _ranked(found: Sequence[Finding], texts: Mapping[int, str]) -> dict[Suspicio
         by_kind[one.kind].append(one)
 
     def place(one: Finding) -> tuple[float, ...]:
-        if one.kind == "one_file":  # its score says more: a small file that gives tokens is worse than a large one
+        if one.kind == "one_file":  # the score matters more here: tokens from a small file are the most suspect
             return weights[one.token] < _WEIGHTS["secret"], -one.score, -len(texts[one.token]), one.token
         return -weights[one.token] * (one.kind in _WEIGHTS), -one.score, -len(texts[one.token]), one.token
 
@@ -121,7 +124,7 @@ def _ranked(found: Sequence[Finding], texts: Mapping[int, str]) -> dict[Suspicio
 
 
 def _rows(findings: Sequence[Finding], texts: Mapping[int, str], top: int) -> list[list[Finding]]:
-    """Each token to list, followed by its parts: a long string brings many into a vocabulary."""
+    """Group findings into at most `top` rows, each a token followed by its parts. One long string brings many parts."""
     if findings[0].kind not in (*_WEIGHTS, "run"):
         return [[one] for one in findings[:top]]
     rows: list[list[Finding]] = []

@@ -1,4 +1,4 @@
-"""Tokens that are common in one place only: in the training text and not beyond it, or in one of its files."""
+"""Find tokens that are common in one place only: in the training text but not held-out text, or in a single file."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
@@ -13,7 +13,8 @@ from bpe.model.tree import MergeTree
 from bpe.model.vocabulary import Merge
 from bpe.words.texts import Array
 
-# Words come in bursts, so that many a sound token is missing from held-out text. Alone, its absence must be glaring.
+# Words come in bursts, so many good tokens are missing from held-out text. A token that is not otherwise suspect
+# is therefore reported only if it was expected many times.
 _EXPECTED = 25
 _EXPECTED_OF_SUSPECT = 3
 _FAR_COMMONER = 20
@@ -25,7 +26,7 @@ _MANY_TOKENS = 50
 
 
 def _counted_merges(model: LoadedTokenizer) -> list[Merge]:
-    """Those whose counts are from the text that the manifest describes, and not from that of a base."""
+    """Return the merges whose counts come from the text that the manifest describes, and not from a base's text."""
     base = model.settings.base
     manifest = model.manifest
     if not manifest or (base and manifest.pruned_from):
@@ -35,9 +36,9 @@ def _counted_merges(model: LoadedTokenizer) -> list[Merge]:
 
 
 def _expected(model: LoadedTokenizer, tree: MergeTree, made: Array, text_bytes: int) -> dict[int, float]:
-    """How often each token would be formed in the held-out text, if that were like the training text.
+    """Estimate how often each token would be formed in the held-out text, if that text were like the training text.
 
-    A token is held against those of its own script, roughly, so that English text accuses no Chinese token.
+    A token is compared with tokens of roughly its own script, so that English text makes no Chinese token suspect.
     """
     vocabulary = model.vocabulary
     counts = {merge.token: merge.frequency or 0 for merge in _counted_merges(model)}
@@ -60,7 +61,10 @@ def _expected(model: LoadedTokenizer, tree: MergeTree, made: Array, text_bytes: 
 
 
 def _of_neighbours(tokens: list[int], made: Array) -> dict[int, float]:
-    """Merges that are near in rank were about as common. In a script with few tokens, none are near."""
+    """Estimate each token's count as the median count of the tokens that are near it in rank.
+
+    A script with few tokens gets no estimates, because its tokens are far apart in rank.
+    """
     if len(tokens) < _NEIGHBOURS:
         return {}
     medians = ((near, float(np.median(made[near]))) for near in np.array_split(tokens, len(tokens) // _NEIGHBOURS))
@@ -68,12 +72,12 @@ def _of_neighbours(tokens: list[int], made: Array) -> dict[int, float]:
 
 
 def _is_basic(token: bytes) -> bool:
-    """White space, or at most one whole character: however rare, it tells nothing of a text, and banning it harms."""
+    """Return whether a token is white space or at most one whole character. Banning such a token only does harm."""
     return token.isspace() or len(token.decode(errors="ignore")) < 2
 
 
 def overfitted(model: LoadedTokenizer, tree: MergeTree, heldout: Usage, suspects: Collection[int]) -> Iterator[Finding]:
-    """Less evidence will do against the `suspects`."""
+    """Yield the tokens that are far rarer in held-out text than expected. The `suspects` need less evidence."""
     made = times_made(model.vocabulary, heldout.uses)
     seen = made.tolist()
     for token, expected in _expected(model, tree, made, heldout.bytes).items():
@@ -84,7 +88,7 @@ def overfitted(model: LoadedTokenizer, tree: MergeTree, heldout: Usage, suspects
 
 
 class FileUses:
-    """Each token's uses in all the training files that were read, and in the one that has most of them."""
+    """Counts each token's uses in all the training files that were read, and in the file that uses it most."""
 
     def __init__(self, model: LoadedTokenizer) -> None:
         self._model = model
@@ -96,14 +100,18 @@ class FileUses:
         return len(self._files)
 
     def add(self, name: str, usage: Usage, weight: float) -> None:
-        """`weight` is that of the file's source."""
+        """Add the usage of one file. `weight` is the weight of the file's source."""
         self._total[usage.ids] += usage.counts
         more = usage.counts > self._most[usage.ids]
         self._most[usage.ids[more]], self._where[usage.ids[more]] = usage.counts[more], len(self._files)
         self._files.append((name, usage.bytes, weight))
 
     def _in_training(self) -> Array:
-        """How often each token was formed. If files are missing, its merge's count says so, or else nothing does."""
+        """Return how often each token was formed in the training text.
+
+        If some files were not read, the count of the token's merge is used. A token without such a count gets infinity,
+        so it is never reported.
+        """
         vocabulary = self._model.vocabulary
         made = times_made(vocabulary, self._total)
         if self.is_complete:
@@ -116,7 +124,11 @@ class FileUses:
         return np.maximum(made, counts / np.array([weight or 1 for _, _, weight in self._files])[self._where])
 
     def findings(self, suspects: Collection[int], heldout: Usage | None) -> tuple[list[Finding], int]:
-        """And how many tokens were excused, because a large file with many of its own is a language or a subject."""
+        """Return the tokens that come from one file, and the number of such tokens that were excused.
+
+        A large file with many tokens of its own is probably a language or a subject, so only its `suspects` are
+        reported.
+        """
         assert self._model.manifest
         is_own = (self._most >= _FEWEST_USES) & (self._most >= _MOST * self._in_training())
         if heldout:
@@ -127,7 +139,7 @@ class FileUses:
         large = _LARGE_SHARE * self._model.manifest.statistics.text_bytes
         found = []
         for token, place in places.items():
-            (name, size, _) = self._files[place]
+            name, size, _ = self._files[place]
             uses = int(self._most[token])
             if token in suspects or size < large or given[place] < _MANY_TOKENS:
                 found.append(Finding("one_file", token, f"{uses:,} times in {name}", uses / size))

@@ -1,15 +1,19 @@
-"""What is suspect in a token's own text, and in the way that it was merged."""
+"""Find suspect tokens from the vocabulary alone: by each token's text, and by the merges that made it."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from bpe.judging.audit.findings import Finding
+from bpe.model.alphabet import TokenKind
+from bpe.model.tree import MergeTree
+from bpe.model.vocabulary import Merge, Vocabulary
 
 USUAL_WORDS = 4
-_OWN_MERGES = 4  # fewer than 1 token in 5,000 takes so many
-_RUN_CHARACTERS = 8  # distinct
+_OWN_MERGES = 4  # fewer than 1 token in 5,000 has this many merges that serve it alone
+_RUN_CHARACTERS = 8  # the most distinct characters that a run may have
 
 # These serve as bans too, so `re` and `regex` must read them alike.
 _LONG = re.compile(r"\S{33}|\s{65}")
@@ -21,13 +25,20 @@ _AT_NAME = re.compile(r"@([a-z][a-z0-9-]{3,})")
 _ALPHANUMERIC = re.compile(r"[A-Za-z0-9]")
 _IN_ORDER = "01234567890123456789 abcdefghijklmnopqrstuvwxyz 0123456789abcdefghijklmnopqrstuvwxyz"
 
+_SAME_COUNT = 1.05  # a part whose count is at most this multiple of a token's count has hardly any other use
+# Without counts, a part must be near the token in rank: at least _SAME_RANK times its rank, minus _NEAR_RANKS.
+_SAME_RANK = 0.96
+_NEAR_RANKS = 64
+
 
 class _Shape(NamedTuple):
+    """A pattern of text that suggests an address or a secret."""
+
     why: str
     score: int
     expression: re.Pattern[str]
-    distinct: int = 0  # the characters that a match must have, so that 00000000 is no secret
-    is_ban: bool = False  # whether all that matches is worth banning
+    distinct: int = 0  # the distinct characters that a match must have, so that 00000000 is no secret
+    is_ban: bool = False  # whether every token that matches is worth banning
 
 
 _SHAPES = (
@@ -48,8 +59,10 @@ _SHORTEST_SECRET = 5
 
 
 @dataclass(frozen=True)
-class Looks:
-    texts: Collection[str]  # of all the model's tokens
+class AppearanceCheck:
+    """Judges one token at a time, by its text and by the number of merges that serve it alone."""
+
+    texts: Collection[str]  # the texts of all learned tokens
     own_merges: Mapping[int, int]
     superwords: Collection[int] = ()
     max_words: int = USUAL_WORDS
@@ -101,3 +114,47 @@ class Looks:
         if token in self.superwords and words <= self.max_words:
             return None
         return Finding("boilerplate", token, why, own + len(text) / 16, ban)
+
+
+def text_of(token: bytes) -> str:
+    """Return a token's text as a ban sees it: each byte of a partial character becomes a lone surrogate."""
+    return token.decode(errors="surrogateescape")
+
+
+def learned_tokens(vocabulary: Vocabulary) -> dict[int, bytes]:
+    """Return the tokens that training learned, by id. Bytes and added tokens are left out, as they are deliberate."""
+    added = set(vocabulary.added_ids.values())
+    return {
+        i: vocabulary.tokens[i] for i, kind in enumerate(vocabulary.kinds) if kind is TokenKind.MERGE and i not in added
+    }
+
+
+def own_merges(vocabulary: Vocabulary, tree: MergeTree) -> Counter[int]:
+    """Return, for each token, the number of merges that were spent on that token alone.
+
+    A word joins two or three pieces that other words share, so it takes one merge, or two. A string that is like
+    nothing else, and is repeated word for word, has to be spelled out by a chain of merges that all have its count.
+    Merges that complete a character, or that join words, do not count.
+    """
+    tokens = vocabulary.tokens
+    own = Counter[int]()
+    for merge, parts in sorted(_private_parts(tree), key=lambda item: len(tokens[item[0].token])):
+        joins_characters = not 0x80 <= tokens[merge.right][0] < 0xC0
+        is_one_word = len(tokens[merge.token].split()) == 1
+        own[merge.token] = (joins_characters + sum(own.get(part, 1) for part in parts)) * is_one_word
+    return own
+
+
+def _private_parts(tree: MergeTree) -> Iterator[tuple[Merge, set[int]]]:
+    """Yield each merge, with the parts of its token that were made only for the sake of that token."""
+    merges = tree.merges
+    ranks = {token: rank for rank, token in enumerate(tree.merges)}
+    wholes = Counter(part for merge in merges.values() for part in merge[:2])
+
+    def is_private(part: Merge, whole: Merge) -> bool:
+        if whole.frequency is not None:
+            return whole.frequency <= (part.frequency or 0) <= _SAME_COUNT * whole.frequency
+        return wholes[part.token] == 1 and ranks[part.token] >= _SAME_RANK * ranks[whole.token] - _NEAR_RANKS
+
+    for merge in merges.values():
+        yield merge, {part for part in merge[:2] if part in merges and is_private(merges[part], merge)}
