@@ -1,1 +1,1 @@
-"""The page that `bpe report` writes: its figures and data, and in assets/ its template and scripts."""
+"""The HTML page that `bpe report` writes. Its template and scripts are in assets/."""

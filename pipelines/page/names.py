@@ -1,4 +1,4 @@
-"""Names without their folders, since the page is meant to be passed on."""
+"""Shorten the paths that the page shows, so that sharing the page does not reveal private folder names."""
 
 import re
 from collections import Counter
@@ -11,7 +11,8 @@ _FOLDERS = re.compile(r"(?<![^\s(])(?:\w+:/)?/(?:[^\s/]+/)+(?=[^\s/])")
 
 
 def without_folders(message: str) -> str:
-    """
+    """Replace the folders of each path in a message with an ellipsis.
+
     >>> without_folders("12 times in /data/corpus/a.txt")
     '12 times in …/a.txt'
     """
@@ -19,7 +20,7 @@ def without_folders(message: str) -> str:
 
 
 def tails(paths: Sequence[str]) -> list[str]:
-    """Each path's last two parts, or as many more as tell it from the others.
+    """Return the last two components of each path, or as many more as are needed to tell the paths apart.
 
     >>> tails(["/data/de/a.txt", "/data/old/fr/a.txt", "/data/new/fr/a.txt"])
     ['de/a.txt', 'old/fr/a.txt', 'new/fr/a.txt']
@@ -34,12 +35,13 @@ def tails(paths: Sequence[str]) -> list[str]:
 
 
 def of_models(urls: Sequence[str]) -> list[str]:
+    """Return a distinct short name for each tokenizer."""
     names = units.model_names(urls)
     return [tail if name == url else name for name, url, tail in zip(names, urls, tails(urls), strict=True)]
 
 
 def with_short_sources(measured: Measured) -> Measured:
-    """A source that has no name of its own goes by its path."""
+    """Shorten the names of the sources that are named by their paths."""
     paths = [name for name in measured.usages if name.startswith("/") or "://" in name]
     short = dict(zip(paths, tails(paths), strict=True))
     usages = {short.get(name, name): usage for name, usage in measured.usages.items()}

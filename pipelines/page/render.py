@@ -15,7 +15,7 @@ from bpe.judging.figures import RENYI_DEFINITION, figures
 from bpe.judging.usage import Measured
 from bpe.types import Json
 from pipelines import units
-from pipelines.page import lesson, makeup, names, payload, samples, summary
+from pipelines.page import names, payload, samples, summary
 from pipelines.page.curve import size_curve
 
 # Joined in this order into one script, so each may use what those before it declare.
@@ -26,7 +26,10 @@ _SCRIPTS = (
 
 
 def render(measured: Sequence[Measured], audit: Json, *, heldout: bool) -> str:
-    """The page on the first model and its audit. `heldout` is false if the usages are those of the sample passages."""
+    """Return the page about the first tokenizer and its audit.
+
+    `heldout` is true if the usages were measured on held-out text, and false if on the sample passages.
+    """
     measured = list(map(names.with_short_sources, measured))
     subject = measured[0]
     page = {
@@ -42,15 +45,15 @@ def render(measured: Sequence[Measured], audit: Json, *, heldout: bool) -> str:
     }
     if isinstance(subject.model, ForeignTokenizer):
         return _template().render(page, has_merges=False, statistics={})
-    return _template().render(page | _of_merges(subject.model, subject, measured[1:], heldout), has_merges=True)
+    return _template().render(page | _merge_sections(subject.model, subject, measured[1:], heldout), has_merges=True)
 
 
-def _of_merges(model: LoadedTokenizer, measured: Measured, others: Sequence[Measured], heldout: bool) -> Json:
-    """What the page has on a model whose merges are known."""
+def _merge_sections(model: LoadedTokenizer, measured: Measured, others: Sequence[Measured], heldout: bool) -> Json:
+    """Return the template's values for the sections that need a tokenizer's merges."""
     vocabulary = model.vocabulary
     curve = size_curve(model, measured, heldout=heldout)
-    scripts = makeup.token_scripts(vocabulary)
-    script_bars = makeup.script_bars(scripts)
+    scripts = summary.token_scripts(vocabulary)
+    script_bars = summary.script_bars(scripts)
     script_numbers = {bar.label: number for number, bar in enumerate(script_bars)}
     data = {
         **payload.encoding_data(vocabulary),
@@ -72,13 +75,13 @@ def _of_merges(model: LoadedTokenizer, measured: Measured, others: Sequence[Meas
         "statistics": model.manifest.statistics.to_json() if model.manifest else {},
         "facts": list(summary.run_facts(model)),
         "curve": curve,
-        "length_bars": makeup.length_bars(vocabulary),
+        "length_bars": summary.length_bars(vocabulary),
         "mean_length": sum(lengths) / len(lengths),
         "longest": max(lengths),
         "script_bars": script_bars,
         "has_specials": bool(vocabulary.special_ids),
         "letter": vocabulary.alphabet.letter_kind,
-        "lesson": lesson.steps(),
+        "lesson": samples.lesson(),
         "opening": samples.OPENING,
         "samples": samples.SAMPLES,
         "code": code,
@@ -88,7 +91,7 @@ def _of_merges(model: LoadedTokenizer, measured: Measured, others: Sequence[Meas
 
 
 def _rows(measured: Sequence[Measured]) -> list[tuple[str, list[Json]]]:
-    """For each source, and last for all of them together, every model's figures."""
+    """Return every tokenizer's figures for each source, and then for all sources together."""
     rows = [(name, [figures(one.model, one.usages[name]) for one in measured]) for name in measured[0].usages]
     if len(rows) > 1:
         rows.append(("All sources", [figures(one.model, one.total()) for one in measured]))

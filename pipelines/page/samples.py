@@ -1,5 +1,13 @@
-"""Short passages: the playground's examples, and the text of last resort for the figures."""
+"""The texts that are built into the page.
 
+The sample passages fill the playground, and the figures are measured on them if there is no held-out text. The lesson
+is a worked example that teaches what a merge is.
+"""
+
+import itertools
+from typing import NamedTuple
+
+from bpe import reference
 from bpe.judging.usage import AnyTokenizer, Measured, measure_by, usages_of
 from bpe.words.texts import Texts
 
@@ -36,8 +44,28 @@ SAMPLES = {
     ),
 }
 
+LESSON_TEXT = b"aaabdaaabac"
+
 
 def measure_samples(model: AnyTokenizer) -> Measured:
-    """Each passage as a source. They are too small to be worth a Beam job."""
+    """Measure a tokenizer with each passage as a source. The passages are too small to be worth a Beam job."""
     texts = {name: Texts.of([text.encode()]) for name, text in SAMPLES.items()}
     return measure_by([model], lambda meters: {name: usages_of(meters, [text]) for name, text in texts.items()})[0]
+
+
+class LessonRow(NamedTuple):
+    """The lesson's text after one more merge."""
+
+    tokens: list[str]
+    pair: tuple[str, ...] = ()  # the pair that was just merged; empty in the first row
+    times: int = 0  # how often that pair occurred
+
+
+def lesson() -> list[LessonRow]:
+    """Work out the lesson with the reference trainer."""
+    found = [LessonRow(list(LESSON_TEXT.decode()))]
+    for merged, (word,) in reference.train([LESSON_TEXT], tie_break="bytes"):
+        pair = tuple(map(bytes.decode, merged))
+        times = sum(one == pair for one in itertools.pairwise(found[-1].tokens))
+        found.append(LessonRow([token.decode() for token in word], pair, times))
+    return found

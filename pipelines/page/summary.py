@@ -1,10 +1,15 @@
-"""What the page says of the models and of the run, in words."""
+"""The page's summary of a tokenizer: how it was trained, and its tokens by length and by script."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import regex
 
 from bpe.formats.loading import LoadedTokenizer
 from bpe.model.alphabet import TokenKind
 from bpe.model.spelling import printable
+from bpe.model.vocabulary import Vocabulary
 from pipelines import units
 
 _STOPPED = {
@@ -14,6 +19,17 @@ _STOPPED = {
 }
 _TOKENS_SHOWN = 8
 
+LONGEST_BAR = 20
+
+_SCRIPTS = (
+    *("Latin", "Cyrillic", "Greek", "Han", "Hiragana", "Katakana", "Hangul", "Arabic", "Hebrew"),
+    *("Devanagari", "Bengali", "Gurmukhi", "Gujarati", "Oriya", "Tamil", "Telugu", "Kannada", "Malayalam"),
+    *("Sinhala", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan", "Georgian", "Armenian", "Ethiopic"),
+)
+_NOT_ORDINARY = {TokenKind.SPECIAL: "Special tokens", TokenKind.ADDED: "Added tokens", TokenKind.GAP: "Skipped ids"}
+_LETTER = regex.compile(r"(?V1)[[\p{L}\p{M}]--[\p{Script=Common}\p{Script=Inherited}]]")
+_SCRIPT = regex.compile("|".join(rf"(?P<{name}>\p{{Script={name}}})" for name in _SCRIPTS))
+
 
 def _some(tokens: Sequence[str]) -> str:
     more = len(tokens) - _TOKENS_SHOWN
@@ -21,7 +37,7 @@ def _some(tokens: Sequence[str]) -> str:
 
 
 def run_facts(model: LoadedTokenizer) -> Iterator[tuple[str, str]]:
-    """Labels and values. Another tool's model has only those that come before the manifest's."""
+    """Yield a label and a value for each fact about a tokenizer. The facts about training need a manifest."""
     rules = model.vocabulary.rules
     token_config = model.vocabulary.token_config
     manifest = model.manifest
@@ -55,7 +71,7 @@ def run_facts(model: LoadedTokenizer) -> Iterator[tuple[str, str]]:
     if settings.whole_characters:
         yield "Characters", "whole, or the beginning of one"
     if settings.base:
-        yield "Base model", units.counted(settings.base.vocab_size, "token")
+        yield "Base tokenizer", units.counted(settings.base.vocab_size, "token")
     if facts.table_words:
         sampling = manifest.sampling
         yield "Word table", f"{units.counted(facts.table_words, 'word')}, {units.size(facts.table_bytes)}"
@@ -70,3 +86,40 @@ def run_facts(model: LoadedTokenizer) -> Iterator[tuple[str, str]]:
         yield "Last merge", f"a pair seen {units.counted(facts.last_merge_count, 'time')}"
     yield "Made", manifest.created[:16].replace("T", " ") + " UTC"
     yield "With", f"beam-bpe {manifest.beam_bpe_version}, Unicode {manifest.unicode_version}"
+
+
+class Bar(NamedTuple):
+    """One bar of a bar chart."""
+
+    label: str
+    tokens: int
+
+
+def script_of(token: bytes) -> str:
+    """Return the script of a token's first letter, or the kind of text if it has none: `b" 12"` gives `"Digits"`."""
+    text = token.decode("utf-8", "ignore")
+    if letter := _LETTER.search(text):
+        script = _SCRIPT.match(letter[0])
+        return str(script.lastgroup) if script else "Other scripts"
+    if len(text.encode()) < len(token):
+        return "Partial characters"
+    if text.isspace():
+        return "White space"
+    return "Digits" if any(map(str.isnumeric, text)) else "Symbols"
+
+
+def token_scripts(vocabulary: Vocabulary) -> list[str]:
+    return [
+        _NOT_ORDINARY.get(kind) or script_of(token)
+        for token, kind in zip(vocabulary.tokens, vocabulary.kinds, strict=True)
+    ]
+
+
+def script_bars(scripts: list[str]) -> list[Bar]:
+    return [Bar(*pair) for pair in Counter(scripts).most_common()]
+
+
+def length_bars(vocabulary: Vocabulary) -> list[Bar]:
+    """Count the ordinary tokens of each length in bytes. The longest tokens share the last bar."""
+    counts = Counter(min(len(token), LONGEST_BAR) for token in vocabulary.ordinary_ids)
+    return [Bar(f"{n}+" if n == LONGEST_BAR else str(n), counts[n]) for n in range(1, max(counts) + 1)]

@@ -33,7 +33,7 @@ function showLegend({ sizes, lines }, point, isPinned) {
   Object.assign(byId("curve"), { ariaValueNow: sizes[point], ariaValueText: byId("legend").innerText });
 }
 
-/** `curve.stops` are the points that can be read, and `curve.pinned` is the place of one among them. */
+/** `curve.stops` are the points whose values can be shown, and `curve.pinned` is an index into them. */
 function drawCurve(curve, width) {
   const { sizes, lines, stops } = curve;
   const height = width < 600 ? 250 : 330;

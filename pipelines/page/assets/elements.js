@@ -29,7 +29,7 @@ function tokenElement(tag, model, id, className) {
   return element(tag, `token ${className}`, tokenText(model.texts[id]), element("small", "", id));
 }
 
-/** A token of the first model, with its id. A click on any of these shows the token's merge tree. */
+/** A token of the first tokenizer, with its id. A click on any of these shows the token's merge tree. */
 function tokenButton(model, id, className = "") {
   const button = tokenElement("button", model, id, className);
   button.dataset.id = id;

@@ -27,18 +27,18 @@ class MinHeap {
 }
 
 /**
- * At a smaller size the model has the tokens that no merge makes, and those of its first merges.
- * For a model trained here, that is what `bpe cut` gives.
+ * At a smaller size the vocabulary has the tokens that no merge makes, and the tokens of its first merges.
+ * For a tokenizer trained here, that is what `bpe cut` gives.
  */
 class Model {
   constructor({ texts, lengths, byteIds, characterIds, ties, lefts, rights, shifts, counts, wholeWords }) {
     Object.assign(this, { texts, lengths, byteIds, lefts, rights, counts });
     this.size = texts.length;
-    this.characterIds = new Map(characterIds); // empty in a byte-level model
-    this.ties = new Map(ties); // for a merge that is no later than one before it, that one's rank
+    this.characterIds = new Map(characterIds); // empty in a byte-level tokenizer
+    this.ties = new Map(ties); // for a merge that ties with an earlier merge, the earlier merge's rank
     this.made = Int32Array.from(shifts, (shift, rank) => shift + rank); // by rank
-    this.wholeWords = new Map(wholeWords); // empty unless the model sets ignore_merges
-    this.rankOf = new Int32Array(this.size).fill(-1); // of the first merge that makes each token
+    this.wholeWords = new Map(wholeWords); // empty unless the tokenizer sets ignore_merges
+    this.rankOf = new Int32Array(this.size).fill(-1); // the rank of the first merge that makes each token
     this.firstRanks = [];
     this.slots = new Int32Array(2 ** (33 - Math.clz32(lefts.length))).fill(-1); // ranks, hashed by pair
     this.made.forEach((token, rank) => {
@@ -63,8 +63,8 @@ class Model {
   }
 
   /**
-   * The ids of `Splitter.split`'s words; the ranks of the last merge made and the next held back, or -1;
-   * and the bytes that were left out for want of a token.
+   * Encode the words from `Splitter.split`. Returns their ids, the ranks of the last merge made and of the next merge
+   * that a larger size would make (or -1), and the bytes that were left out because they have no token.
    */
   encode(words, size) {
     const limit = this.firstRanks[size - this.smallest] ?? this.made.length;
@@ -82,7 +82,7 @@ class Model {
     return { ids, ...ranks, lacking };
   }
 
-  /** `ids` are those of the word's letters. Each becomes -1 once it is absorbed. */
+  /** Merge one word. `ids` starts as the ids of its letters, and an id becomes -1 once it is merged away. */
   encodeWord(word, ids, limit, ranks) {
     if (this.wholeWords.size) {
       const whole = this.wholeWords.get(bytesOf(word));

@@ -36,7 +36,7 @@ function showPieces(box, model, ids, changed, makeToken) {
   if (place && (place.top < frame.top || place.bottom > frame.bottom)) box.scrollTop += place.top - frame.top - frame.height / 3;
 }
 
-/** A function from ids to the first place at which they differ from those that it was last given. */
+/** Return a function that finds the first place where its ids differ from the ids of its previous call. */
 function changeFinder() {
   let [before, changed] = [[], 0];
   return (ids) => {

@@ -31,7 +31,7 @@ function remembered(model, state) {
   }
 }
 
-/** A function that shows a text under each of the other models that the page can run. */
+/** Return a function that shows a text under each of the other tokenizers that the page can run. */
 function comparer(others) {
   const views = [...document.querySelectorAll(".other-model")].flatMap((view, i) => {
     const splitter = others[i] && new Splitter(others[i].splitting);
@@ -56,15 +56,15 @@ function showLastMerge(model, rank) {
   fill(byId("last-merge"), "Last merge in this text", element("span", "", left, " + ", right, " → ", made));
 }
 
-/** Up to `plain.size`, a model with superwords splits text by `plain.splitter`, as `bpe cut` makes it do. */
+/** Up to `plain.size`, a tokenizer with superwords splits text by `plain.splitter`, as `bpe cut` makes it do. */
 function startPlayground(model, whole, plain, others) {
   const splitter = plain.splitter.isExact ? whole : plain.splitter;
   if (!splitter.isExact) {
     byId("caveat").hidden = false;
     byId("caveat").textContent = splitter.canRun
-      ? "These tokens are approximate: the model's pattern runs on this browser's regular expressions, " +
+      ? "These tokens are approximate: the tokenizer's pattern runs on this browser's regular expressions, " +
         "which may split text differently. The command bpe encode gives the exact ids."
-      : "This browser cannot run the model's pattern, so the playground is off. Use the command bpe encode.";
+      : "This browser cannot run the tokenizer's pattern, so the playground is off. Use the command bpe encode.";
     document.querySelector(".playground").hidden = !splitter.canRun;
     if (!splitter.canRun) return;
   }
@@ -84,7 +84,7 @@ function startPlayground(model, whole, plain, others) {
     const { ids, last, next, lacking } = encodeAtSize();
     showTally(byId("tally"), ids, bytes);
     const names = [...lacking].map((byte) => `0x${byte.toString(16).padStart(2, "0")}`).join(", ");
-    const notice = `The model has no token for ${names}. Hugging Face drops such bytes, and they are left out here.`;
+    const notice = `The tokenizer has no token for ${names}. Hugging Face drops such bytes, and they are left out here.`;
     Object.assign(byId("lacking"), { hidden: !lacking.size, textContent: lacking.size ? notice : "" });
     const newest = size < model.size ? model.made[last] : -1;
     showPieces(byId("pieces"), model, ids, changeIn(ids), (id, hue) => tokenButton(model, id, id === newest ? `${hue} newest` : hue));
@@ -95,7 +95,7 @@ function startPlayground(model, whole, plain, others) {
     Object.assign(byId("undo"), { ariaDisabled: last < 0, onclick: () => last < 0 || resize(model.sizeWith(last) - 1) });
     Object.assign(byId("redo"), { ariaDisabled: next < 0, onclick: () => next < 0 || resize(model.sizeWith(next)) });
   };
-  /** `source` is the control in use, which must not be rewritten under the user's hand. */
+  /** `source` is the control in use, whose value must not be changed while the user edits it. */
   const resize = (wanted, source) => {
     size = clamp(Math.round(wanted), model.smallest, model.size);
     if (source !== exact) exact.value = size;

@@ -1,6 +1,6 @@
 // Find tokens by their bytes, by their text in any letter case, or by id.
 
-/** A function from a query, a script and an order to ids. The id or the exact token that was asked for comes first. */
+/** Return a function that finds ids by query, script and order. An exact match of id or text comes first. */
 function searcher(model, { scripts, uses }) {
   const orders = {
     id: (a, b) => a - b,
@@ -10,7 +10,7 @@ function searcher(model, { scripts, uses }) {
   };
   let tokens, folded; // made at the first search, to keep them out of the page's start
 
-  /** 0 for the id, 1 for the very token, 2 for that which files spell so, 3 for one that holds the query, or -1. */
+  /** Rank a match: 0 for the id, 1 for the exact text, 2 for the spelling in files, 3 for a substring, or -1. */
   const closeness = (query) => {
     tokens ??= model.texts.map(unescaped);
     folded ??= model.texts.map((text) => text.replace(ESCAPE, "\0").toLowerCase());

@@ -90,7 +90,7 @@ class Splitter {
     this.notNormalized = form && expandRuns(notNormalized);
     const late = added.filter((token) => token.normalized).map((token) => ({ ...token, text: this.normalize(token.text) }));
     const early = added.filter((token) => !token.normalized);
-    // Without special tokens, and with them.
+    // One version ignores special tokens, and the other finds them.
     this.cutters = [false, true].map((all) =>
       [early, late].map((tokens) => tokenCutter(tokens.filter((token) => all || !token.special))),
     );

@@ -52,7 +52,7 @@ function showParents(model, parents, shown) {
   fill(byId("parents"), element("span", "muted", lead), ...buttons, shown < parents.length ? more : "");
 }
 
-/** Lend the tree to a dialog, so that a token far from it can be looked at without leaving the place. */
+/** Move the merge tree into a dialog, so that a token can be inspected without scrolling away. */
 function popUp() {
   const [popup, home] = [byId("popup"), byId("token-home")];
   home.style.minHeight = `${home.offsetHeight}px`;

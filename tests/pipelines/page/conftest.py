@@ -29,7 +29,7 @@ def tab(browser):
 
 @pytest.fixture
 def show(tab, tmp_path):
-    """Report on models and open the page, which must raise no error and ask for no other file."""
+    """Report on tokenizers and open the page, which must raise no error and ask for no other file."""
     file, faults = tmp_path / "report.html", []
     listeners = {
         "pageerror": lambda error: faults.append(error),

@@ -1,4 +1,4 @@
-"""Small models for the page to show."""
+"""Small tokenizers for the page to show."""
 
 import json
 

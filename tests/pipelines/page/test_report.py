@@ -15,7 +15,7 @@ from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
 from bpe.words.texts import Texts
-from pipelines.page.makeup import script_of
+from pipelines.page.summary import script_of
 from tests import pieces, shapes
 from tests.makers import hub_folder
 from tests.pipelines.page.models import saved, shown_ids, spelling_out, with_rules
@@ -213,7 +213,7 @@ def test_the_audit_shows_its_tokens_as_text_and_leads_to_their_trees(show, tmp_p
     shown = secret.replace("\x1b", "\\x1b")
     expect(page.locator("header .notice:visible")).to_contain_text("like an address or a secret")
     assert page.locator("#audit-secret .token-text").all_text_contents() == [shown]
-    expect(page.locator("#audit-secret .cure")).to_contain_text("--ban '@")
+    expect(page.locator("#audit-secret .suggestion")).to_contain_text("--ban '@")
     expect(page.locator("#audit")).to_contain_text("no held-out text was given")
     page.click("#audit-secret .token")
     assert page.text_content("#token-facts .token-text") == shown

@@ -1,4 +1,4 @@
-"""The page under a newcomer's and an engineer's hands."""
+"""Interacting with the page: searching, pasting, the keyboard and small screens."""
 
 import pytest
 from playwright.sync_api import expect
@@ -86,9 +86,9 @@ def test_the_text_is_shown_under_each_model(show, model, gpt2):
     page = show([model, *others, hub_folder("google-bert/bert-base-uncased")])
     page.fill("#text", text)
     views = page.locator(".other-model").all()
-    for view, other in zip(views, others, strict=False):
+    for view, other in zip(views[:-1], others, strict=True):
         assert [*map(int, view.locator(".token small").all_text_contents())] == Tokenizer.load(other).encode(text)
-    expect(views[2]).to_contain_text("cannot run this model")
+    expect(views[2]).to_contain_text("cannot run this tokenizer")
 
 
 def test_a_token_opens_in_place(show, model):
