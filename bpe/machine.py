@@ -1,4 +1,4 @@
-"""This process: its name, and the cores and memory that it may really use, container limits included."""
+"""Facts about this process: its identity, and the cores and memory that it may use within container limits."""
 
 import contextlib
 import hashlib
@@ -14,7 +14,7 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def _limits(*names: str) -> Iterator[list[str]]:
-    """The words of each of these files, in this process's control groups and all above them."""
+    """Yield the words in the named files, for each control group of this process and each of their ancestors."""
     lines = MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []
     for _, controllers, path in (line.split(":", 2) for line in lines):
         group = Path(path.lstrip("/"))
@@ -24,12 +24,14 @@ def _limits(*names: str) -> Iterator[list[str]]:
 
 
 def cores() -> int:
+    """Return the number of cores that this process may use."""
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [*_limits("cpu.max"), *_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")]
     return min([available, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
 
 
 def memory() -> int:
+    """Return the bytes of memory that this process may use."""
     limits = [int(limit) for (limit,) in [*_limits("memory.max"), *_limits("memory.limit_in_bytes")] if limit.isdigit()]
     if "distributed" in sys.modules:  # a Dask worker is killed at its own limit
         with contextlib.suppress(ValueError):
@@ -38,7 +40,7 @@ def memory() -> int:
 
 
 def this_process() -> str:
-    """Names this process, and the boot and the container in which its number holds."""
+    """Return a name for this process: a hash of its host, boot and container, followed by its process id."""
     boot = Path("/proc/sys/kernel/random/boot_id")
     container = Path("/proc/self/ns/pid")
     where = f"{boot.read_text()}{container.readlink()}" if boot.exists() else ""
@@ -46,7 +48,7 @@ def this_process() -> str:
 
 
 def is_alive(process: str) -> bool | None:
-    """Whether a process that `this_process` named still runs; None if it is on another machine."""
+    """Return whether a process named by `this_process` still runs, or None if it is on another machine."""
     where, _, number = process.partition(" ")
     if where != this_process().partition(" ")[0] or not number.isdigit():
         return None

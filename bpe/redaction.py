@@ -31,7 +31,10 @@ def _secret_values(value: Any, secret: bool = False) -> list[str]:
 
 
 def redact_url(text: str) -> str:
-    """`https://me:pw@host/a?sig=1` becomes `https://***@host/a?***`."""
+    """Hide the user and the query of each URL in a text.
+
+    For example, `https://me:pw@host/a?sig=1` becomes `https://***@host/a?***`.
+    """
     return _QUERY.sub(_without_query, _USER.sub("***@", text)) if "://" in text else text
 
 
@@ -41,6 +44,7 @@ def _without_query(url: re.Match[str]) -> str:
 
 
 def redact(text: str) -> str:
+    """Hide the credentials in a text's URLs, and every secret that `remember` has seen."""
     text = redact_url(text)
     for secret in sorted(_known, key=len, reverse=True):
         if len(secret) >= 8:  # shorter ones, such as `anon`, would blank out ordinary words

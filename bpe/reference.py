@@ -21,7 +21,7 @@ Allow = Callable[[bytes], bool]  # whether a token may be learned
 
 
 def split(document: str, rules: SplitRules) -> list[bytes]:
-    """A document's words. Added tokens are left out, and text that a pattern skips is a word too."""
+    """Split a document into words. Added tokens are left out, and text that a pattern skips is a word too."""
     pieces = _without([document], [token for token in rules.added if not token.normalized])
     late = [dataclasses.replace(token, text=_normalize(token.text, rules)) for token in rules.added if token.normalized]
     pieces = _without([_normalize(piece, rules) for piece in pieces], late)
@@ -38,7 +38,7 @@ def _normalize(text: str, rules: SplitRules) -> str:
 
 
 def _without(texts: list[str], tokens: list[AddedToken]) -> list[str]:
-    """What lies between the tokens, less the white space that they swallow."""
+    """Cut the added tokens out of the texts, with any white space that they strip, and return the remaining pieces."""
     by_text = {token.text: token for token in tokens}
     longest_first = "|".join(map(regex.escape, sorted(by_text, key=len, reverse=True)))
     pieces: list[str] = []
@@ -54,6 +54,7 @@ def _without(texts: list[str], tokens: list[AddedToken]) -> list[str]:
 
 
 def _isolate(expression: str, text: str) -> list[str]:
+    """Split a text at the start and the end of every match of an expression."""
     bounds = sorted({0, len(text), *(edge for span in backtracking.spans(expression, text) for edge in span)})
     return [text[start:stop] for start, stop in itertools.pairwise(bounds)]
 
@@ -74,6 +75,7 @@ def replace(word: Word, pair: Pair) -> Word:
 
 
 def encode(word: bytes, merges: Sequence[Pair]) -> Word:
+    """Encode a word by applying each merge in order."""
     tokens = as_bytes(word)
     for pair in merges:
         tokens = replace(tokens, pair) if b"".join(pair) in word else tokens
@@ -85,7 +87,7 @@ def _anything(token: bytes) -> bool:
 
 
 def _commonest(words: Sequence[Word], counts: Sequence[int], allow: Allow, min_frequency: int) -> list[Pair]:
-    """The allowed pairs with the highest count, if that is high enough."""
+    """Return the allowed pairs that have the highest count, or no pairs if that count is below `min_frequency`."""
     pairs: Counter[Pair] = Counter()
     for word, count in zip(words, counts, strict=True):
         for pair in itertools.pairwise(word):
@@ -156,28 +158,30 @@ def train_parity(
     allow: Allow = _anything,
     earlier: Sequence[Pair] = (),
 ) -> Iterator[Pair]:
-    """Yield each merge: the commonest pair of the source that is served worst, on its parallel text or by its ratio.
+    """Yield each merge of parity training: the commonest pair of the source that is compressed worst.
+
+    A source is judged by the tokens that its `parallel` text takes, or by its bytes per token divided by its ratio.
 
     >>> list(train_parity([{b"ab": 900}, {b"xyz": 2}], parallel=[{b"ab": 1}, {b"xyz": 1}]))
     [(b'y', b'z'), (b'a', b'b'), (b'x', b'yz')]
     """
     training, judged = ([_Text(counts, earlier) for counts in texts] for texts in (sources, parallel))
-    living = list(range(len(sources)))
+    active = list(range(len(sources)))
     turns = list[int | None]()
     made = 0
 
-    def service(source: int) -> float:
+    def compression(source: int) -> float:
         text = training[source]
         return text.bytes / max(text.tokens, 1) / ratios[source] if ratios else -judged[source].tokens
 
     def whose_turn() -> int | None:
-        worst_first = sorted(living, key=service)
+        worst_first = sorted(active, key=compression)
         for source in worst_first:
             if not window or turns[-window:].count(source) / window <= alpha / len(sources):
                 return source
-        return worst_first[-1] if len(living) == len(sources) else None
+        return worst_first[-1] if len(active) == len(sources) else None
 
-    while living:
+    while active:
         texts = training
         source = None
         if made >= global_merges:
@@ -196,4 +200,4 @@ def train_parity(
         elif source is None:
             return
         else:
-            living.remove(source)
+            active.remove(source)

@@ -1,4 +1,4 @@
-"""Put off Ctrl-C and SIGTERM once a result is being put in place, so that "stopped" means "nothing replaced"."""
+"""Defer Ctrl-C and SIGTERM while a result is being published, so that a stopped job has replaced nothing."""
 
 import contextlib
 import signal
@@ -8,24 +8,24 @@ from typing import Any
 
 
 class _Guard(threading.local):
-    """Signals reach only the main thread, so in any other this does nothing."""
+    """Defers signals between `hold` and `release`. In any thread but the main one, it does nothing."""
 
     def __init__(self) -> None:
         self._handlers: dict[int, Callable[..., Any]] = {}
         self._is_held = False
-        self.pending: int | None = None  # a signal that has been put off
+        self.pending: int | None = None  # a signal that has been deferred
 
     def _handle(self, number: int, frame: Any) -> None:
         if self._is_held:
             self.pending = number
             return
-        self._is_held = True  # a second signal must not cut short the answer to the first
+        self._is_held = True  # a second signal must not interrupt the handling of the first
         self._handlers[number](number, frame)
         self._is_held = False
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
-        """Within this, `hold` works. A signal that was put off arrives when the outermost one ends."""
+        """Install the handlers that `hold` needs. A deferred signal is delivered when the outermost block ends."""
         if self._handlers or threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -43,10 +43,14 @@ class _Guard(threading.local):
         self.release()
 
     def hold(self) -> None:
+        """Defer signals from now on."""
         self._is_held = True
 
     def release(self) -> None:
-        self._is_held, number, self.pending = False, self.pending, None
+        """Stop deferring signals, and deliver the signal that was deferred, if any."""
+        number = self.pending
+        self._is_held = False
+        self.pending = None
         if number:
             signal.raise_signal(number)
 

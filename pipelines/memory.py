@@ -1,4 +1,4 @@
-"""How glibc's malloc treats freed memory. With another C library, these do nothing."""
+"""Control when glibc's malloc returns freed memory to the system. With another C library, nothing happens."""
 
 import ctypes
 import threading
@@ -12,18 +12,20 @@ _keeping = threading.Event()
 
 
 def _set(*settings: tuple[int, int]) -> None:
-    for setting, megabytes in settings if _IS_GLIBC else ():
+    if not _IS_GLIBC:
+        return
+    for setting, megabytes in settings:
         _LIBC.mallopt(setting, megabytes << 20)
 
 
 def keep() -> None:
-    """Keep freed buffers for the next block. To unmap them takes time, and holds the interpreter lock."""
+    """Make malloc keep freed buffers for reuse, because unmapping them is slow and holds the interpreter lock."""
     _keeping.set()
     _set((_TRIM_THRESHOLD, 128), (_TOP_PAD, 64), (_MMAP_THRESHOLD, 32), (_MMAP_THRESHOLD, 40))  # 40 needs glibc 2.35
 
 
 def release() -> None:
-    """Give freed memory back to the system; after `keep`, also from now on."""
+    """Return freed memory to the system now. If `keep` was called, also stop keeping freed buffers."""
     if _keeping.is_set():
         _set((_TRIM_THRESHOLD, 4), (_TOP_PAD, 0))
     if _IS_GLIBC:

@@ -1,11 +1,11 @@
-"""Numbers for people."""
+"""Format sizes, durations, counts and tokenizer names for people to read."""
 
 import re
 from collections.abc import Sequence
 
 
 def size(count: float) -> str:
-    """`size(71_635_298)` is `71.6 MB`."""
+    """Format a number of bytes: `size(71_635_298)` is `71.6 MB`."""
     for unit in ("bytes", "kB", "MB", "GB", "TB"):
         if count < 999.5 or unit == "TB":
             break
@@ -21,16 +21,18 @@ def duration(seconds: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Format a count with its noun: `counted(1200, "token")` is `1,200 tokens`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def model_names(urls: Sequence[str]) -> list[str]:
-    """Short names, since figures get passed around. Only models that would share one get their full URL."""
+    """Return a short name for each tokenizer. Tokenizers whose short names would be equal get their full URLs."""
     names = list(map(short_name, urls))
     return [name if names.count(name) == 1 else url for name, url in zip(names, urls, strict=True)]
 
 
 def short_name(url: str) -> str:
+    """Return a tokenizer's name without its folders, so that a shared report does not reveal them."""
     *folders, name = re.sub(r"/tokenizer\.(json|model)$", "", url.partition("?")[0].rstrip("/")).split("/")
     if len(folders) > 1 and folders[-1] == "versions":
         return f"{folders[-2]} {name}"

@@ -1,4 +1,4 @@
-"""Pruning, written to be read. `bpe.training.pruning` must keep exactly what this keeps."""
+"""A slow, readable version of pruning. `bpe.training.pruning` must keep exactly the tokens that this keeps."""
 
 import itertools
 from collections import Counter
@@ -8,7 +8,7 @@ Pair = tuple[bytes, bytes]
 
 
 def encode(word: bytes, merges: Sequence[Pair]) -> tuple[list[bytes], Pair | None]:
-    """A word's tokens, and the last merge that it took."""
+    """Return a word's tokens, and the last merge that was applied."""
     tokens, last = [bytes([byte]) for byte in word], None
     while found := [pair for pair in itertools.pairwise(tokens) if pair in merges]:
         last = min(found, key=merges.index)
@@ -18,7 +18,7 @@ def encode(word: bytes, merges: Sequence[Pair]) -> tuple[list[bytes], Pair | Non
 
 
 def prune(tokens: Sequence[bytes], merges: Sequence[Pair], words: Iterable[bytes], size: int) -> Collection[bytes]:
-    """The `size` merged tokens that stay, out of `tokens`, which are in the order of their ids."""
+    """Return the `size` merged tokens that pruning keeps. `tokens` must be in the order of their ids."""
     parts = {token: last for token in tokens for pieces, last in [encode(token, merges)] if last and len(pieces) == 1}
     uses = Counter(token for word in words for token in encode(word, merges)[0])
     while len(parts) > size:

@@ -1,1 +1,1 @@
-"""The merge loop and its driver."""
+"""Learning a vocabulary: the drivers of the merge loop, the limits on tokens, and pruning."""

@@ -1,4 +1,4 @@
-"""One thread's share of the merge loop: the arrays that the kernels work on, and their upkeep."""
+"""A lane is one thread's share of the merge loop. This module builds and grows the arrays that its kernels use."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from bpe.words.texts import Array, Texts
 _POOL_PER_CELL = 1.125  # 1 always suffices; the rest makes reclaiming rare
 _LARGEST_SQUARE = 2**19
 _LARGE_CENSUS = 2**23
-_LOW_COUNTS = 2**12  # nearly all words have such a count, and their groups are looked up and not searched for
+_LOW_COUNTS = 2**12  # most words have a lower count, so their groups come from a table and not from a search
 
 
 class Layout(NamedTuple):
-    """A lane's words. With the merges so far, this is all that a checkpoint has to hold."""
+    """A lane's words, as `bpe.kernels.cells` lays them out. A checkpoint holds these and the merges so far."""
 
     cells: Array
     spans: Array
@@ -52,7 +52,7 @@ def lay_out(tables: Sequence[WordTable], ids: Array, separator: int) -> Layout:
 
 
 def concatenated(layouts: Sequence[Layout]) -> tuple[Layout, list[int]]:
-    """One layout of several, and by how much the positions of each have moved."""
+    """Join several layouts into one. Return the new layout, and how far the positions of each input have moved."""
     shifts = np.cumsum([0, *(len(layout.cells) - 1 for layout in layouts[:-1])]).tolist()
     whole = Layout(
         np.concatenate([layouts[0].cells[:1], *(layout.cells[1:] for layout in layouts)]),
@@ -64,6 +64,8 @@ def concatenated(layouts: Sequence[Layout]) -> tuple[Layout, list[int]]:
 
 
 class Lane:
+    """One thread's words, with its own copy of the tokens, the merges and the tracked pairs."""
+
     def __init__(self, layout: Layout, tokens: Texts, meeting: merge.Meeting) -> None:
         self.layout = layout
         self._meeting = meeting
@@ -78,12 +80,12 @@ class Lane:
 
     @classmethod
     def joined(cls, lanes: Sequence[Lane], meeting: merge.Meeting, rules: merge.Rules) -> Lane:
-        """One lane that goes on for several, during a pause. All lanes track the same pairs."""
+        """Combine several paused lanes into one. All lanes track the same pairs, so only their positions differ."""
         first = lanes[0]
-        (layout, shifts) = concatenated([lane.layout for lane in lanes])
+        layout, shifts = concatenated([lane.layout for lane in lanes])
         joined = cls(layout, Texts.of([]), meeting)
         joined.tokens, joined.merges, joined._current = first.tokens, first.merges, joined._words()
-        by_key = [rows[rows[:, pairs.KEY].argsort()] for rows in (lane._living(rules) for lane in lanes)]
+        by_key = [rows[rows[:, pairs.KEY].argsort()] for rows in (lane._rows_above_floor(rules) for lane in lanes)]
         rows = by_key[0]
         lists = [own[:, [pairs.START, pairs.SIZE]].T.copy() for own in by_key]
         rows[:, pairs.SIZE] = total = sum(sizes for _, sizes in lists)
@@ -94,7 +96,7 @@ class Lane:
         joined._index(rows, 1 + int(np.sum(total)), rules.ties)
         return joined
 
-    def _living(self, rules: merge.Rules) -> Array:
+    def _rows_above_floor(self, rules: merge.Rules) -> Array:
         rows = self._pairs.rows[: self._pairs.used[pairs.PAIRS]]
         return rows[rows[:, pairs.COUNT] >= rules.floor]
 
@@ -103,7 +105,7 @@ class Lane:
         return cells.Words(*self.layout, np.searchsorted(self.layout.group_ends, pages, "right").astype(np.uint32))
 
     def count_pairs(self, ids: int) -> Array:
-        """Take a census of this lane's pairs, and return their weights. `ids` is the number of tokens so far."""
+        """Count this lane's pairs, and return their counts. `ids` is the number of tokens so far."""
         if self.layout.spans.max() > 1:
             self.layout = self.layout._replace(cells=self.layout.cells[: cells.compact(self._words())])
             self.layout.spans[:] = 1
@@ -121,7 +123,7 @@ class Lane:
         return weights[weights > 0]
 
     def pairs_from(self, weight: int) -> Array:
-        """After `count_pairs`: the keys of those that have at least this weight here."""
+        """Return the keys of the pairs whose count in this lane is at least `weight`. Call `count_pairs` first."""
         return self._census[self._census[:, cells.WEIGHT] >= weight, cells.KEY]
 
     def weights_of(self, keys: Array) -> Array:
@@ -133,7 +135,7 @@ class Lane:
         return rows
 
     def track(self, keys: Array, counts: Array, ties: int) -> None:
-        """After `count_pairs`: list the positions of these pairs, and forget all others."""
+        """List the positions of the given pairs, and forget all other pairs. Call `count_pairs` first."""
         rows = self._rows_of(keys)
         census = self._census
         del self._census
@@ -160,7 +162,10 @@ class Lane:
         )
 
     def merge(self, rules: merge.Rules, token: int, stop: int) -> tuple[int, int, float]:
-        """Make tokens in step with the others. Returns the next token, why it was not made, and the seconds at work."""
+        """Make the tokens from `token` up to `stop`, in step with the other lanes.
+
+        Returns the next token to make, the kernel's reason for stopping, and the CPU seconds that this thread used.
+        """
         began = time.thread_time()
         try:
             while True:
@@ -168,7 +173,7 @@ class Lane:
                 if why == merge.NEEDS_TEXT:
                     self.tokens = self.tokens._replace(text=_grown(self.tokens.text, 2 * len(self.tokens.text)))
                 elif why == merge.NEEDS_PAIRS:
-                    self._index(self._living(rules), int(self._pairs.used[pairs.POOL]), rules.ties)
+                    self._index(self._rows_above_floor(rules), int(self._pairs.used[pairs.POOL]), rules.ties)
                 else:
                     return token, why, time.thread_time() - began
         except BaseException:

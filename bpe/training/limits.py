@@ -1,4 +1,7 @@
-"""What a learned token may be. Each limit looks at the token's bytes alone, so no other merge can lead to them."""
+"""Limits on the tokens that training may learn.
+
+Each limit depends only on a token's bytes, so a refused token cannot be reached by merging a different pair.
+"""
 
 import codecs
 import ctypes
@@ -16,7 +19,7 @@ _VERDICT = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 
 @dataclass(frozen=True)
 class Limits:
-    r"""A pair that would make a token beyond these is passed over.
+    r"""The limits on a token. Training skips a pair whose token would break one of them.
 
     >>> limits = Limits(bans=(r"\d\d",), whole_characters=True, max_words=2)
     >>> [limits.allow(token) for token in (b"a1", b"a12", b"\xe4\xb8", b" \xe4\xb8", b" a b", b" a b c")]
@@ -39,7 +42,7 @@ class Limits:
     def allow(self, token: bytes) -> bool:
         if self.whole_characters and not is_whole_or_beginning(token):
             return False
-        text = token.decode(errors="surrogateescape")  # no letter, digit or symbol stands for part of a character
+        text = token.decode(errors="surrogateescape")  # partial characters become surrogates, which are not letters
         if len(text) > (self.max_characters or len(text)) or not self.alphabet.allows(token):
             return False
         if self.max_words and len(text.split()) > self.max_words:
@@ -50,13 +53,13 @@ class Limits:
                     return False
             except TimeoutError:
                 raise InputError(
-                    f"--ban {ban.pattern!r} takes over {_BAN_SECONDS} s on a token of {len(token):,} bytes; simplify it"
+                    f"`ban` {ban.pattern!r} takes over {_BAN_SECONDS} s on a token of {len(token):,} bytes; simplify it"
                 ) from None
         return True
 
 
-class Judge:
-    """Limits, as a function that the merge kernels can call. They ask only about the pair that would be next."""
+class LimitsCallback:
+    """Wraps `Limits` as a C function, which the merge kernels call for the pair that they would merge next."""
 
     def __init__(self, limits: Limits) -> None:
         errors: list[BaseException] = []
@@ -64,7 +67,7 @@ class Judge:
         def verdict(text: int, length: int) -> int:
             try:
                 return limits.allow(ctypes.string_at(text, length))
-            except BaseException as error:  # it cannot pass through the kernel
+            except BaseException as error:  # an exception cannot propagate through compiled code
                 errors.append(error)
                 return -1
 
@@ -72,13 +75,14 @@ class Judge:
         self._function = _VERDICT(verdict)
         self.address = (ctypes.cast(self._function, ctypes.c_void_p).value or 0) if limits else 0
 
-    def raise_its_error(self) -> None:
+    def raise_pending_error(self) -> None:
+        """Raise the exception that the limits raised while a kernel was running, if there was one."""
         if self._errors:
             raise self._errors[0]
 
 
 def is_whole_or_beginning(token: bytes) -> bool:
-    """Whether the bytes are whole characters, or the first few of one character."""
+    """Return whether the bytes are whole characters, or the first bytes of a single character."""
     try:
         return codecs.utf_8_decode(token, "strict", False)[1] in (0, len(token))
     except UnicodeDecodeError:
@@ -86,11 +90,15 @@ def is_whole_or_beginning(token: bytes) -> bool:
 
 
 def bans_long_characters(ban: str) -> bool:
-    """A character of three or four bytes can only be merged by way of an unfinished one."""
+    """Return whether a ban accidentally keeps out characters of three or four bytes.
+
+    Such a character can only be merged from an unfinished character, so banning unfinished characters bans it too.
+    """
     return not Limits((ban,)).allow("中".encode()[:2]) and Limits((ban,)).allow("中".encode())
 
 
 def check_ban(expression: str) -> str:
+    """Return a ban unchanged, or raise InputError if it is not a regular expression or would ban every token."""
     try:
         compiled = regex.compile(expression)
     except (regex.error, RecursionError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The driver of parity training, which gives each merge to the source that is served worst."""
+"""The driver of parity training, which gives each merge to the source that is compressed worst."""
 
 from __future__ import annotations
 
@@ -24,34 +24,48 @@ _LETTERS = np.argsort(BYTE_ORDER)  # the bytes' ids are in the order of their sp
 
 @dataclass(frozen=True)
 class Parity:
-    ratios: tuple[float, ...] = ()  # by source; without them, each has parallel text
+    """The settings of parity training."""
+
+    ratios: tuple[float, ...] = ()  # each source's target ratio; empty if sources are judged on parallel text
     global_merges: int = 0
     window: int | None = None
     alpha: float = 2.0
 
 
 class ParityTrainer(Trainer):
+    """A trainer whose sources take turns to choose the merges. It runs in a single lane."""
+
     def __init__(
-        self, base: Vocabulary, rules: MergeRules, layouts: Sequence[Layout], merges: Array, how: Parity, state: Json
+        self,
+        base: Vocabulary,
+        rules: MergeRules,
+        layouts: Sequence[Layout],
+        merges: Array,
+        settings: Parity,
+        state: Json,
     ) -> None:
-        """Go on from a `snapshot` and a `state`; `of_sources` begins from words."""
-        self._how = how
+        """Resume from a `snapshot` and a `state`. Use `of_sources` to start from words."""
+        self._settings = settings
         self._state = state
         self._weights = layouts[0].group_counts
         super().__init__(base, rules, layouts, merges)
 
     @classmethod
     def of_sources(
-        cls, base: Vocabulary, rules: MergeRules, how: Parity, texts: list[list[WordTable]], threads: int = 1
+        cls, base: Vocabulary, rules: MergeRules, settings: Parity, texts: list[list[WordTable]], threads: int = 1
     ) -> ParityTrainer:
-        """`texts` has each source's training words, and then any parallel words of each. It is emptied."""
+        """Start training from words.
+
+        `texts` holds each source's training words, followed by each source's parallel words if there are any. The list
+        is emptied to free its memory.
+        """
         sizes = [sum(table.total(table.words.lengths) for table in text) for text in texts]
         if sum(sizes) > MAX_COUNT:
             raise overflow("the weighted size of the text")
         make = layout_maker(base, rules, sum(table.words.size for text in texts for table in text))
 
         def lay_out_text(text: list[WordTable]) -> Layout:
-            return make(text)._replace(spans=spans)  # one array for all: there may be thousands
+            return make(text)._replace(spans=spans)  # shared, because there may be thousands of sources
 
         spans = make([]).spans
         with ThreadPoolExecutor(threads) as pool:
@@ -61,12 +75,12 @@ class ParityTrainer(Trainer):
         whole = concatenated(layouts)[0]
         del layouts
         state = {"groups": groups, "sizes": sizes, "retired": [], "window": []}
-        return cls(base, rules, [whole], np.empty((0, 3), np.int64), how, state)
+        return cls(base, rules, [whole], np.empty((0, 3), np.int64), settings, state)
 
     def _lane(self, layout: Layout, tokens: Texts, meeting: merge.Meeting) -> Lane:
-        switch = self._first + self._how.global_merges
-        self._only = _ParityLane(layout, tokens, meeting, self._how, self._state, switch, self._lowest)
-        return self._only
+        switch = self._first + self._settings.global_merges
+        self._single_lane = _ParityLane(layout, tokens, meeting, self._settings, self._state, switch, self._lowest)
+        return self._single_lane
 
     def snapshot(self) -> tuple[list[Layout], Array]:
         (layout,), merges = super().snapshot()
@@ -74,18 +88,18 @@ class ParityTrainer(Trainer):
 
     @property
     def state(self) -> Json:
-        turns = self._only.turns
+        turns = self._single_lane.turns
         window = np.roll(turns.window, -turns.taken[0])
         return self._state | {"retired": np.flatnonzero(turns.retired).tolist(), "window": window.tolist()}
 
 
 def _turns(
-    sources: int, how: Parity, lowest: int, retired: Sequence[int] = (), last: Sequence[int] = ()
+    sources: int, settings: Parity, lowest: int, retired: Sequence[int] = (), last: Sequence[int] = ()
 ) -> parity.Turns:
-    """`last` are the sources in the window, the oldest first."""
-    size = how.window or 0
+    """Build the kernel's record of turns. `last` lists the sources in the window, the oldest first."""
+    size = settings.window or 0
     window = np.array(last or [sources] * size, np.int64)
-    most = int(np.count_nonzero(np.arange(1, size + 1) / max(size, 1) <= how.alpha / sources))
+    most = int(np.count_nonzero(np.arange(1, size + 1) / max(size, 1) <= settings.alpha / sources))
     had = np.bincount(window, minlength=sources + 1)
     taken = np.zeros(1, np.int64)
     return parity.Turns(np.isin(np.arange(sources), retired), window, had, taken, most, lowest)
@@ -93,21 +107,28 @@ def _turns(
 
 class _ParityLane(Lane):
     def __init__(
-        self, layout: Layout, tokens: Texts, meeting: merge.Meeting, how: Parity, state: Json, switch: int, lowest: int
+        self,
+        layout: Layout,
+        tokens: Texts,
+        meeting: merge.Meeting,
+        settings: Parity,
+        state: Json,
+        switch: int,
+        lowest: int,
     ) -> None:
-        """The tokens before `switch` are global merges."""
+        """Set up the lane. Tokens with ids below `switch` are made by global merges, before the sources take turns."""
         groups = np.array(state["groups"])
         weights = layout.group_counts
-        sources = len(how.ratios) or len(groups) // 2
+        sources = len(settings.ratios) or len(groups) // 2
         self._groups = groups[: sources + 1]
         self._switch = switch
         texts = np.repeat(np.arange(len(groups) - 1), np.diff(groups))
         super().__init__(layout._replace(group_counts=weights * (texts < sources)), tokens, meeting)
-        judged = texts if how.ratios else np.where(texts < sources, sources, texts - sources)
+        judged = texts if settings.ratios else np.where(texts < sources, sources, texts - sources)
         sizes = np.array(state["sizes"][-sources:], float)
-        ratios = np.array(how.ratios, float)
+        ratios = np.array(settings.ratios, float)
         self._standing = parity.Standing(judged, weights, np.zeros(sources + 1, np.int64), sizes, ratios)
-        self.turns = _turns(sources, how, lowest, state["retired"], state["window"])
+        self.turns = _turns(sources, settings, lowest, state["retired"], state["window"])
         self._global_turns = _turns(1, Parity(), lowest)
         self._queues: queues.Queues | None = None
 
@@ -141,7 +162,7 @@ class _ParityLane(Lane):
         return token, why
 
     def _queued(self, groups: Array, floor: int) -> queues.Queues:
-        """A queue for each stretch between these groups. Untouched memory costs nothing."""
+        """Build a queue of pairs for each range between these groups. Sizes are generous: untouched memory is free."""
         stretches = len(groups) - 1
         used = self._pairs.used
         entries = np.empty((min(used[pairs.POOL], stretches * used[pairs.PAIRS]) + 1, 5), np.int64)

@@ -1,7 +1,7 @@
-"""Shrink a vocabulary to the tokens that some text needs.
+"""Shrink a vocabulary to the tokens that a given text needs.
 
-Only a leaf of the merge tree is removed, so all that stays is made as before. The least used goes first, and its
-uses go to its parts (arXiv 2512.03989).
+Only leaves of the merge tree are removed, so every remaining token is still made by the same merge. The least used leaf
+is removed first, and its uses are added to its parts (arXiv 2512.03989).
 """
 
 import heapq
@@ -15,13 +15,16 @@ from bpe.model.vocabulary import Vocabulary
 
 
 class Pruner:
+    """Chooses the tokens of a vocabulary that pruning keeps."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         tree = MergeTree.of(vocabulary)
         self._parts: dict[int, Sequence[int]] = {token: merge[:2] for token, merge in tree.merges.items()}
         if vocabulary.ignore_merges:
-            # Such a token keeps its pieces. Others in their place might merge into it in tiktoken, and not here.
+            # A token that is found only as a whole word keeps the pieces that merging splits it into.
+            # With other pieces, tiktoken might merge them into the token where we would not.
             self._parts |= {token: pieces for token, pieces in tree.unmerged.items() if pieces}
-        self._needed = self._with_parts(_named(vocabulary))
+        self._needed = self._with_parts(_essential_tokens(vocabulary))
         self._removable = self._parts.keys() - self._needed - set(shadowed(vocabulary))
 
     def _with_parts(self, tokens: set[int]) -> set[int]:
@@ -33,14 +36,19 @@ class Pruner:
         return tokens
 
     def check(self, size: int) -> None:
-        """Gaps and unreachable tokens always go, so the largest size may be below the model's."""
+        """Raise InputError unless the vocabulary can be pruned to `size` tokens.
+
+        Gaps and unreachable tokens are always removed, so the largest possible size may be below the current size.
+        """
         smallest = len(self._needed)
         largest = len(self._needed) + len(self._removable)
         if not smallest <= size <= largest:
-            raise InputError(f"this model can be pruned to between {smallest:,} and {largest:,} tokens, not {size:,}")
+            raise InputError(
+                f"this tokenizer can be pruned to between {smallest:,} and {largest:,} tokens, not {size:,}"
+            )
 
     def kept(self, uses: Sequence[int], size: int) -> list[int]:
-        """The ids that stay, in order. `uses` are by id; among equals, the highest id goes first."""
+        """Return the ids to keep, in order. `uses` is indexed by id. In a tie, the highest id is removed first."""
         self.check(size)
         uses = list(uses)
         left = set(self._removable)
@@ -58,8 +66,8 @@ class Pruner:
         return sorted(self._needed | left)
 
 
-def _named(vocabulary: Vocabulary) -> set[int]:
-    """The alphabet, the added tokens, and any other token that has a role."""
+def _essential_tokens(vocabulary: Vocabulary) -> set[int]:
+    """Return the ids that are never pruned: the alphabet, the added tokens, and every token that has a role."""
     named = map(vocabulary.id_of, (*vocabulary.added_ids, *vocabulary.token_config.tokens))
     alphabet = {*vocabulary.ids_of_kind(TokenKind.BYTE), *vocabulary.ids_of_kind(TokenKind.CHARACTER)}
     return alphabet | {token for token in named if token is not None}

@@ -1,4 +1,8 @@
-"""The merge loop's driver: it deals words to lanes, keeps the floor, and runs the lanes in step."""
+"""The driver of the merge loop.
+
+It divides the words among lanes (one for each thread), and runs the lanes in step. It also chooses the floor: the count
+below which pairs are not tracked. `bpe.kernels.merge` explains why the result is still exact.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from bpe.model.alphabet import TokenKind
 from bpe.model.encoder import Encoder
 from bpe.model.vocabulary import Merge, Vocabulary
 from bpe.training.lane import Lane, Layout, lay_out
-from bpe.training.limits import Judge, Limits
+from bpe.training.limits import Limits, LimitsCallback
 from bpe.types import Json
 from bpe.words.table import MAX_COUNT, WordTable, overflow
 from bpe.words.texts import Array, Texts
@@ -28,11 +32,13 @@ _MIN_LANE_CELLS = 2**21
 _MAX_LANE_CELLS = 2**31  # positions are 32-bit
 _PAIRS_PER_MERGE = 16
 _PAUSE_SECONDS = 0.05
-_BUSY_SHARE = 0.6  # if no lane gets this much of its core, half as many would be as fast
+_BUSY_SHARE = 0.6  # if no lane gets this share of a core, half as many lanes would be as fast
 
 
 @dataclass(frozen=True)
 class MergeRules:
+    """The settings that decide which merges are learned."""
+
     vocab_size: int
     min_frequency: int = 2
     max_token_bytes: int | None = None
@@ -42,7 +48,10 @@ class MergeRules:
 
 
 def layout_maker(base: Vocabulary, rules: MergeRules, size: int) -> Callable[[Sequence[WordTable]], Layout]:
-    """Lays out words as the base encodes them. `size` is that of all words, which no number of merges can pass."""
+    """Return a function that lays out word tables in cells, with the words encoded by `base`.
+
+    `size` is the total size of all words, which is an upper bound on the number of merges.
+    """
     separator = max(min(rules.vocab_size, len(base) + size), len(base))
     is_plain = not (base.merges or base.lacking_bytes or base.ignore_merges or TokenKind.CHARACTER in base.kinds)
     encoder = None if is_plain else Encoder(base)
@@ -64,7 +73,7 @@ class Trainer:
     """Adds merges to a vocabulary. The result depends on the words and the rules, and not on the threads."""
 
     def __init__(self, base: Vocabulary, rules: MergeRules, layouts: Sequence[Layout], merges: Array) -> None:
-        """Go on from a `snapshot`; `start` begins from words."""
+        """Resume from a `snapshot`. Use `start` to start from words."""
         self._base = base
         self._rules = rules
         self._first = len(base)
@@ -78,7 +87,7 @@ class Trainer:
         self._lanes = [self._lane(layout, Texts.of(tokens), meeting) for layout, meeting in seats]
         self._lanes[0].merges[self._first : self._next] = merges
         self._floor = MAX_COUNT
-        self._judge = Judge(rules.limits)
+        self._callback = LimitsCallback(rules.limits)
         self._has_rare_pairs = False
 
     def _lane(self, layout: Layout, tokens: Texts, meeting: merge.Meeting) -> Lane:
@@ -91,7 +100,7 @@ class Trainer:
 
     @classmethod
     def start(cls, base: Vocabulary, rules: MergeRules, tables: list[WordTable], threads: int = 1) -> Trainer:
-        """`tables` is emptied, to free its memory before the merge loop takes its own."""
+        """Start training from word tables. `tables` is emptied, to free its memory for the merge loop."""
         size = sum(table.words.size + len(table) for table in tables)
         lanes = max(min(threads, _MAX_THREADS, size // _MIN_LANE_CELLS), size // _MAX_LANE_CELLS + 1)
         make = layout_maker(base, rules, size)
@@ -128,10 +137,10 @@ class Trainer:
         return any(text not in taken and self._rules.limits.allow(text) for text in texts)
 
     def _merge(self, in_each_lane: Callable[..., list[Any]], rules: merge.Rules, patience: float) -> Iterator[int]:
-        """Merge until the floor or the end.
+        """Merge until no pair reaches the floor or the vocabulary is full, yielding at each pause.
 
-        Lanes meet in every merge, so one that has to share its core stops them all. Once they have been held up for
-        `patience` seconds more than they have not, half as many go on.
+        Lanes wait for each other in every merge, so one lane that has to share its core delays them all. When the
+        delayed time exceeds the undelayed time by `patience` seconds, the number of lanes is halved.
         """
         why = merge.REACHED
         stride = 1
@@ -140,9 +149,9 @@ class Trainer:
             began = time.monotonic()
             stop = min(self._next + stride, self._stop)
             results = in_each_lane(lambda lane: lane.merge(rules, self._next, stop))  # noqa: B023
-            (self._next, why, _) = results[0]
+            self._next, why, _ = results[0]
             seconds = time.monotonic() - began
-            self._judge.raise_its_error()
+            self._callback.raise_pending_error()
             stride = 2 * stride if seconds < _PAUSE_SECONDS else max(stride // 2, 1)
             is_held_up = max(busy for *_, busy in results) < _BUSY_SHARE * seconds
             held_up = held_up + min(seconds, 2 * _PAUSE_SECONDS) if is_held_up else max(held_up - seconds, 0)
@@ -159,11 +168,11 @@ class Trainer:
 
     @property
     def token_bytes(self) -> int:
-        """Those of all tokens so far."""
+        """The total size of all tokens so far, in bytes."""
         return int(self._lanes[0].tokens.offsets[self._next])
 
     def _pairs_from(self, floor: int, in_each_lane: Callable[..., list[Any]]) -> tuple[Array, Array]:
-        """The keys and the counts of the counted pairs that reach the floor, and are short enough to merge."""
+        """Return the keys and counts of the pairs that reach the floor and are short enough to merge."""
         even_share = -(-floor // len(self._lanes))  # some lane has at least this
         keys = np.sort(np.concatenate(in_each_lane(lambda lane: lane.pairs_from(even_share))))
         keys = keys[np.diff(keys, prepend=-1) > 0]
@@ -177,10 +186,13 @@ class Trainer:
         return keys[fits & (counts >= floor)], counts[fits & (counts >= floor)]
 
     def _guess_floor(self, weights: Sequence[Array]) -> int:
-        """A count well below that of the last merge, from each lane's weights. Reaching it costs only another count."""
+        """Estimate a count well below the last merge's count, from the pair counts of each lane.
+
+        A guess that is too high does not change the result. It only makes the trainer count the pairs again.
+        """
         # In natural text the last merge has about 1/25 of an even share of all pairs among the tokens.
         guess = sum(some.sum(dtype=float) for some in weights) / (100 * self._stop)
-        # Where there are many more pairs than merges to make, most of those that will be merged are there already.
+        # If there are many more pairs than merges to make, most of the pairs that will be merged exist already.
         spare = _PAIRS_PER_MERGE * (self._stop - self._next)
         guess = max(guess, sum(int(np.partition(some, -spare)[-spare]) for some in weights if len(some) > spare))
         return min(int(guess), sum(int(some.max(initial=0)) for some in weights) // 4)
@@ -189,16 +201,18 @@ class Trainer:
         """Count all pairs, choose a floor, and track the pairs that reach it."""
         guess = self._guess_floor(in_each_lane(lambda lane: lane.count_pairs(self._next)))
         self._floor = floor = max(min(guess, self._floor // 8), self._lowest)
-        (keys, counts) = self._pairs_from(floor, in_each_lane)
+        keys, counts = self._pairs_from(floor, in_each_lane)
         ties = _TIES[self._rules.tie_break]
         in_each_lane(lambda lane: lane.track(keys, counts, ties))
         taken = Texts.of(self._taken)
         longest = self._rules.max_token_bytes or MAX_COUNT
-        return merge.Rules(floor, longest, ties, Tokens(taken.data.copy(), taken.offsets.copy()), self._judge.address)
+        return merge.Rules(
+            floor, longest, ties, Tokens(taken.data.copy(), taken.offsets.copy()), self._callback.address
+        )
 
     @functools.cached_property
     def _taken(self) -> list[bytes]:
-        """Text that has an id already although merging does not lead to it. It must not get a second."""
+        """The texts that already have an id although no merge leads to them. A merge must not give them a second id."""
         base = self._base
         unreachable = Encoder(base).unreachable if TokenKind.MERGE in base.kinds else []
         taken = [*base.alphabet.reserved([base.tokens[token] for token in unreachable])]
@@ -207,12 +221,12 @@ class Trainer:
         return taken
 
     def snapshot(self) -> tuple[list[Layout], Array]:
-        """The state during a pause, valid until the loop goes on."""
+        """Return the lanes' layouts and the merges so far. They are valid only until the paused loop resumes."""
         return [lane.layout for lane in self._lanes], self._lanes[0].merges[self._first : self._next]
 
     @property
     def state(self) -> Json:
-        """What a checkpoint must hold beside the `snapshot`."""
+        """Any further state that a checkpoint must hold besides the `snapshot`."""
         return {}
 
     @property
@@ -222,7 +236,7 @@ class Trainer:
         return "min_frequency" if self._has_rare_pairs else "no_pairs"
 
     def merges(self) -> Array:
-        """(left, right, count) of each, in whole occurrences."""
+        """Return a row (left, right, count) for each merge so far, with the count in whole occurrences."""
         return self.snapshot()[1] // [1, 1, self._rules.unit]
 
     def vocabulary(self) -> Vocabulary:

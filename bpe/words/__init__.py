@@ -1,1 +1,1 @@
-"""Words in bulk: texts in one buffer, the word table, its weighting and its sampling."""
+"""Words in bulk: many texts in one buffer, the table of word counts, and its weighting and sampling."""

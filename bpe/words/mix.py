@@ -1,4 +1,4 @@
-"""How much each source counts, in exact arithmetic."""
+"""Turn the sources' weights, shares and temperature into factors for their word counts, in exact arithmetic."""
 
 import decimal
 import math
@@ -13,14 +13,16 @@ _FINEST_UNIT = 10_000
 
 
 class SourceWeight(NamedTuple):
+    """The weighting that the user asked for, for one source."""
+
     weight: float | None = None
     share: float | None = None
-    temperature: float | None = None  # among its groups
+    temperature: float | None = None  # applies among the groups of this source
     is_grouped: bool = False
 
 
 class Mix(NamedTuple):
-    """Multiply each source's counts by its factor; then `unit` stands for one occurrence."""
+    """The factor by which to multiply each source's counts. After that, a count of `unit` means one occurrence."""
 
     factors: dict[str, int]
     unit: int
@@ -30,19 +32,21 @@ def _exact(number: float) -> Fraction:
     return Fraction(str(number))  # 0.1 means a tenth, and not the nearest double
 
 
-def check_weights(wishes: Mapping[str, SourceWeight], temperature: float | None) -> None:
-    shares = [_exact(wish.share) for wish in wishes.values() if wish.share is not None]
-    has_groups = any(wish.is_grouped for wish in wishes.values())
-    if temperature is not None and (any(wish.weight for wish in wishes.values()) or (shares and not has_groups)):
+def check_weights(requested: Mapping[str, SourceWeight], temperature: float | None) -> None:
+    """Raise InputError if the requested weights, shares and temperature contradict each other."""
+    shares = [_exact(source.share) for source in requested.values() if source.share is not None]
+    has_groups = any(source.is_grouped for source in requested.values())
+    if temperature is not None and (any(source.weight for source in requested.values()) or (shares and not has_groups)):
         raise InputError("temperature sets every source's share; remove it, or the sources' weights and shares")
-    if shares and len(shares) == len(wishes) and not 0.99 <= float(sum(shares)) <= 1.01:
+    if shares and len(shares) == len(requested) and not 0.99 <= float(sum(shares)) <= 1.01:
         raise InputError(f"the sources' shares add up to {float(sum(shares)):g}, not 1")
-    if len(shares) < len(wishes) and sum(shares) >= 1:
-        rest = ", ".join([name for name, wish in wishes.items() if wish.share is None][:5])
+    if len(shares) < len(requested) and sum(shares) >= 1:
+        rest = ", ".join([name for name, source in requested.items() if source.share is None][:5])
         raise InputError(f"the shares add up to 1 or more, which leaves nothing for the sources without one: {rest}")
 
 
 def _portions(sizes: Mapping[str, int], temperature: float | None) -> dict[str, Fraction]:
+    """Return each size raised to the power 1 / temperature, or the sizes themselves if there is no temperature."""
     if temperature is None:
         return {name: Fraction(size) for name, size in sizes.items()}
     context = decimal.Context(prec=30)  # unlike a float's, this power is the same on every machine
@@ -51,12 +55,12 @@ def _portions(sizes: Mapping[str, int], temperature: float | None) -> dict[str, 
 
 
 def _amounts(
-    parts: Mapping[str, Mapping[str, int]], wishes: Mapping[str, SourceWeight], temperature: float | None
+    parts: Mapping[str, Mapping[str, int]], requested: Mapping[str, SourceWeight], temperature: float | None
 ) -> dict[str, Fraction]:
-    """How much of the mix each source is: those without a share divide what the others leave."""
-    shares = {name: _exact(share) for name in parts if (share := wishes[name].share) is not None}
+    """Return each source's relative amount of the mix. Sources without a share divide what the shares leave."""
+    shares = {name: _exact(share) for name in parts if (share := requested[name].share) is not None}
     amounts = {
-        name: _exact(wishes[name].weight or 1) * sum(_portions(sizes, temperature).values())
+        name: _exact(requested[name].weight or 1) * sum(_portions(sizes, temperature).values())
         for name, sizes in parts.items()
         if name not in shares
     }
@@ -66,11 +70,13 @@ def _amounts(
 
 def mix_sources(
     sizes: Mapping[str, int],
-    wishes: Mapping[str, SourceWeight],
+    requested: Mapping[str, SourceWeight],
     temperature: float | None = None,
     owner: Callable[[str], str] = str,
 ) -> Mix:
-    """`sizes` are the sources' bytes of text. A group's wishes are those of its `owner`.
+    """Return the factors that give the sources the requested weighting.
+
+    `sizes` has the bytes of text in each source or group. `owner` maps a group's name to the name of its source.
 
     No count is ever rounded. Weights below 1 are scaled up together, so that 0.5 and 1 train as 1 and 2
     do, and fractions become whole numbers over a common unit.
@@ -78,19 +84,19 @@ def mix_sources(
     >>> mix_sources({"web": 900, "books": 100}, {"web": SourceWeight(share=0.6)})
     Mix(factors={'web': 1, 'books': 6}, unit=1)
     """
-    wishes = dict.fromkeys(map(owner, sizes), SourceWeight()) | dict(wishes)
-    check_weights(wishes, temperature)
+    requested = dict.fromkeys(map(owner, sizes), SourceWeight()) | dict(requested)
+    check_weights(requested, temperature)
     sizes = {name: size for name, size in sizes.items() if size}
     parts: dict[str, dict[str, int]] = defaultdict(dict)
     for name, size in sizes.items():
         parts[owner(name)][name] = size
     weights = dict[str, Fraction]()
     is_relative = temperature is not None
-    for source, amount in _amounts(parts, wishes, temperature).items():
-        portions = _portions(parts[source], wishes[source].temperature or temperature)
+    for source, amount in _amounts(parts, requested, temperature).items():
+        portions = _portions(parts[source], requested[source].temperature or temperature)
         scale = amount / sum(portions.values())
         weights |= {name: scale * portion / sizes[name] for name, portion in portions.items()}
-        is_relative |= wishes[source].share is not None
+        is_relative |= requested[source].share is not None
     lightest = min(weights.values(), default=Fraction(1))
     if is_relative or lightest < 1:
         weights = {name: weight / lightest for name, weight in weights.items()}

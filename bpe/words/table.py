@@ -18,17 +18,20 @@ _ONCE = frozen(np.empty(0, np.int64))
 
 
 def overflow(what: str) -> InputError:
+    """Return the error for a count that does not fit in 64 bits. `what` names the count."""
     return InputError(f"{what} passes 2^63 - 1, the largest count; scale the counts or the weights down")
 
 
 @dataclass(frozen=True)
 class WordTable:
+    """Words with their counts. A word may occur in several rows until `WordCounter` has summed them."""
+
     words: Texts
     counts: Array  # int64, and positive
 
     @classmethod
     def joined(cls, tables: Sequence[WordTable]) -> WordTable:
-        """The tables' rows one after another, with nothing summed."""
+        """Concatenate the rows of several tables, without summing the counts of equal words."""
         if len(tables) == 1:
             return tables[0]
         counts = np.concatenate([np.empty(0, np.int64), *(table.counts for table in tables)])
@@ -44,11 +47,14 @@ class WordTable:
         return WordTable(self.words.take(rows), self.counts[rows])
 
     def trimmed(self) -> WordTable:
-        """A copy that keeps no larger arrays alive."""
+        """Return a compact copy, so that the larger arrays of which this table is a view can be freed."""
         return WordTable(Texts.concatenated([self.words]), self.counts.copy())
 
     def without(self, other: WordTable) -> WordTable | None:
-        """Take the other's counts away; None if it has more of some word. Neither may have a word twice."""
+        """Subtract the counts of `other`, or return None if a count would become negative.
+
+        Neither table may hold a word twice.
+        """
         if not len(other):
             return self
         counter = WordCounter(len(other))
@@ -66,20 +72,20 @@ class WordTable:
         return WordTable(self.words, self.counts * factor)
 
     def hashes(self) -> Array:
-        """A 64-bit hash of each word, the same on every machine and in every release."""
+        """Return a 64-bit hash of each word, which is the same on every machine and in every release."""
         hashes = np.empty(len(self), np.uint64)
         tally.hash_words(self.words.data, self.words.offsets, hashes)
         return hashes
 
     def total(self, per_word: Array) -> int:
-        """The exact sum of `per_word` times the counts."""
+        """Return the sum of `per_word` times the counts, which is exact even beyond 64 bits."""
         if int(self.counts.max(initial=0)) * int(per_word.sum()) <= MAX_COUNT:
             return int(self.counts @ per_word)
         return sum(((self.counts >> shift & 0xFFFF) @ per_word).item() << shift for shift in range(0, 64, 16))
 
 
 class WordCounter:
-    """Sums words. For one thread."""
+    """A hash table that adds up the counts of words. It is not thread-safe."""
 
     def __init__(self, expected_words: int = 0) -> None:
         slots = empty_slots(1 << (2 * max(expected_words, tally.BATCH + 1) - 1).bit_length())
@@ -89,7 +95,7 @@ class WordCounter:
 
     @classmethod
     def sum(cls, tables: Sequence[WordTable]) -> WordTable:
-        """One row for each distinct word."""
+        """Sum several tables into a table with one row for each distinct word."""
         counter = cls(min(sum(map(len, tables)), 2 * max(map(len, tables), default=0) + 2**17))
         for table in tables:
             counter.add(table.words, table.counts)
@@ -143,7 +149,7 @@ class WordCounter:
         return self.table.slots[: len(self)]
 
     def drain(self) -> WordTable:
-        """Take the distinct words out, in no particular order."""
+        """Empty the counter, and return its words and counts in no particular order."""
         if not len(self):
             return WordTable.joined([])
         data = np.empty(tally.SHORT * len(self) + self.long_word_bytes + 16, np.uint8)
@@ -155,7 +161,7 @@ class WordCounter:
 
 
 def empty_slots(size: int) -> Array:
-    """Slots that start on a cache line, so that none lies across two."""
+    """Allocate empty slots that start on a cache line, so that no slot spans two cache lines."""
     memory = np.empty(4 * size + 8, np.uint64)
     memory.fill(0)  # fresh pages that are read before they are written would fault twice
     start = -memory.ctypes.data % 64 // 8

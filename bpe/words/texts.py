@@ -20,17 +20,17 @@ def to_arrow(numbers: Array) -> pa.Array:
 
 
 def from_arrow(numbers: pa.Array, dtype: type) -> Array:
-    """The reverse of `to_arrow`, for an array without nulls."""
+    """View an Arrow array without nulls as a NumPy array."""
     return np.frombuffer(numbers.buffers()[1] or b"", dtype, len(numbers) + numbers.offset)[numbers.offset :]
 
 
 @dataclass(slots=True)
 class Texts:
-    """Text i is `data[offsets[i]:offsets[i + 1]]`, as in an Arrow `large_binary` array."""
+    """A sequence of byte strings. Text i is `data[offsets[i]:offsets[i + 1]]`, as in an Arrow `large_binary` array."""
 
     data: Array
     offsets: Array
-    opens: bool = field(default=True, kw_only=True)  # false if the first goes on with a document that has begun
+    opens: bool = field(default=True, kw_only=True)  # false if the first text continues an earlier document
 
     def __post_init__(self) -> None:
         # Always read-only, so that Numba compiles each kernel for one kind of input.
@@ -50,7 +50,7 @@ class Texts:
 
     @classmethod
     def from_arrow(cls, array: pa.Array) -> Texts:
-        """From any string or binary array without nulls."""
+        """Convert any Arrow string or binary array that has no nulls."""
         if array.type != pa.large_binary():
             array = array.cast(pa.large_binary())
         if not len(array):
@@ -63,7 +63,7 @@ class Texts:
         return pa.Array.from_buffers(kind, len(self), [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)])
 
     def to_narrow_arrow(self, kind: pa.DataType) -> pa.Array:
-        """As `binary` or `string`, without the import of Arrow's compute functions that a cast would start."""
+        """Convert to an Arrow `binary` or `string` array. A cast would import Arrow's compute functions."""
         if self.offsets[-1] >= 2**31:
             raise OverflowError("an Arrow column cannot hold 2 GiB")
         offsets = pa.py_buffer(self.offsets.astype(np.int32))
@@ -78,7 +78,7 @@ class Texts:
 
     @property
     def size(self) -> int:
-        """The bytes of all texts together."""
+        """The total size of all texts, in bytes."""
         return int(self.offsets[-1] - self.offsets[0])
 
     @property
@@ -96,7 +96,7 @@ class Texts:
 
 
 class MarkedWords(NamedTuple):
-    """Words that are only to be counted: their text, and `bpe.kernels.scan`'s marks in place of their offsets."""
+    """Text with a mark where each word starts, as `bpe.kernels.scan` sets them. This saves listing the offsets."""
 
     data: Array
     marks: Array

@@ -70,6 +70,7 @@ def test_any_pause_can_be_resumed(job):
         layouts, merges = running.snapshot()
         copies = [Layout(*(array.copy() for array in layout)) for layout in layouts]
         pauses.append((copies, merges.copy(), how, json.loads(json.dumps(running.state))))
+    assert pauses
     for pause in pauses:
         assert finished(ParityTrainer(BYTES, MergeRules(10_000), *pause)) == running.vocabulary()
 

@@ -115,7 +115,7 @@ def test_pairs_beyond_the_limits_are_passed_over_as_in_the_reference(tiny_lanes,
 
 def test_a_ban_that_fails_stops_every_lane(tiny_lanes, real_counts, monkeypatch):
     monkeypatch.setattr("bpe.training.limits._BAN_SECONDS", 0.01)
-    with pytest.raises(InputError, match="takes over"):
+    with pytest.raises(InputError, match=r"^`ban` .* takes over"):
         train(real_counts | collections.Counter({b"a" * 64: 10**6}), threads=3, limits=Limits((r"^(a|aa)+\1\1[^a]",)))
 
 
@@ -202,7 +202,7 @@ def test_no_merge_takes_a_special_tokens_text_or_spelling():
 
 
 @pytest.mark.parametrize(
-    ("wishes", "temperature", "expected"),
+    ("requested", "temperature", "expected"),
     [
         ({}, None, Mix({"a": 1, "b": 1}, 1)),
         ({"a": SourceWeight(3)}, None, Mix({"a": 3, "b": 1}, 1)),
@@ -213,24 +213,24 @@ def test_no_merge_takes_a_special_tokens_text_or_spelling():
         ({}, 2.0, Mix({"a": 1, "b": 3}, 1)),
     ],
 )
-def test_mixes(wishes, temperature, expected):
-    mix = mix_sources({"a": 900, "b": 100}, wishes, temperature)
+def test_mixes(requested, temperature, expected):
+    mix = mix_sources({"a": 900, "b": 100}, requested, temperature)
     assert {name: Fraction(f, mix.unit) for name, f in mix.factors.items()} == {
         name: Fraction(f, expected.unit) for name, f in expected.factors.items()
     }
 
 
 @pytest.mark.parametrize(
-    ("wishes", "temperature"),
+    ("requested", "temperature", "why"),
     [
-        ({"a": SourceWeight(share=0.5), "b": SourceWeight(share=0.2)}, None),
-        ({"a": SourceWeight(share=1), "b": SourceWeight()}, None),
-        ({"a": SourceWeight(2)}, 2),
+        ({"a": SourceWeight(share=0.5), "b": SourceWeight(share=0.2)}, None, "add up to 0.7"),
+        ({"a": SourceWeight(share=1), "b": SourceWeight()}, None, "leaves nothing"),
+        ({"a": SourceWeight(2)}, 2, "temperature sets every"),
     ],
 )
-def test_impossible_mixes_are_refused(wishes, temperature):
-    with pytest.raises(InputError):
-        check_weights(wishes, temperature)
+def test_impossible_mixes_are_refused(requested, temperature, why):
+    with pytest.raises(InputError, match=why):
+        check_weights(requested, temperature)
 
 
 def test_sampling_fits_its_budget_without_bias_in_any_partitioning(real_counts):

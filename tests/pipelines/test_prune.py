@@ -50,7 +50,7 @@ def smaller(vocabulary, words, size):
 
 @st.composite
 def untidy_vocabularies(draw):
-    """Like other tools' models at their worst: merges out of order, several for a token, and unreachable tokens."""
+    """Draw a vocabulary with merges out of order, several merges for a token, and unreachable tokens."""
     tokens, pairs = [b"a", b"b", b"c"], []
     for _ in range(draw(st.integers(1, 16))):
         pair = tuple(draw(st.sampled_from([token for token in tokens if len(token) < 5])) for _ in range(2))
