@@ -8,15 +8,16 @@ import operator
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from bpe.errors import InputError
 from bpe.formats import objects, saving
-from bpe.formats.loading import load_tokenizer
+from bpe.formats.loading import LoadedTokenizer, load_tokenizer
 from bpe.formats.manifest import Manifest
-from bpe.model.decoding import Decoder
+from bpe.model.decoding import Decoder, DecodeStream
 from bpe.model.offsets import offsets_of
 from bpe.model.text_encoder import BosAndEos, TextEncoders
 from bpe.model.vocabulary import Vocabulary
@@ -27,25 +28,49 @@ from bpe.threads import in_order
 from bpe.types import Url
 from bpe.words.texts import Array, Texts
 
-_BATCH = 2**20  # bytes, for one thread
+_BATCH_BYTES = 2**20  # the text that one thread takes at a time
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Tokenizer:
-    """A BPE model. Make one with `Tokenizer.load`. It is safe to share between threads.
+    """A BPE tokenizer, which turns text into token ids and back. It is safe to share between threads.
+
+    Load one from a folder that beam-bpe wrote, or from the files of Hugging Face, tiktoken, SentencePiece or Mistral:
 
     >>> tokenizer = Tokenizer.load("gpt2/tokenizer.json")
     >>> tokenizer.encode("hello world")
     [31373, 995]
     >>> tokenizer.decode([31373, 995])
     'hello world'
+
+    Encode many texts with `encode_batch`, which uses all cores, or with `encode_to_arrays`, which is faster still:
+
+    >>> tokenizer.encode_batch(["hello world", "hello"])
+    [[31373, 995], [31373]]
+
+    The text of a special token is ordinary text unless you allow it, so untrusted input cannot end a document:
+
+    >>> tokenizer.encode("<|endoftext|>")
+    [27, 91, 437, 1659, 5239, 91, 29]
+    >>> tokenizer.encode("<|endoftext|>", allow_special=True)
+    [50256]
+    >>> tokenizer.eos_token_id
+    50256
+    >>> tokenizer.decode([31373, 50256], skip_special_tokens=True)
+    'hello'
+
+    To show a language model's output as it is generated, use `decode_stream`. To look tokens up, use `token_to_id`
+    and `id_to_token`. To hand the tokenizer to another library, use `save`, `to_transformers`, `to_tokenizers` or
+    `to_tiktoken`.
     """
 
     def __init__(self, _vocabulary: Vocabulary, _manifest: Manifest | None = None) -> None:
+        """Do not call this directly: use `Tokenizer.load`."""
         if not isinstance(_vocabulary, Vocabulary):
             raise TypeError("make a Tokenizer with Tokenizer.load(model)")
         self._vocabulary = _vocabulary
         self._manifest = _manifest
+        self._loaded: LoadedTokenizer | None = None  # never pickled, because its location may hold credentials
         self._encoder = TextEncoders(_vocabulary)
         self._decoder = Decoder(_vocabulary)
 
@@ -69,7 +94,9 @@ class Tokenizer:
         loaded.check_splitting(pattern, None if normalize == "none" else normalize)
         for note in (*loaded.warnings, *loaded.notes):
             warnings.warn(note, stacklevel=2)
-        return cls(loaded.vocabulary, loaded.manifest)
+        tokenizer = cls(loaded.vocabulary, loaded.manifest)
+        tokenizer._loaded = loaded
+        return tokenizer
 
     def save(self, folder: Url, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write a folder that loads here, in Hugging Face and in tiktoken, as training does but with no word table."""
@@ -104,6 +131,45 @@ class Tokenizer:
     def special_tokens(self) -> dict[str, int]:
         return dict(self._vocabulary.special_ids)
 
+    @property
+    def bos_token_id(self) -> int | None:
+        """The id of the token that begins a sequence, or None if there is none."""
+        return self._role_id("bos_token")
+
+    @property
+    def eos_token_id(self) -> int | None:
+        """The id of the token that ends a sequence, or None if there is none."""
+        return self._role_id("eos_token")
+
+    @property
+    def pad_token_id(self) -> int | None:
+        """The id of the token that pads a batch, or None if there is none."""
+        return self._role_id("pad_token")
+
+    @property
+    def unk_token_id(self) -> int | None:
+        """The id of the token that stands for unknown text, or None if there is none."""
+        return self._role_id("unk_token")
+
+    @property
+    def sep_token_id(self) -> int | None:
+        """The id of the token that separates two texts, or None if there is none."""
+        return self._role_id("sep_token")
+
+    @property
+    def cls_token_id(self) -> int | None:
+        """The id of the token that stands for a whole text in classification, or None if there is none."""
+        return self._role_id("cls_token")
+
+    @property
+    def mask_token_id(self) -> int | None:
+        """The id of the token that hides a token from a masked language model, or None if there is none."""
+        return self._role_id("mask_token")
+
+    def _role_id(self, role: str) -> int | None:
+        text = self._vocabulary.token_config.roles.get(role)
+        return None if text is None else self._vocabulary.id_of(text)
+
     def token_to_id(self, token: str | bytes) -> int | None:
         """A token's id, by its bytes, its spelling in Hugging Face or else its text. None if there is no such token.
 
@@ -129,6 +195,7 @@ class Tokenizer:
         A special token in the text is ordinary text, unless `allow_special` is True or names it.
         `add_special_tokens` puts the model's BOS and EOS around the text, if it is one that adds them.
         """
+        _refuse_batch(text, "use encode_batch for several")
         encoder = self._encoder.allowing(allow_special)
         ids = encoder.encode(Texts.of([_utf8(text)])).data.tolist()
         return [*encoder.before, *ids, *encoder.after] if add_special_tokens else ids
@@ -141,12 +208,14 @@ class Tokenizer:
         >>> Tokenizer.load("gpt2/tokenizer.json").encode_with_offsets("hello world")
         ([31373, 995], [(0, 5), (5, 11)])
         """
+        _refuse_batch(text, "call it for each, or use encode_batch if you need no offsets")
         if not isinstance(text, str):
             raise TypeError("offsets count characters, so the text must be a str")
         text = _SURROGATE.sub("\ufffd", text)
         encoder = self._encoder.allowing(allow_special)
         ids = self.encode(text, allow_special=allow_special)
-        before, after = (encoder.before, encoder.after) if add_special_tokens else ((), ())
+        before = encoder.before if add_special_tokens else ()
+        after = encoder.after if add_special_tokens else ()
         offsets = offsets_of(text, ids, self._vocabulary, encoder.rules)
         return [*before, *ids, *after], [(0, 0)] * len(before) + offsets + [(0, 0)] * len(after)
 
@@ -160,8 +229,8 @@ class Tokenizer:
     ) -> list[list[int]]:
         """`encode` for each text, on all cores unless `threads` says otherwise."""
         batch: list[list[int]] = []
-        for part in self._parts(texts, allow_special, add_special_tokens, threads):
-            ids = self._numbers.take(part.data).tolist()
+        for part in self._encode_in_parts(texts, allow_special, add_special_tokens, threads):
+            ids = self._python_ints.take(part.data).tolist()
             batch += [ids[start:stop] for start, stop in itertools.pairwise(part.offsets.tolist())]
         return batch
 
@@ -178,36 +247,86 @@ class Tokenizer:
         >>> Tokenizer.load("gpt2/tokenizer.json").encode_to_arrays(["hello world", "hello"])
         (array([31373,   995, 31373], dtype=uint32), array([0, 2, 3]))
         """
-        parts = list(self._parts(texts, allow_special, add_special_tokens, threads))
+        parts = list(self._encode_in_parts(texts, allow_special, add_special_tokens, threads))
         ids = np.concatenate([np.empty(0, np.uint32), *(part.data for part in parts)])
         return ids, np.cumsum(np.concatenate([[0], *(part.lengths for part in parts)]))
 
     @functools.cached_property
-    def _numbers(self) -> Array:
+    def _python_ints(self) -> Array:
         """One Python int for each id, which is quicker to refer to than to make anew."""
         return np.arange(len(self)).astype(object)
 
-    def _parts(
-        self, texts: Iterable[str | bytes], allowed: bool | Collection[str], is_framed: bool, threads: int | None
+    def _encode_in_parts(
+        self, texts: Iterable[str | bytes], allowed: bool | Collection[str], add_special_tokens: bool, threads: int | None
     ) -> Iterator[Texts]:
         if isinstance(texts, str | bytes):
             raise TypeError("this takes a list of texts; use encode for one")
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}")
         encoder = self._encoder.allowing(allowed)
-        bos_and_eos = BosAndEos(encoder.before, encoder.after) if is_framed else BosAndEos()
+        bos_and_eos = BosAndEos(encoder.before, encoder.after) if add_special_tokens else BosAndEos()
         return in_order(lambda part: encoder.encode(part, bos_and_eos), _batches(map(_utf8, texts)), threads)
 
-    def decode_bytes(self, ids: Iterable[int]) -> bytes:
-        """The bytes that the ids stand for."""
-        return self._decoder.decode(list(map(operator.index, ids)))
+    def decode(self, ids: Iterable[int], *, errors: str = "replace", skip_special_tokens: bool = False) -> str:
+        """Return the text that the ids stand for. An id that the tokenizer does not have raises `InputError`.
 
-    def decode(self, ids: Iterable[int], *, errors: str = "replace") -> str:
-        """The text. `errors` says what becomes of bytes that are not UTF-8, as in `bytes.decode`."""
-        return self.decode_bytes(ids).decode("utf-8", errors)
+        `errors` says what becomes of bytes that are not UTF-8, as in `bytes.decode`. With `skip_special_tokens`,
+        the ids are decoded as if the special tokens were not among them.
 
-    def decode_batch(self, batch: Iterable[Iterable[int]], *, errors: str = "replace") -> list[str]:
-        return [self.decode(ids, errors=errors) for ids in batch]
+        >>> Tokenizer.load("gpt2/tokenizer.json").decode([31373, 995, 50256])
+        'hello world<|endoftext|>'
+        """
+        return self.decode_bytes(ids, skip_special_tokens=skip_special_tokens).decode("utf-8", errors)
+
+    def decode_bytes(self, ids: Iterable[int], *, skip_special_tokens: bool = False) -> bytes:
+        r"""Return the bytes that the ids stand for, which need not be whole characters.
+
+        >>> Tokenizer.load("gpt2/tokenizer.json").decode_bytes([8582])
+        b'\xf0\x9f'
+        """
+        numbers = _id_list(ids)
+        if skip_special_tokens:
+            numbers = self._decoder.without_special(numbers)
+        return self._decoder.decode(numbers)
+
+    def decode_batch(
+        self, batch: Iterable[Iterable[int]], *, errors: str = "replace", skip_special_tokens: bool = False
+    ) -> list[str]:
+        """Return the text of each list of ids. The options are those of `decode`."""
+        texts = []
+        for ids in batch:
+            if isinstance(ids, Integral):
+                raise TypeError("decode_batch takes a list of ids for each text; use decode for one text")
+            texts.append(self.decode(ids, errors=errors, skip_special_tokens=skip_special_tokens))
+        return texts
+
+    def decode_stream(self, *, skip_special_tokens: bool = False) -> DecodeStream:
+        """Return a decoder for ids that arrive one at a time. Its pieces, joined, are what `decode` returns.
+
+        Calling `decode` on each id would break characters that span several tokens, and with SentencePiece's
+        tokenizers it would lose the spaces between words. Call `step` with each id, and `finish` at the end:
+
+        >>> stream = Tokenizer.load("gpt2/tokenizer.json").decode_stream()
+        >>> [stream.step(token_id) for token_id in [31373, 8582, 25081]]
+        ['hello', '', '🙂']
+        >>> stream.finish()
+        ''
+        """
+        return DecodeStream(self._decoder, skip_special_tokens=skip_special_tokens)
+
+
+def _id_list(ids: Iterable[int]) -> list[int]:
+    """Return one text's ids as Python integers, and refuse a batch."""
+    advice = "this takes the ids of one text; use decode_batch for several"
+    if getattr(ids, "ndim", 1) > 1:
+        raise TypeError(advice)
+    items = list(ids)
+    try:
+        return list(map(operator.index, items))
+    except TypeError:
+        if isinstance(items[0], Iterable) and not isinstance(items[0], str | bytes):
+            raise TypeError(advice) from None
+        raise
 
 
 def _batches(texts: Iterable[bytes]) -> Iterator[Texts]:
@@ -215,15 +334,34 @@ def _batches(texts: Iterable[bytes]) -> Iterator[Texts]:
     size = 0
     for text in texts:
         batch.append(text)
-        if (size := size + len(text)) >= _BATCH:
+        size += len(text)
+        if size >= _BATCH_BYTES:
             yield Texts.of(batch)
             batch = []
             size = 0
     yield Texts.of(batch)
 
 
+def _is_text(value: Any) -> bool:
+    """Return whether the value is one string or one run of bytes."""
+    if isinstance(value, str | bytes):
+        return True
+    try:
+        # A NumPy array of strings or objects is a buffer too, but its bytes are not its texts.
+        return not memoryview(value).format.endswith(("w", "s", "O"))
+    except (TypeError, ValueError):
+        return False
+
+
+def _refuse_batch(text: object, advice: str) -> None:
+    if not _is_text(text) and isinstance(text, Iterable):
+        raise TypeError(f"this takes one text, not a {type(text).__name__}; {advice}")
+
+
 def _utf8(text: str | bytes) -> bytes:
     if not isinstance(text, str):
+        if not _is_text(text):
+            raise TypeError(f"a text must be a str or bytes, not {type(text).__name__}")
         return bytes(memoryview(text))
     try:
         return text.encode()

@@ -57,6 +57,15 @@ class Alphabet:
                 return Characters(sentences=Sentences(prefix))
         return Alphabet()
 
+    @property
+    def dummy_prefix(self) -> bytes:
+        """The bytes that encoding puts before each text, and that decoding takes off again."""
+        return b""
+
+    def has_long_words(self, rules: SplitRules) -> bool:
+        """Return whether ordinary text has words that are too long to repeat, when it is split by these rules."""
+        return not rules.expressions
+
     def max_characters(self, max_piece_length: int) -> int | None:
         """Return the limit on a learned token's length in characters, or None if this alphabet has no such limit."""
         return None
@@ -113,6 +122,13 @@ class Characters(Alphabet):
     byte_order: ClassVar = tuple(range(256))
     usual_roles: ClassVar = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
     usual_settings: ClassVar = {"min_frequency": 1, "tie_break": "characters"}
+
+    @property
+    def dummy_prefix(self) -> bytes:
+        return b" " if self.sentences.prefix else b""
+
+    def has_long_words(self, rules: SplitRules) -> bool:
+        return True  # only a space ends a word, and many scripts have few spaces
 
     def max_characters(self, max_piece_length: int) -> int:
         return max_piece_length

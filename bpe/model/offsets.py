@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bpe.model.decoding import texts_of
+from bpe.model.decoding import bytes_of_each
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import unicode
 from bpe.splitting.rules import SplitRules
@@ -50,7 +50,7 @@ def _spans(data: bytes, ids: Sequence[int], vocabulary: Vocabulary, rules: Split
     added = {vocabulary.added_ids[token.text]: token for token in rules.added}
     form = FORMS.get(rules.normalize)
     at = 0
-    for token, text in zip(ids, texts_of(ids, vocabulary), strict=True):
+    for token, text in zip(ids, bytes_of_each(ids, vocabulary), strict=True):
         start = at
         if one := added.get(token):
             text = unicode.normalize(form, one.text).encode() if form and one.normalized else text
