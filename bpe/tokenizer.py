@@ -121,7 +121,7 @@ class Tokenizer:
         return len(self._vocabulary)
 
     def __repr__(self) -> str:
-        return f"<Tokenizer of {self.vocab_size:,} tokens, pattern {self._vocabulary.rules.description}>"
+        return f"<Tokenizer of {self.vocab_size:,} tokens, pattern {self._vocabulary.rules}>"
 
     @property
     def vocab_size(self) -> int:
@@ -257,7 +257,11 @@ class Tokenizer:
         return np.arange(len(self)).astype(object)
 
     def _encode_in_parts(
-        self, texts: Iterable[str | bytes], allowed: bool | Collection[str], add_special_tokens: bool, threads: int | None
+        self,
+        texts: Iterable[str | bytes],
+        allowed: bool | Collection[str],
+        add_special_tokens: bool,
+        threads: int | None,
     ) -> Iterator[Texts]:
         if isinstance(texts, str | bytes):
             raise TypeError("this takes a list of texts; use encode for one")

@@ -7,10 +7,10 @@ from dataclasses import replace
 from bpe.errors import refuse
 from bpe.formats.pre_tokenizer import flattened
 from bpe.model.alphabet import TokenKind
-from bpe.model.pieces import Piece, vocabulary_of
+from bpe.model.pieces import ScoredPiece, vocabulary_of
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import AddedToken
-from bpe.splitting.spacing import BYTE_PIECES, MARK, Sentences, Spacing
+from bpe.splitting.spacing import BYTE_PIECES, MARK, Sentences
 from bpe.types import Json
 
 _PREPEND = {"type": "Prepend", "prepend": MARK}
@@ -20,33 +20,36 @@ _NO_SPLIT = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWit
 _LITERAL = r"(?:\\\W|[^\\|.^$*+?()\[\]{}])+"
 
 
-def written(file: Json, vocabulary: Vocabulary, spacing: Spacing) -> Json:
-    """Given the file as it would be for bytes.
+def write(file: Json, vocabulary: Vocabulary) -> Json:
+    """Complete a tokenizer.json, given the parts that it shares with a byte-level one.
 
     Hugging Face puts the dummy prefix after every added token. So with one, user-defined pieces are not added tokens:
     a Split sets them apart, and they are looked up whole.
     """
-    apart = [entry["content"] for entry in file["added_tokens"] if spacing.prefix and not entry["special"]]
+    has_prefix = bool(vocabulary.alphabet.dummy_prefix)
+    apart = [entry["content"] for entry in file["added_tokens"] if has_prefix and not entry["special"]]
     expression = "|".join(map(re.escape, sorted(apart, key=len, reverse=True)))
     split = {"type": "Split", "pattern": {"Regex": expression}, "behavior": "Isolated", "invert": False}
-    decoders = [
+    normalizers = [_PREPEND, _REPLACE] if has_prefix else [_REPLACE]
+    decoders: list[Json] = [
         {"type": "Replace", "pattern": {"String": MARK}, "content": " "},
         {"type": "ByteFallback"},
         {"type": "Fuse"},
-        *[{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * spacing.prefix,
     ]
+    if has_prefix:
+        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
     unknown = vocabulary.token_config.roles.get("unk_token")
     model = {"unk_token": unknown, "fuse_unk": True, "byte_fallback": True, "ignore_merges": bool(apart)}
     return file | {
         "added_tokens": [entry for entry in file["added_tokens"] if entry["special"] or not apart],
-        "normalizer": {"type": "Sequence", "normalizers": [*[_PREPEND] * spacing.prefix, _REPLACE]},
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": split if apart else None,
         "decoder": {"type": "Sequence", "decoders": decoders},
         "model": file["model"] | model,
     }
 
 
-def is_meant(file: Json) -> bool:
+def is_sentencepiece(file: Json) -> bool:
     steps = flattened(file.get("pre_tokenizer"), "pretokenizers")
     return bool(file["model"].get("byte_fallback")) and all(step["type"] != "ByteLevel" for step in steps)
 
@@ -66,7 +69,9 @@ def read(file: Json, ids: Mapping[str, int], added: Sequence[AddedToken], name: 
     scores = _scores(file["model"]["merges"], ids, kinds)
     if "<0x09>" not in ids and ids.get("\t") == ids.get("<0x08>", -2) + 1:  # as in Gemma's
         texts[ids["\t"]] = "<0x09>"
-    pieces = [Piece(t, kinds[t]) if t in kinds else Piece.normal(t, scores.get(t, -len(ids))) for t in texts]
+    pieces = [
+        ScoredPiece(t, kinds[t]) if t in kinds else ScoredPiece.normal(t, scores.get(t, -len(ids))) for t in texts
+    ]
     merged = [text.replace(MARK, " ") for text, kind, _ in pieces if kind is TokenKind.MERGE and text in scores]
     words = [word for word in map(str.strip, merged) if len(word) > 1 and " " not in word]
     digits = all(map(Sentences(scripts=False).allows, words))
@@ -92,7 +97,8 @@ def _read_steps(file: Json) -> tuple[bool, list[str], list[str]]:
             adds = step.get("prepend_scheme") != "never" and step.get("add_prefix_space", True)
             if adds and not prefix and _DOUBLE not in normalizers:
                 differences.append("for text that begins with a space")
-            differences += ["for runs of spaces"] * step.get("split", True)
+            if step.get("split", True):
+                differences.append("for runs of spaces")
             prefix = prefix or adds
             marks_spaces = True
         elif expression and "|".join(literals := re.findall(_LITERAL, expression)) == expression:

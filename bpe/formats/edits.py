@@ -78,4 +78,4 @@ def _difference(trained: Vocabulary, found: Vocabulary) -> str | None:
     if [m[:3] for m in found.merges] != [m[:3] for m in trained.merges] or found.ignore_merges != trained.ignore_merges:
         return "merges are"
     is_alike = found.rules.splitting == trained.rules.splitting and found.rules.normalize == trained.rules.normalize
-    return None if is_alike and found.rules.spacing == trained.rules.spacing else "way of splitting is"
+    return None if is_alike and found.rules.space_handling == trained.rules.space_handling else "way of splitting is"

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from bpe.errors import InputError, refuse
 from bpe.formats import byte_fallback, post_processor, pre_tokenizer
+from bpe.formats.families import family_of
 from bpe.model.alphabet import TokenKind
 from bpe.model.spelling import unspell
 from bpe.model.vocabulary import Merge, Vocabulary, check_ids
@@ -47,9 +48,9 @@ def write(vocabulary: Vocabulary, ids: dict[str, int], merges: list[list[str]]) 
         "padding": None,
         "added_tokens": added_tokens,
         "normalizer": None if rules.normalize == "none" else {"type": rules.normalize.upper()},
-        "pre_tokenizer": None if rules.spacing else pre_tokenizer.write(rules.steps),
+        "pre_tokenizer": None,  # the family fills this in, and the decoder
         "post_processor": post_processor.write(vocabulary.token_config, ids),
-        "decoder": pre_tokenizer.byte_level(use_regex=True),
+        "decoder": None,
         "model": {
             "type": "BPE",
             "dropout": None,
@@ -63,7 +64,7 @@ def write(vocabulary: Vocabulary, ids: dict[str, int], merges: list[list[str]]) 
             "merges": merges,
         },
     }
-    return byte_fallback.written(file, vocabulary, rules.spacing) if rules.spacing else file
+    return family_of(vocabulary.alphabet).tokenizer_json(file, vocabulary)
 
 
 @contextlib.contextmanager
@@ -81,7 +82,7 @@ def parsing(name: object, what: str) -> Iterator[None]:
 def read_own(data: bytes, name: object, notes: list[str], rules: SplitRules) -> Vocabulary:
     """A file that was written for a model with these rules."""
     with parsing(name, NAME):
-        return read(json.loads(data), name, notes, None if rules.spacing else rules.steps)
+        return read(json.loads(data), name, notes, rules.steps)
 
 
 def read(file: Json, name: object, notes: list[str], expected: tuple[PreTokenizer, ...] | None = None) -> Vocabulary:
@@ -99,7 +100,7 @@ def read(file: Json, name: object, notes: list[str], expected: tuple[PreTokenize
     added_ids = _added_ids(model["vocab"], declared, name, notes)
     ids = model["vocab"] | added_ids
     check_ids(ids.values())
-    if byte_fallback.is_meant(file):
+    if byte_fallback.is_sentencepiece(file):
         vocabulary = byte_fallback.read(file, ids, tokens, name, notes)
     else:
         normalize = pre_tokenizer.read_normalizer(file.get("normalizer"))

@@ -7,8 +7,8 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bpe.errors import InputError
-from bpe.splitting.pre_tokenizers import PATTERNS
-from bpe.splitting.rules import FIRST_PATTERNS, SplitRules
+from bpe.formats import compat
+from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
 from bpe.types import Json
 
@@ -115,12 +115,6 @@ class Settings(Record):
     def grouped(self) -> list[str]:
         """The sources whose groups are sources of the word table."""
         return [source.name for source in self.sources if source.group_by]
-
-    @property
-    def fit_first_format(self) -> bool:
-        is_new_name = self.pattern in PATTERNS and self.pattern not in FIRST_PATTERNS
-        has_new_rules = is_new_name or self.digits or self.steps or self.added_tokens or self.normalized
-        return not has_new_rules and not self.grouped and self.special_ids == "first"
 
 
 class TokenizerDetails(Record):
@@ -233,7 +227,7 @@ class Manifest(_Versioned):
     settings: Settings
     inputs: Inputs = Field(default_factory=Inputs)
     tiktoken: Json = {}
-    foreign: Json = {}  # where 1.0 kept a base's post_processor and ignore_merges
+    foreign: Json = {}  # only `compat` reads this
     tokenizer: TokenizerDetails | None = None  # None for a model that format 1 can hold
     stop_reason: str | None = None
     sampling: Sampling | None = None
@@ -245,7 +239,7 @@ class Manifest(_Versioned):
 
     @property
     def lowest_format(self) -> int:
-        return FIRST_FORMAT if self.settings.fit_first_format and not self.tokenizer else FORMAT_VERSION
+        return FIRST_FORMAT if compat.settings_fit_format_1(self.settings) and not self.tokenizer else FORMAT_VERSION
 
     def sealed(self) -> bytes:
         """The file, with a checksum of the settings that encoding depends on."""

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe.errors import InputError
-from bpe.formats import huggingface, post_processor, sentencepiece, tiktoken, transformers
+from bpe.formats import compat, huggingface, sentencepiece, tiktoken, transformers
+from bpe.formats.families import family_of
 from bpe.formats.folder import FinishedOutput
 from bpe.formats.manifest import Manifest, TokenizerDetails
 from bpe.model.alphabet import ORDINARY, Alphabet, TokenKind
@@ -34,7 +35,8 @@ NAMES = (
 
 def in_the_way(vocabulary: Vocabulary | None) -> set[str]:
     """The names that a model's files may take. Another tool's tokenizer.model may lie beside a byte-level model."""
-    return {name for name in NAMES if name != sentencepiece.NAME or (vocabulary and vocabulary.rules.spacing)}
+    alphabet = vocabulary.alphabet if vocabulary else Alphabet()
+    return set(NAMES) - family_of(alphabet).unclaimed_names
 
 
 def parquet_bytes(columns: dict[str, pa.Array]) -> bytes:
@@ -62,8 +64,7 @@ def _json(value: Any) -> bytes:
 def shipped_files(vocabulary: Vocabulary, ids: dict[str, int], pairs: list[list[str]]) -> dict[str, bytes]:
     """All that other programs need, and nothing that tells of the corpus. tokenizer.json comes last."""
     return {
-        **tiktoken.files(vocabulary),
-        **sentencepiece.files(vocabulary),
+        **family_of(vocabulary.alphabet).native_files(vocabulary),
         transformers.CONFIG: _json(transformers.config(vocabulary)),
         huggingface.NAME: _json(huggingface.write(vocabulary, ids, pairs)),
     }
@@ -92,11 +93,9 @@ def model_files(vocabulary: Vocabulary, base_size: int | None = None) -> dict[st
         ),
         "vocab.json": _json(ids),
         "merges.json": _json(pairs),
-        "merges.txt": "".join(["#version: 0.2\n", *(f"{left} {right}\n" for left, right in pairs)]).encode(),
+        **family_of(vocabulary.alphabet).merge_list_files(pairs),
         **shipped_files(vocabulary, ids, pairs),
     }
-    if vocabulary.rules.spacing:  # its pieces may hold line ends
-        del files["merges.txt"]
     if base_size is not None:
         pieces = pa.array(_base_pieces(vocabulary, base_size), pa.list_(pa.int32()))
         files[NEW_TOKENS] = parquet_bytes(_token_columns(vocabulary, base_size) | {"base_ids": pieces})
@@ -133,27 +132,31 @@ def _base_pieces(vocabulary: Vocabulary, base_size: int) -> list[list[int]]:
 
 def described(manifest: Manifest, vocabulary: Vocabulary, stop_reason: str) -> Manifest:
     """A manifest, with what it says of its model."""
-    facts = manifest.statistics.but(
+    statistics = manifest.statistics.but(
         stop_reason=stop_reason,
         vocab_size=len(vocabulary),
         merges=len(vocabulary.merges),
         last_merge_count=vocabulary.merges[-1].frequency if vocabulary.merges else None,
     )
     manifest = manifest.but(
-        tiktoken=tiktoken.settings(vocabulary), foreign={}, stop_reason=stop_reason, statistics=facts
+        tiktoken=tiktoken.settings(vocabulary), foreign={}, stop_reason=stop_reason, statistics=statistics
     )
-    return manifest if _fits_first_format(vocabulary) else manifest.but(tokenizer=tokenizer_details(vocabulary))
+    if compat.vocabulary_fits_format_1(vocabulary) and has_plain_token_config(vocabulary):
+        return manifest
+    return manifest.but(tokenizer=tokenizer_details(vocabulary))
 
 
 def tokenizer_details(vocabulary: Vocabulary) -> TokenizerDetails:
-    facts = TokenizerDetails(
+    details = TokenizerDetails(
         ignore_merges=vocabulary.ignore_merges,
         placed_last=list(vocabulary.placed_last),
         conventions=vocabulary.token_config.to_json(),
     )
     if not vocabulary.superwords:
-        return facts.but(ties=[*map(list, vocabulary.alphabet.ties)]) if vocabulary.alphabet.ties else facts
-    return facts.but(phrase_steps=[*map(step_to_json, vocabulary.rules.steps)], superwords=vocabulary.superwords.merges)
+        return details.but(ties=[*map(list, vocabulary.alphabet.ties)]) if vocabulary.alphabet.ties else details
+    return details.but(
+        phrase_steps=[*map(step_to_json, vocabulary.rules.steps)], superwords=vocabulary.superwords.merges
+    )
 
 
 def has_plain_token_config(vocabulary: Vocabulary) -> bool:
@@ -161,18 +164,9 @@ def has_plain_token_config(vocabulary: Vocabulary) -> bool:
     return vocabulary.token_config == SpecialTokenConfig(roles_by_spelling(vocabulary.rules.special_tokens))
 
 
-def _fits_first_format(vocabulary: Vocabulary) -> bool:
-    is_whole = len(vocabulary.ordinary_ids) + len(vocabulary.special_ids) == len(vocabulary)
-    is_whole &= (
-        len(vocabulary.special_ids) == vocabulary.kinds.count(TokenKind.SPECIAL) and not vocabulary.lacking_bytes
-    )
-    has_more = vocabulary.ignore_merges or vocabulary.placed_last or vocabulary.superwords or vocabulary.rules.spacing
-    return is_whole and has_plain_token_config(vocabulary) and not has_more
-
-
 def read(output: FinishedOutput, unchecked: Collection[str] = ()) -> Vocabulary:
     if VOCAB not in output.manifest.files:
-        raise InputError(f"{output.folder} holds only a word table; make a model from it with bpe train --counts")
+        raise InputError(f"{output.folder} holds only a word table; to make a model from it, train with `counts`")
     names = [name for name in NAMES if name in output.manifest.files and name not in unchecked]
     return from_files({name: output.read(name) for name in names}, output.manifest)
 
@@ -190,22 +184,23 @@ def from_files(files: Mapping[str, bytes], manifest: Manifest) -> Vocabulary:
     vocabulary = Vocabulary(rules, tuple(tokens), kinds, merges=tuple(merges))
     ids = vocabulary.ordinary_ids | {tokens[i]: i for i, kind in enumerate(kinds) if kind not in ORDINARY}
     vocabulary = replace(vocabulary, added_ids={token.text: ids[token.text.encode()] for token in rules.added})
-    facts = manifest.tokenizer or _from_first_format(vocabulary, manifest)
-    token_config = SpecialTokenConfig.from_json(facts.conventions)
-    if facts.superwords:
-        phrases = replace(rules, steps=tuple(map(step_from_json, facts.phrase_steps)))
-        vocabulary = replace(vocabulary, rules=phrases, superwords=Superwords(facts.superwords, rules.steps))
-    alphabet = replace(Alphabet.of(rules), ties=tuple(map(tuple, facts.ties)))
-    merged = (tokens[token] for token in vocabulary.ids_of_kind(TokenKind.MERGE))
-    vocabulary = replace(vocabulary, alphabet=alphabet, rules=alphabet.rules(vocabulary.rules, merged))
+    if not (details := manifest.tokenizer):
+        return compat.completed_from_format_1(_with_alphabet(vocabulary, Alphabet.of(rules)), manifest)
+    token_config = SpecialTokenConfig.from_json(details.conventions)
+    if details.superwords:
+        phrases = replace(rules, steps=tuple(map(step_from_json, details.phrase_steps)))
+        vocabulary = replace(vocabulary, rules=phrases, superwords=Superwords(details.superwords, rules.steps))
+    alphabet = replace(Alphabet.of(rules), ties=tuple(map(tuple, details.ties)))
+    vocabulary = _with_alphabet(vocabulary, alphabet)
     return replace(
-        vocabulary, ignore_merges=facts.ignore_merges, token_config=token_config, placed_last=tuple(facts.placed_last)
+        vocabulary,
+        ignore_merges=details.ignore_merges,
+        token_config=token_config,
+        placed_last=tuple(details.placed_last),
     )
 
 
-def _from_first_format(vocabulary: Vocabulary, manifest: Manifest) -> TokenizerDetails:
-    processor = manifest.foreign.get("post_processor")
-    token_config = post_processor.read(processor, vocabulary.spellings()) if processor else SpecialTokenConfig()
-    token_config = replace(token_config, roles=roles_by_spelling(vocabulary.rules.special_tokens))
-    ignore_merges = bool(manifest.foreign.get("ignore_merges"))
-    return TokenizerDetails(ignore_merges=ignore_merges, placed_last=[], conventions=token_config.to_json())
+def _with_alphabet(vocabulary: Vocabulary, alphabet: Alphabet) -> Vocabulary:
+    """Set the alphabet, and turn the stored rules, which are for training, into the rules for encoding."""
+    merged = (vocabulary.tokens[token] for token in vocabulary.ids_of_kind(TokenKind.MERGE))
+    return replace(vocabulary, alphabet=alphabet, rules=alphabet.rules(vocabulary.rules, merged))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import regex
 
 from bpe.errors import InputError, NotReproducible, refuse
+from bpe.formats import compat
 from bpe.splitting import dialects
 from bpe.splitting.pre_tokenizers import Digits, Pattern, PrefixSpace, PreTokenizer, patterns_of
 from bpe.splitting.rules import SplitRules
@@ -18,10 +19,20 @@ def byte_level(*, use_regex: bool, add_prefix_space: bool = False) -> Json:
     return {"type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": False, "use_regex": use_regex}
 
 
+def _can_write(steps: Sequence[PreTokenizer]) -> bool:
+    """Return whether Hugging Face has a pre-tokenizer for each of these."""
+    return all(isinstance(step, Pattern | Digits | PrefixSpace) for step in steps)
+
+
 def write(steps: Sequence[PreTokenizer]) -> Json:
+    """Return the `pre_tokenizer` of a byte-level tokenizer.json. Its ByteLevel part takes over what it can."""
     waiting = list(steps)
-    use_regex = waiting[-1:] == [_BUILT_IN] and bool(waiting.pop())
-    add_prefix_space = waiting[-1:] == [PrefixSpace()] and bool(waiting.pop())
+    use_regex = waiting[-1:] == [_BUILT_IN]
+    if use_regex:
+        waiting.pop()
+    add_prefix_space = waiting[-1:] == [PrefixSpace()]
+    if add_prefix_space:
+        waiting.pop()
     last = byte_level(use_regex=use_regex, add_prefix_space=add_prefix_space)
     parts = [part for step in waiting for part in _written(step)]
     return {"type": "Sequence", "pretokenizers": [*parts, last]} if parts else last
@@ -39,7 +50,7 @@ def _written(step: PreTokenizer) -> Iterator[Json]:
 
 def split_alike(first: SplitRules, second: SplitRules) -> bool:
     """Also true of a pattern and of what it became by way of a tokenizer.json."""
-    if first.spacing or second.spacing:
+    if not _can_write((*first.steps, *second.steps)):
         return first.steps == second.steps
     return first.splitting == second.splitting or write(first.steps) == write(second.steps)
 
@@ -58,11 +69,11 @@ def read_normalizer(normalizer: Json | None) -> str:
 
 
 def _is_written_from(parts: list[Json], steps: Sequence[PreTokenizer]) -> bool:
-    """By this release, or by 1.0, which did not respell a pattern for Hugging Face."""
+    """Return whether this or an earlier release writes these parts for these pre-tokenizers."""
+    if not _can_write(steps):
+        return False
     written = flattened(write(steps), "pretokenizers")
-    stored = iter(expression for step in steps if isinstance(step, Pattern) for expression in step.expressions)
-    as_stored = [part | {"pattern": {"Regex": next(stored)}} if "pattern" in part else part for part in written]
-    return parts in (written, as_stored)
+    return parts in (written, compat.pre_tokenizers_of_1_0(written, steps))
 
 
 def read(pre_tokenizer: Json | None, expected: tuple[PreTokenizer, ...] | None = None) -> tuple[PreTokenizer, ...]:

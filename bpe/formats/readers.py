@@ -3,8 +3,9 @@
 import json
 from collections.abc import Collection, Iterator
 
-from bpe.formats import huggingface, sentencepiece, tiktoken, transformers
-from bpe.model.spelling import unspell
+from bpe.formats import huggingface, tiktoken, transformers
+from bpe.formats.families import family_of
+from bpe.model.alphabet import Alphabet
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import dialects
 from bpe.splitting.pre_tokenizers import Digits, Pattern, PreTokenizer
@@ -40,38 +41,12 @@ def of_rules(rules: SplitRules) -> Iterator[str]:
         for engine, (reader, file) in readers.items():
             if unequal := dialects.write(expression, engine).unequal:
                 yield f"{reader} has no equal of {', '.join(unequal)} in the pattern, so {file} may give other ids"
-    garbled = [token.text for token in rules.added if unspell(token.text) not in (None, token.text.encode())]
-    if garbled and not rules.spacing:
-        yield (
-            f"Hugging Face's decoder will garble {', '.join(map(repr, garbled[:3]))}: it takes the accented letters "
-            "of an added token for bytes. The ids are right; for its text, use ASCII"
-        )
+    yield from family_of(Alphabet.of(rules)).notes_on_rules(rules)
 
 
 def of_files(vocabulary: Vocabulary, names: Collection[str]) -> Iterator[str]:
     """`names` are those of the files that are written."""
-    rules = vocabulary.rules
-    if rules.spacing:
-        if tie := next((group for group in vocabulary.alphabet.ties if any(map(str.strip, group))), None):
-            yield (
-                f"{len(tie):,} pieces, such as {tie[0]!r}, have one score, which {huggingface.NAME} cannot say; "
-                f"where they overlap, Hugging Face may give other ids than we and {sentencepiece.NAME} do"
-            )
-        return
-    if "merges.txt" in names and any(vocabulary.tokens[m.left].startswith(b"#version") for m in vocabulary.merges):
-        yield f"Hugging Face drops the lines of merges.txt that begin with #version; load {huggingface.NAME} instead"
-    if tiktoken.NAME not in names:
-        yield f"{tiktoken.NAME} is not written: {tiktoken.why_not(vocabulary)}"
-        return
-    # The pattern for phrases leaves no gaps.
-    if not vocabulary.superwords and any(not (isinstance(step, Pattern) and step.is_named) for step in rules.steps):
-        yield f"with {tiktoken.NAME}, tiktoken drops any text that the pattern does not match"
-    if rules.normalize != "none":
-        yield f"tiktoken does not normalize: apply {rules.normalize.upper()} to the text first"
-    if nested := tiktoken.nested_tokens(rules):
-        yield f"tiktoken may find {nested[0].text!r} where the text has a longer special token that begins so"
-    if stripping := next((token.text for token in rules.added if token.strip_before or token.strip_after), None):
-        yield f"tiktoken keeps the white space that {stripping!r} swallows"
+    return family_of(vocabulary.alphabet).notes_on_files(vocabulary, names)
 
 
 def of_folder(vocabulary: Vocabulary, folder: Location, written: Collection[str] = ()) -> Iterator[str]:
@@ -90,7 +65,7 @@ def of_folder(vocabulary: Vocabulary, folder: Location, written: Collection[str]
             return
         if (own.splitting, own.normalize) != (vocabulary.rules.splitting, vocabulary.rules.normalize):
             yield (
-                f"beside a {transformers.MODEL_CONFIG} of type {kind}, AutoTokenizer splits text by {own.description} "
+                f"beside a {transformers.MODEL_CONFIG} of type {kind}, AutoTokenizer splits text by {own} "
                 f"with {own.normalize.upper()} and gives other ids; load {folder} with PreTrainedTokenizerFast"
             )
 
@@ -105,9 +80,9 @@ def of_shipping(vocabulary: Vocabulary) -> Iterator[str]:
     """What a finished tokenizer is expected to have."""
     roles = vocabulary.token_config.roles
     if lacking := [role for role in ("bos_token", "eos_token") if role not in roles]:
-        flags = " and ".join(f"--{role.replace('_', '-')}" for role in lacking)
-        yield f"torchtitan and litgpt want a {' and a '.join(lacking)} in the config; give {flags}"
+        options = " and ".join(f"`{role}`" for role in lacking)
+        yield f"torchtitan and litgpt want a {' and a '.join(lacking)} in the config; give {options}"
     if "pad_token" not in roles:
-        yield "there is no pad_token, so padding=True raises in transformers; give --pad-token"
-    if not (llama_cpp_name(vocabulary) or vocabulary.rules.spacing):
-        yield f"llama.cpp has no name for this way of splitting ({vocabulary.rules.description})"
+        yield "there is no pad_token, so padding=True raises in transformers; give `pad_token`"
+    if family_of(vocabulary.alphabet).llama_cpp_needs_name and not llama_cpp_name(vocabulary):
+        yield f"llama.cpp has no name for this way of splitting ({vocabulary.rules})"

@@ -6,7 +6,7 @@ from typing import Any
 
 from bpe.errors import InputError, refuse
 from bpe.model.alphabet import Characters, TokenKind
-from bpe.model.pieces import Piece, pieces_of, vocabulary_of
+from bpe.model.pieces import ScoredPiece, pieces_of, vocabulary_of
 from bpe.model.token_config import SpecialTokenConfig
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.spacing import Sentences
@@ -77,9 +77,8 @@ def is_model(data: bytes) -> bool:
 
 
 def files(vocabulary: Vocabulary) -> dict[str, bytes]:
-    """None for a byte-level model, which the format cannot hold."""
-    if not isinstance(vocabulary.alphabet, Characters):
-        return {}
+    """Return tokenizer.model, by name."""
+    assert isinstance(vocabulary.alphabet, Characters), "the format cannot hold a byte-level tokenizer"
     sentences = vocabulary.alphabet.sentences
     roles = vocabulary.token_config.roles
     model = _model_class()()
@@ -118,7 +117,7 @@ def read(data: bytes) -> Vocabulary:
     _check(model)
     trainer = model.trainer
     pieces = [
-        Piece(one.piece, _KINDS[one.type]) if one.type != _NORMAL else Piece.normal(one.piece, one.score)
+        ScoredPiece(one.piece, _KINDS[one.type]) if one.type != _NORMAL else ScoredPiece.normal(one.piece, one.score)
         for one in model.pieces
     ]
     sentences = Sentences(model.normalizer.add_dummy_prefix, trainer.split_digits, trainer.split_by_unicode_script)

@@ -10,7 +10,7 @@ from bpe.model import ranks
 from bpe.model.alphabet import TokenKind
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import dialects
-from bpe.splitting.pre_tokenizers import Pattern
+from bpe.splitting.pre_tokenizers import Digits, Pattern
 from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.types import Json
 
@@ -55,7 +55,7 @@ def why_not(vocabulary: Vocabulary) -> str | None:
     if (letter := vocabulary.alphabet.letter_kind) is not TokenKind.BYTE:
         return f"tiktoken merges bytes, and this model {letter}s"
     if not _is_one_step(vocabulary.rules):
-        return f"tiktoken splits by one pattern, and this model by several steps ({vocabulary.rules.description})"
+        return f"tiktoken splits by one pattern, and this model by several steps ({vocabulary.rules})"
     if nested := next((token for token in nested_tokens(vocabulary.rules) if not token.special), None):
         return f"tiktoken does not look for the longest added token, and {nested.text!r} is the start of another"
     if vocabulary.lacking_bytes.translate(None, NEVER_IN_TEXT) or not _ranks_suffice(vocabulary):
@@ -96,7 +96,7 @@ def settings(vocabulary: Vocabulary) -> Json:
             pattern = r"[\s\S]+"
         case [Pattern(is_named=True, expressions=[expression])]:
             pattern = expression
-        case [step] if len(step.expressions) == 1 and not vocabulary.rules.spacing:
+        case [Pattern() | Digits() as step] if len(step.expressions) == 1:
             pattern = dialects.write(step.expressions[0], "tiktoken").expression
         case _:
             pattern = None

@@ -8,6 +8,7 @@ from typing import Any
 
 from bpe.errors import InputError, NotFound, StorageError
 from bpe.formats import huggingface
+from bpe.formats.families import family_of
 from bpe.formats.huggingface import parsing
 from bpe.model.token_config import DEFAULT_TEMPLATE, ROLES, roles_by_spelling
 from bpe.model.vocabulary import Vocabulary
@@ -129,9 +130,8 @@ def configured(
     for option, is_done in (("add_bos_token", token_config.before), ("add_eos_token", token_config.after)):
         if settings.get(option) is True and not is_done:
             notes.append(f"{option} in {folder / CONFIG} is ignored, as in transformers 5: the post-processor decides")
-    if settings.get("add_prefix_space") is True and not (
-        vocabulary.rules.spacing or PrefixSpace() in vocabulary.rules.steps
-    ):
+    family = family_of(vocabulary.alphabet)
+    if settings.get("add_prefix_space") is True and family.ignores_add_prefix_space(vocabulary.rules):
         notes.append(f"add_prefix_space in {folder / CONFIG} is ignored: {huggingface.NAME} adds no space")
     templates = {}
     for name in filter(lambda name: name.endswith(".jinja"), files):

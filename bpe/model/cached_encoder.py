@@ -70,7 +70,7 @@ class CachedEncoder:
         late = () if vocabulary.ignore_merges else vocabulary.superword_merges
         self.words = Encoder(replace(vocabulary, merges=vocabulary.merges[: -len(late)]) if late else vocabulary)
         self._late = pairs_of(rows_of(late)) if late else None
-        has_long_words = bool(late or vocabulary.rules.spacing or not vocabulary.rules.expressions)
+        has_long_words = bool(late) or vocabulary.alphabet.has_long_words(vocabulary.rules)
         self._cuts_at_seams = has_long_words and not len(self.words.model.tokens.slots)
         self._idle: list[_Memory] = []
 

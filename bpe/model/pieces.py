@@ -16,17 +16,17 @@ from bpe.splitting.spacing import BYTE_PIECES, MARK, Sentences
 MAX_PIECE_BYTES = 7999  # SentencePiece loads no longer one
 
 
-class Piece(NamedTuple):
+class ScoredPiece(NamedTuple):
     text: str  # as it is spelled in files
     kind: TokenKind
     score: float = 0.0
 
     @classmethod
-    def normal(cls, text: str, score: float) -> "Piece":
+    def normal(cls, text: str, score: float) -> "ScoredPiece":
         return cls(text, TokenKind.CHARACTER if len(text) == 1 else TokenKind.MERGE, score)
 
 
-def pieces_of(vocabulary: Vocabulary) -> list[Piece]:
+def pieces_of(vocabulary: Vocabulary) -> list[ScoredPiece]:
     """By id. Scores run 0, -1, -2 over the merges, and then over the characters."""
     places = dict(zip((merge.token for merge in vocabulary.merges), vocabulary.ranks, strict=True))
     kinds = list(vocabulary.kinds)
@@ -34,14 +34,14 @@ def pieces_of(vocabulary: Vocabulary) -> list[Piece]:
     for token in vocabulary.rules.added:
         kinds[vocabulary.added_ids[token.text]] = TokenKind.of_added(token)
     return [
-        Piece(text, kind, -float(places[token] if token in places else next(later)))
+        ScoredPiece(text, kind, -float(places[token] if token in places else next(later)))
         if kind in (TokenKind.MERGE, TokenKind.CHARACTER)
-        else Piece(text, kind)
+        else ScoredPiece(text, kind)
         for (token, text), kind in zip(vocabulary.spellings().items(), kinds, strict=True)
     ]
 
 
-def vocabulary_of(pieces: Sequence[Piece], sentences: Sentences) -> Vocabulary:
+def vocabulary_of(pieces: Sequence[ScoredPiece], sentences: Sentences) -> Vocabulary:
     """The vocabulary that encodes as SentencePiece does with these pieces."""
     _check(pieces)
     alphabet = Characters(sentences=sentences)
@@ -57,7 +57,7 @@ def vocabulary_of(pieces: Sequence[Piece], sentences: Sentences) -> Vocabulary:
     return Vocabulary(rules, tokens, kinds, added_ids, merges, alphabet=replace(alphabet, ties=tied))
 
 
-def _check(pieces: Sequence[Piece]) -> None:
+def _check(pieces: Sequence[ScoredPiece]) -> None:
     texts = {piece.text for piece in pieces}
     if len(texts) < len(pieces) or "" in texts or len(pieces) > MAX_SIZE:
         raise InputError(f"a piece is empty or comes twice, or there are over {MAX_SIZE:,}")
@@ -73,7 +73,7 @@ def _check(pieces: Sequence[Piece]) -> None:
         refuse(f"no piece for the character {min(lacking)!r} by itself")
 
 
-def _merges(pieces: Sequence[Piece]) -> tuple[tuple[Merge, ...], list[list[int]]]:
+def _merges(pieces: Sequence[ScoredPiece]) -> tuple[tuple[Merge, ...], list[list[int]]]:
     """And the groups of equal scores. In a group the longest comes first: then Hugging Face, which knows no ties,
     takes runs of spaces as SentencePiece does.
     """

@@ -116,7 +116,7 @@ class TextEncoder:
             around = words.data[max(at - 20, 0) : min(at + 20, words.offsets[-1])].tobytes().decode(errors="replace")
             raise InputError(
                 f"the model has no token for the byte 0x{words.data[at]:02x}, in {around!r}; Hugging Face would "
-                "drop it. Take it out of the text, or extend the model with --base on text that has it"
+                "drop it. Take it out of the text, or extend the model with `base` on text that has it"
             )
 
     @functools.cached_property

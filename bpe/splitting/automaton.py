@@ -1,6 +1,6 @@
 """Compile a pattern to the tables that `bpe.kernels.scan` runs.
 
-A state is the list of steps at which a backtracking engine could be, in the order in which it would
+A state is the list of NFA states at which a backtracking engine could be, in the order in which it would
 try them. When one of them completes a match, those after it are dropped; so the automaton finds the
 match that such an engine would, while reading each character about once.
 """
@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe.kernels.scan import ACCEPT, EMIT, END, REWIND
-from bpe.splitting.classes import classify
 from bpe.splitting.fusing import Machine, fuse
-from bpe.splitting.syntax import Graph, Unsupported
+from bpe.splitting.nfa import Graph, Unsupported, classify
 from bpe.words.texts import Array
 
 _MAX_EDGES = 2**21
@@ -83,7 +82,7 @@ def _advance(graph: Graph, state: State, atoms: int) -> tuple[State, bool]:
         if index in seen:
             continue
         seen.add(index)
-        kind, atom, targets = graph.steps[index]
+        kind, atom, targets = graph.states[index]
         matches = bool(atoms >> atom & 1)
         if kind == "match":
             return tuple(after), True

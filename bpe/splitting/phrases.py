@@ -35,7 +35,7 @@ def phrase_steps(words: SplitRules) -> tuple[PreTokenizer, ...]:
     'regex:\\p{N}{1,3}|[^\\p{N}\\r\\n]+[\\r\\n]*|[\\r\\n]+'
     """
     if not words.expressions or PrefixSpace() in words.steps:
-        raise InputError(f"--superwords needs a pattern that splits words and adds no space, not {words.description}")
+        raise InputError(f"`superwords` needs a pattern that splits words and adds no space, not {words}")
     numbers = _split_numbers(words)
     digits = len(numbers[0])
     run = r"\p{N}+" if digits > MAX_DIGITS else rf"\p{{N}}{{1,{digits}}}" if digits > 1 else r"\p{N}"
@@ -45,7 +45,7 @@ def phrase_steps(words: SplitRules) -> tuple[PreTokenizer, ...]:
         expression = rf" ?{run}|(?:[^\p{{N}}\r\n ]| (?!\p{{N}}))+[\r\n]*|[\r\n]+"
     steps = (Pattern(CUSTOM + expression),)
     if _split_numbers(replace(words, steps=steps)) != numbers:
-        raise InputError(f"--superwords cannot split numbers as the pattern {words.description} does")
+        raise InputError(f"`superwords` cannot split numbers as the pattern {words} does")
     return steps
 
 

@@ -79,7 +79,7 @@ class Pattern:
         return own if changed.expressions == own.expressions else changed
 
     def __str__(self) -> str:
-        return f"{self.name} with --digits {self.digits}" if self.digits else self.name
+        return f"{self.name} with digits in groups of {self.digits}" if self.digits else self.name
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def step_from_json(fields: Json) -> PreTokenizer:
 
 
 def check_pattern(pattern: str) -> str:
-    """What a user gave as `--pattern`, in the form to store."""
+    """Check a user's `pattern`, and return it in the form to store."""
     if pattern in PATTERNS or pattern == "none":
         return pattern
     if not pattern.startswith(CUSTOM):

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from bpe.errors import InputError
+from bpe.splitting.compat import stored_pattern
 from bpe.splitting.pre_tokenizers import Digits, Pattern, PrefixSpace, PreTokenizer, step_from_json, step_to_json
-from bpe.splitting.spacing import Spacing
+from bpe.splitting.spacing import Sentences, Spaces, Spacing
 from bpe.types import Json
 
 FIRST_PATTERNS = ("gpt2", "cl100k", "o200k", "llama3", "qwen2")  # the names that release 1.0 knows
@@ -43,18 +44,28 @@ class SplitRules:
             return self
         last = self.steps[-1] if self.steps else None
         if not (isinstance(last, Pattern) and last.is_named):
-            raise InputError(f"--digits needs a named pattern, and not {self.description}")
+            raise InputError(f"`digits` needs a named pattern, and not {self}")
         before = (step for step in self.steps[:-1] if not isinstance(step, Digits))
         return replace(self, steps=(*before, last.with_digits(digits)))
 
+    def __str__(self) -> str:
+        """Describe the pre-tokenizers in plain words, for messages."""
+        return " + ".join(map(str, self.steps)) or "none"
+
     @property
-    def spacing(self) -> Spacing | None:
-        """The one step of a model whose alphabet is characters."""
-        return next((step for step in self.steps if isinstance(step, Spacing)), None)
+    def space_handling(self) -> Spacing:
+        """The object that rewrites spaces before text is split. For a byte-level tokenizer it changes nothing."""
+        return next((step for step in self.steps if isinstance(step, Spacing)), Spacing())
+
+    @property
+    def spacing(self) -> Spaces | Sentences | None:
+        """SentencePiece's pre-tokenizer, if these rules have it."""
+        return next((step for step in self.steps if isinstance(step, Spaces | Sentences)), None)
 
     @property
     def description(self) -> str:
-        return " + ".join(map(str, self.steps)) or "none"
+        """The pre-tokenizers as manifests and keys spell them. Use `str(rules)` in messages."""
+        return stored_pattern(self.steps)
 
     @property
     def expressions(self) -> tuple[str, ...]:
@@ -82,7 +93,7 @@ class SplitRules:
                 more["digits"] = digits
             case steps:
                 more["steps"] = list(map(step_to_json, steps))
-                more["alphabet"] = self.spacing and "characters"
+                more["alphabet"] = self.space_handling.stored_alphabet
         return fields | {name: value for name, value in more.items() if value}
 
     @classmethod

@@ -10,11 +10,11 @@ import numpy as np
 
 from bpe.kernels import scan
 from bpe.kernels.jit import frozen
-from bpe.splitting import respacing, unicode
+from bpe.splitting import unicode
 from bpe.splitting.added import TokenFinder
 from bpe.splitting.chain import Chain
 from bpe.splitting.normalizing import normalized
-from bpe.splitting.rules import SplitRules
+from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.words.texts import Array, Texts
 
 FORMS: dict[str, unicode.Form] = {"nfc": "NFC", "nfkc": "NFKC"}
@@ -61,8 +61,10 @@ class Splitter:
         self.rules = rules
         self.chain = Chain(rules.splitting, shared=shared)
         self._form = form = FORMS.get(rules.normalize)
-        self._spacing = rules.spacing
-        added = dict(enumerate(respacing.tokens_to_find(rules)))
+        self._spacing = rules.space_handling
+        self._special_tokens = rules.special_tokens
+        searched = (*rules.added, *map(AddedToken, self._spacing.reserved_texts))
+        added = dict(enumerate(map(self._spacing.as_searched, searched)))
         self._early = TokenFinder({number: token for number, token in added.items() if not token.normalized})
         self._late = TokenFinder(
             {
@@ -82,12 +84,12 @@ class Splitter:
         """Cut out the added tokens, normalize what is left, and cut out those that are found after normalizing."""
         fragments, followers = self._early.cut(documents)
         fragments = normalized(self._form, fragments) if self._form else fragments
-        fragments = respacing.respaced(fragments, self._spacing, documents.opens) if self._spacing else fragments
+        fragments = self._spacing.respaced(fragments, documents.opens)
         if not self._late.texts:
             return fragments, followers
         fragments, all_followers = self._late.cut(fragments)
         all_followers[all_followers < 0] = followers
-        return respacing.with_boundaries(fragments, all_followers, self.rules)
+        return self._spacing.with_boundaries(fragments, all_followers, len(self.rules.added))
 
     @property
     def can_break(self) -> bool:
@@ -125,23 +127,24 @@ class Splitter:
             indexes = np.flatnonzero(candidates(unicode.code_points(text))) + 1
             for previous, index in itertools.pairwise([0, *indexes.tolist()]):
                 at += len(text[previous:index].encode("utf-8", "surrogateescape"))
-                if start <= at < end and self._is_calm(text[index - 1 : index + 2], data, at, is_stable):
+                if start <= at < end and self._is_safe_cut(text[index - 1 : index + 2], data, at, is_stable):
                     return at
             start = end
             size = min(4 * size, 2**20)
         return None
 
-    def _is_calm(self, around: str, data: bytes | bytearray, at: int, is_stable: Callable[[str], bool]) -> bool:
+    def _is_safe_cut(self, around: str, data: bytes | bytearray, at: int, is_stable: Callable[[str], bool]) -> bool:
         """Whether no stray byte, normalization or added token upsets a cut after `around[0]`."""
         left = around[0]
         right = around[1]
         if any("\ud800" <= c <= "\udfff" for c in around) or self._early.reaches_across(left, right, data, at):
             return False
-        if self._spacing:
-            is_calm = respacing.is_calm(left, right, self.rules)
-            return is_calm and not self._late.may_reach_across(left, right)
-        if self._form:
-            return all(map(is_stable, around)) and not self._late.may_reach_across(left, right)
+        if not self._spacing.allows_cut(left, right, self._special_tokens):
+            return False
+        if self._form and not all(map(is_stable, around)):
+            return False
+        if self._form or self._spacing.rewrites_text:  # then `data` is not the text in which late tokens are found
+            return not self._late.may_reach_across(left, right)
         return not self._late.reaches_across(left, right, data, at)
 
 

@@ -14,19 +14,23 @@ from bpe.words.table import MAX_COUNT, WordTable, overflow
 
 def new_letters(start: Vocabulary, tables: Sequence[WordTable], size: int, coverage: float) -> list[int]:
     """Those that the start lacks, as far as a vocabulary of this size has room for them."""
-    if start.alphabet.letter_kind is TokenKind.BYTE:
-        return _bytes(start, tables)[: size - len(start)]
+    return _CHOOSERS[start.alphabet.name](start, tables, size, coverage)[: size - len(start)]
+
+
+def _characters(start: Vocabulary, tables: Sequence[WordTable], size: int, coverage: float) -> list[int]:
+    """Return the code points that the coverage asks for and that have no token yet, the commonest first."""
     known = {token for token, kind in zip(start.tokens, start.kinds, strict=True) if kind is not TokenKind.BYTE}
     wanted = [point for point in _covering(tables, coverage) if chr(point).encode() not in known]
     if TokenKind.CHARACTER not in start.kinds and len(start) + len(wanted) > size:
         raise InputError(
             f"vocab_size {size:,} is too small: the bytes, the added tokens and the {len(wanted):,} characters that "
-            f"cover {coverage:g} of the text take {len(start) + len(wanted):,}; raise it, or lower --character-coverage"
+            f"cover {coverage:g} of the text take {len(start) + len(wanted):,}; raise it, or lower `character_coverage`"
         )
-    return wanted[: size - len(start)]
+    return wanted
 
 
-def _bytes(start: Vocabulary, tables: Sequence[WordTable]) -> list[int]:
+def _bytes(start: Vocabulary, tables: Sequence[WordTable], size: int, coverage: float) -> list[int]:
+    """Return the bytes of the text that have no token yet. Only another tool's tokenizer can lack any."""
     if not start.lacking_bytes:
         return []
     is_lacking = np.array(start.byte_ids) < 0
@@ -51,3 +55,6 @@ def _covering(tables: Sequence[WordTable], coverage: float) -> list[int]:
     is_taken = (before / max(totals.sum(), 1)).astype(np.float32) < np.float32(coverage)
     taken = [*points[is_taken & (points != ord(BOUNDARY))].tolist(), mark]
     return [space if point == mark else point for point in dict.fromkeys(taken)]
+
+
+_CHOOSERS = {"bytes": _bytes, "characters": _characters}  # by the name of the alphabet

@@ -5,6 +5,7 @@ import numpy as np
 from bpe.formats.loading import LoadedTokenizer
 from bpe.judging.figures import round_sizes, tokens_at, training_replacements, unmerged_size
 from bpe.judging.usage import Measured
+from bpe.model.alphabet import TokenKind
 from bpe.types import Json
 from bpe.words.texts import Array
 
@@ -37,7 +38,9 @@ def _on_training_text(model: LoadedTokenizer) -> Array | None:
     """An estimate from the merges' counts. None unless all of them were counted on all of this model's text."""
     if not model.manifest or not model.manifest.statistics.sources or model.manifest.pruned_from:
         return None
-    if model.settings.base or model.settings.balance == "parity" or model.vocabulary.rules.spacing:
+    if model.settings.base or model.settings.balance == "parity":
+        return None
+    if model.vocabulary.alphabet.letter_kind is not TokenKind.BYTE:  # the estimate starts from one token for each byte
         return None
     size = sum(source.bytes * source.weight for source in model.manifest.statistics.sources.values())
     tokens = size - np.cumsum([0, *training_replacements(model.vocabulary)])

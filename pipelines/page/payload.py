@@ -12,6 +12,7 @@ from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import unicode
 from bpe.splitting.automaton import Automaton, compile_automaton
 from bpe.splitting.pre_tokenizers import PrefixSpace
+from bpe.splitting.spacing import Spaces
 from bpe.types import Json
 from bpe.words.texts import Array
 
@@ -55,7 +56,7 @@ def splitting_data(vocabulary: Vocabulary) -> Json:
         "steps": list(map(_step, rules.splitting)),
         "form": rules.normalize.upper() if normalizes else None,
         "notNormalized": _runs(unicode.not_normalized()) if normalizes else None,
-        "spacing": rules.spacing and {"prefix": rules.spacing.prefix},
+        "spacing": next(({"prefix": step.prefix} for step in rules.steps if isinstance(step, Spaces)), None),
         "added": [
             {
                 "text": token.text,

@@ -65,7 +65,7 @@ def test_named_patterns_split_as_tiktoken_does(pattern, text):
 @pytest.mark.parametrize("pattern", usually(["o200k", "gpt2"], NAMED_PATTERNS))
 def test_every_code_point_is_in_the_class_that_both_engines_give_it(pattern):
     """The automaton sees only classes, so it is enough that each atom matches the same code points."""
-    from bpe.splitting.syntax import Graph
+    from bpe.splitting.nfa import Graph
 
     classes = compile_automaton(PATTERNS[pattern][0]).classes
     by_class = {}

@@ -262,7 +262,7 @@ def test_refusals(train, trained, corpus, model, tmp_path):
         ({"alphabet": None, "max_piece_length": 3}, "--max-piece-length needs"),
         ({"base": model}, "has the alphabet bytes"),
         ({"base": trained, "alphabet": "bytes"}, "has the alphabet characters"),
-        ({"base": trained, "split_digits": False}, "--no-split-digits"),
+        ({"base": trained, "split_digits": False}, "SentencePiece's with .*digits"),
         ({"vocab_size": 300}, "lower --character-coverage"),
         ({"name": "theirs", "overwrite": False}, "already has a tokenizer.model"),
     ]:

@@ -1,4 +1,4 @@
-"""The dialect of `--pattern`: the stored one, but with `&&` and nested classes as the engines read them."""
+"""The dialect of a user's `pattern`: the stored one, but with `&&` and nested classes as the engines read them."""
 
 import re
 
