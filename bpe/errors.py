@@ -1,22 +1,22 @@
-"""The errors users are meant to see. Each message names the place, the cause and the cure."""
+"""The errors that users are meant to see. Each message says where the fault is, what caused it and how to fix it."""
 
 from typing import NoReturn
 
 
 class BpeError(Exception):
-    """The job failed."""
+    """The base class of beam-bpe's errors. It is raised itself when work fails although the input is valid."""
 
     exit_status = 1
 
 
 class InputError(BpeError, ValueError):
-    """Bad usage, config or input: the same call would fail again."""
+    """An argument, a setting or an input file is wrong, so the same call would fail again."""
 
     exit_status = 2
 
 
 class StorageError(BpeError):
-    """A file system refused or kept failing."""
+    """A file system refused a request, or kept failing."""
 
 
 class NotFound(StorageError):
@@ -24,8 +24,9 @@ class NotFound(StorageError):
 
 
 class NotReproducible(InputError):
-    """A sound tokenizer of a kind that only its own library can run."""
+    """A tokenizer is valid, but of a kind that only its own library can run."""
 
 
 def refuse(what: str) -> NoReturn:
+    """Raise `NotReproducible` for a tokenizer that has the feature `what`."""
     raise NotReproducible(f"it has {what}, which beam-bpe cannot reproduce exactly")

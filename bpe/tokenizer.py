@@ -1,4 +1,4 @@
-"""Text to ids and back."""
+"""The public `Tokenizer`, which turns text into token ids and back."""
 
 from __future__ import annotations
 
@@ -83,9 +83,13 @@ class Tokenizer:
         pattern: str | None = None,
         normalize: str = "none",
     ) -> Tokenizer:
-        """Load one of our folders or another tool's tokenizer, from any fsspec URL or from hf://OWNER/NAME.
+        """Load a tokenizer from a local path, an fsspec URL or hf://OWNER/NAME.
 
-        `pattern` and `normalize` are for a file of tiktoken's ranks, which does not say how text is split.
+        `model` is a folder that beam-bpe wrote, a Hugging Face folder or tokenizer.json, a SentencePiece .model, a
+        tekken.json or a file of tiktoken's ranks. `storage_options` go to fsspec. `pattern` and `normalize` are only
+        for a file of ranks, which does not say how text is split.
+
+        Raises `InputError` if the files are missing or damaged, or if their ids cannot be reproduced exactly.
         """
         if normalize not in ("none", "nfc", "nfkc"):
             raise InputError(f"normalize is none, nfc or nfkc, not {normalize!r}")
@@ -99,19 +103,23 @@ class Tokenizer:
         return tokenizer
 
     def save(self, folder: Url, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Write a folder that loads here, in Hugging Face and in tiktoken, as training does but with no word table."""
+        """Write a folder that beam-bpe, Hugging Face, and tiktoken or SentencePiece can load.
+
+        The folder is the one that training writes, without the word table. A tokenizer that is already there is
+        replaced only with `overwrite=True`.
+        """
         saving.save(self._vocabulary, self._manifest, Location.of(folder, storage_options), overwrite)
 
     def to_tokenizers(self) -> Any:
-        """A `tokenizers.Tokenizer` with the same ids."""
+        """Return a `tokenizers.Tokenizer` that gives the same ids."""
         return objects.as_tokenizers(self._vocabulary)
 
     def to_transformers(self) -> Any:
-        """What `transformers.AutoTokenizer` would load, with the roles and the chat template."""
+        """Return the tokenizer as `transformers.AutoTokenizer` would load it, with its roles and chat template."""
         return objects.as_transformers(self._vocabulary)
 
     def to_tiktoken(self) -> Any:
-        """A `tiktoken.Encoding` with the same ids. Raises `InputError` for a model that tiktoken cannot run."""
+        """Return a `tiktoken.Encoding` that gives the same ids. Raises `InputError` if tiktoken cannot give them."""
         return objects.as_tiktoken(self._vocabulary)
 
     def __reduce__(self) -> tuple[type[Tokenizer], tuple[Vocabulary, Manifest | None]]:
@@ -125,10 +133,12 @@ class Tokenizer:
 
     @property
     def vocab_size(self) -> int:
+        """The highest id plus one, which is the number of rows that an embedding matrix needs."""
         return len(self._vocabulary)
 
     @property
     def special_tokens(self) -> dict[str, int]:
+        """A dictionary from the text of each special token to its id."""
         return dict(self._vocabulary.special_ids)
 
     @property
@@ -171,7 +181,9 @@ class Tokenizer:
         return None if text is None else self._vocabulary.id_of(text)
 
     def token_to_id(self, token: str | bytes) -> int | None:
-        """A token's id, by its bytes, its spelling in Hugging Face or else its text. None if there is no such token.
+        """Return a token's id, or None if there is no such token.
+
+        The token may be given as bytes, in Hugging Face's spelling, or as plain text. The spelling is tried first.
 
         >>> tokenizer = Tokenizer.load("gpt2/tokenizer.json")
         >>> tokenizer.token_to_id("Ġworld"), tokenizer.token_to_id(" world"), tokenizer.id_to_token(995)
@@ -180,7 +192,7 @@ class Tokenizer:
         return self._vocabulary.find(token)
 
     def id_to_token(self, token_id: int) -> str | None:
-        """A token as Hugging Face spells it; `decode_bytes` gives its bytes. None if there is no such id."""
+        """Return a token as Hugging Face spells it, or None if there is no such id. `decode_bytes` gives its bytes."""
         return self._spellings.get(operator.index(token_id))
 
     @functools.cached_property
@@ -190,10 +202,10 @@ class Tokenizer:
     def encode(
         self, text: str | bytes, *, allow_special: bool | Collection[str] = False, add_special_tokens: bool = False
     ) -> list[int]:
-        """The ids of a text or of any bytes.
+        """Return the token ids of one text, which may be a string or any bytes.
 
-        A special token in the text is ordinary text, unless `allow_special` is True or names it.
-        `add_special_tokens` puts the model's BOS and EOS around the text, if it is one that adds them.
+        A special token in the text is ordinary text, unless `allow_special` is True or names it. `add_special_tokens`
+        puts BOS and EOS around the text, if this tokenizer is configured to add them.
         """
         _refuse_batch(text, "use encode_batch for several")
         encoder = self._encoder.allowing(allow_special)
@@ -203,7 +215,9 @@ class Tokenizer:
     def encode_with_offsets(
         self, text: str, *, allow_special: bool | Collection[str] = False, add_special_tokens: bool = False
     ) -> tuple[list[int], list[tuple[int, int]]]:
-        """The ids, and for each the `text[start:end]` that it came from. Tokens that share a character all have it.
+        """Return the token ids, and for each id the `(start, end)` of the characters that it came from.
+
+        If several tokens share a character, the range of each includes it. The options are those of `encode`.
 
         >>> Tokenizer.load("gpt2/tokenizer.json").encode_with_offsets("hello world")
         ([31373, 995], [(0, 5), (5, 11)])
@@ -227,7 +241,10 @@ class Tokenizer:
         add_special_tokens: bool = False,
         threads: int | None = None,
     ) -> list[list[int]]:
-        """`encode` for each text, on all cores unless `threads` says otherwise."""
+        """Return a list of ids for each text.
+
+        This uses all cores, unless `threads` gives a number. The other options are those of `encode`.
+        """
         batch: list[list[int]] = []
         for part in self._encode_in_parts(texts, allow_special, add_special_tokens, threads):
             ids = self._python_ints.take(part.data).tolist()
@@ -242,7 +259,9 @@ class Tokenizer:
         add_special_tokens: bool = False,
         threads: int | None = None,
     ) -> tuple[Array, Array]:
-        """Like `encode_batch`, and faster: all ids as uint32, and the offsets between which each text's lie.
+        """Encode many texts into two NumPy arrays, which is faster than `encode_batch`.
+
+        Returns `ids`, as uint32, and `offsets`. The ids of text `i` are `ids[offsets[i]:offsets[i + 1]]`.
 
         >>> Tokenizer.load("gpt2/tokenizer.json").encode_to_arrays(["hello world", "hello"])
         (array([31373,   995, 31373], dtype=uint32), array([0, 2, 3]))
@@ -253,7 +272,7 @@ class Tokenizer:
 
     @functools.cached_property
     def _python_ints(self) -> Array:
-        """One Python int for each id, which is quicker to refer to than to make anew."""
+        """One Python int for each id. Lists of ids are built faster by sharing these than by making new ones."""
         return np.arange(len(self)).astype(object)
 
     def _encode_in_parts(
@@ -334,6 +353,7 @@ def _id_list(ids: Iterable[int]) -> list[int]:
 
 
 def _batches(texts: Iterable[bytes]) -> Iterator[Texts]:
+    """Group the texts into batches of about `_BATCH_BYTES`."""
     batch = []
     size = 0
     for text in texts:

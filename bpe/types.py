@@ -1,4 +1,4 @@
-"""Names for what comes in from users and files, and goes back out."""
+"""Type aliases for JSON objects and for the paths or URLs that users give."""
 
 import os
 from typing import Any

@@ -1,1 +1,1 @@
-"""One module for each file format, read and written. `loading` tells them apart."""
+"""Read and write tokenizers, with one module for each file format. `loading` detects the format."""

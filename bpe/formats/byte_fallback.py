@@ -1,4 +1,4 @@
-"""The parts in which the tokenizer.json of a SentencePiece model differs from a byte-level one."""
+"""Read and write the parts in which a SentencePiece tokenizer's tokenizer.json differs from a byte-level one."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -50,12 +50,13 @@ def write(file: Json, vocabulary: Vocabulary) -> Json:
 
 
 def is_sentencepiece(file: Json) -> bool:
+    """Return whether a tokenizer.json describes a SentencePiece tokenizer."""
     steps = flattened(file.get("pre_tokenizer"), "pretokenizers")
     return bool(file["model"].get("byte_fallback")) and all(step["type"] != "ByteLevel" for step in steps)
 
 
 def read(file: Json, ids: Mapping[str, int], added: Sequence[AddedToken], name: object, notes: list[str]) -> Vocabulary:
-    """With SentencePiece's ids, also where Hugging Face gives others with this file."""
+    """Return the vocabulary that gives SentencePiece's ids. A note says where Hugging Face gives others."""
     prefix, apart, differences = _read_steps(file)
     if prefix and (ordinary := next((token.text for token in added if not token.special), None)):
         differences.append(f"around added tokens such as {ordinary!r}")
@@ -83,7 +84,7 @@ def read(file: Json, ids: Mapping[str, int], added: Sequence[AddedToken], name: 
 
 
 def _read_steps(file: Json) -> tuple[bool, list[str], list[str]]:
-    """Whether there is a dummy prefix, the pieces that are set apart, and where Hugging Face goes its own way."""
+    """Return whether there is a dummy prefix, the user-defined pieces, and the cases where Hugging Face differs."""
     normalizers = flattened(file.get("normalizer"), "normalizers")
     if other := next((step for step in normalizers if step not in (_PREPEND, _REPLACE, _DOUBLE)), None):
         refuse(f"the normalizer {other['type']}")
@@ -113,7 +114,10 @@ def _read_steps(file: Json) -> tuple[bool, list[str], list[str]]:
 def _scores(
     merges: Sequence[str | list[str]], ids: Mapping[str, int], others: Mapping[str, TokenKind]
 ) -> dict[str, float]:
-    """The merges are in their order. Runs of spaces that come last despite their ids had one score, as in Llama 2."""
+    """Return a score for each merged piece, from the order of the merges.
+
+    If runs of spaces come last although their ids are lower, they had one score in the original, as in Llama 2.
+    """
     made = ("".join(merge.split(" ") if isinstance(merge, str) else merge) for merge in merges)
     texts = [text for text in dict.fromkeys(made) if ids[text] >= 0 and text not in others]
     runs = len(texts)

@@ -1,4 +1,4 @@
-"""One of our folders in which Hugging Face's files were edited, or saved again by transformers."""
+"""Load one of our folders whose Hugging Face files were edited, or saved again by transformers."""
 
 from dataclasses import replace
 
@@ -23,12 +23,12 @@ def _changed(output: FinishedOutput, files: dict[str, bytes]) -> list[str]:
 
 
 def changed_files(output: FinishedOutput) -> list[str]:
-    """Those that hold roles or templates."""
+    """Return the names of the files with roles or templates that have changed since training."""
     return _changed(output, _files(output, [])) if transformers.CONFIG in output.manifest.files else []
 
 
 def as_edited(output: FinishedOutput, trained: Vocabulary, notes: list[str]) -> Vocabulary:
-    """Roles, templates and added tokens may have changed. Any other change is damage."""
+    """Return the trained vocabulary with any edits to roles, templates and added tokens. Other edits are refused."""
     folder = output.folder
     files = _files(output, notes) | {name: output.read_as_it_is(name) for name in EDITABLE}
     if not (changed := _changed(output, files)):
@@ -62,7 +62,7 @@ def as_edited(output: FinishedOutput, trained: Vocabulary, notes: list[str]) -> 
 
 
 def _half_renamed(trained: Vocabulary, found: Vocabulary) -> str | None:
-    """An added token that has become an ordinary one."""
+    """Return an added token that was renamed in `added_tokens` but not in `model.vocab`, if there is one."""
     for text, token in trained.added_ids.items():
         if trained.kinds[token] not in ORDINARY and text not in found.added_ids and found.id_of(text) is not None:
             return text
@@ -70,6 +70,8 @@ def _half_renamed(trained: Vocabulary, found: Vocabulary) -> str | None:
 
 
 def _difference(trained: Vocabulary, found: Vocabulary) -> str | None:
+    """Return the words for what else differs, to complete an error message, or None if nothing does."""
+
     def ordinary(vocabulary: Vocabulary) -> list[tuple[int, bytes]]:
         return [(i, token) for i, token in enumerate(vocabulary.tokens) if vocabulary.kinds[i] in ORDINARY]
 

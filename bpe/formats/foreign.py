@@ -1,4 +1,4 @@
-"""Any other tokenizer (Unigram, WordPiece and so on), run by its own library for its ids alone."""
+"""Run a tokenizer that we cannot reproduce, such as Unigram or WordPiece, in its own library, to measure it."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from bpe.storage import Location
 
 @dataclass(frozen=True)
 class ForeignTokenizer:
+    """A tokenizer.json that the tokenizers library runs for us."""
+
     location: Location
     content: bytes
 
@@ -23,7 +25,7 @@ class ForeignTokenizer:
 
     @classmethod
     def of(cls, location: Location, content: bytes, why: str) -> ForeignTokenizer:
-        """`why` says why it is no `Model`."""
+        """Load the file in the library that it belongs to. `why` says why we cannot run it ourselves, for errors."""
         model = (_OtherPieces if sentencepiece.is_model(content) else cls)(location, content)
         try:
             len(model)
@@ -63,10 +65,10 @@ class ForeignTokenizer:
         return self._tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
 
     def encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids  # this one lets threads run
+        return self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids  # it releases the GIL
 
     def learned_tokens(self) -> dict[int, bytes]:
-        """By id, without the marks for the start and the end of a word. Added tokens and bytes are left out."""
+        """Return each token's bytes by id, without word-boundary marks. Added tokens and single bytes are left out."""
         file = json.loads(self.content)
         content = file["model"]
         added = {entry["id"] for entry in file.get("added_tokens") or ()}
@@ -86,7 +88,7 @@ class ForeignTokenizer:
 
 
 class _OtherPieces(ForeignTokenizer):
-    """A SentencePiece model."""
+    """A .model file that the sentencepiece library runs for us."""
 
     library: ClassVar = "sentencepiece"
 

@@ -19,7 +19,7 @@ NAME = "tokenizer.json"
 
 
 def ids_and_pairs(vocabulary: Vocabulary) -> tuple[dict[str, int], list[list[str]]]:
-    """The vocabulary and the merges, as the alphabet spells them."""
+    """Return the ids by token and the merges as pairs, with tokens spelled as Hugging Face's files spell them."""
     spelled = vocabulary.spellings()
     ids = {text: token for token, text in spelled.items()}
     if len(ids) < len(spelled):
@@ -29,6 +29,7 @@ def ids_and_pairs(vocabulary: Vocabulary) -> tuple[dict[str, int], list[list[str
 
 
 def write(vocabulary: Vocabulary, ids: dict[str, int], merges: list[list[str]]) -> Json:
+    """Return the content of tokenizer.json. `ids` and `merges` come from `ids_and_pairs`."""
     rules = vocabulary.rules
     added_tokens = [
         {
@@ -69,7 +70,7 @@ def write(vocabulary: Vocabulary, ids: dict[str, int], merges: list[list[str]]) 
 
 @contextlib.contextmanager
 def parsing(name: object, what: str) -> Iterator[None]:
-    """Around the reading of a file: whatever goes wrong names it."""
+    """Turn any error in parsing a file into an `InputError` that names the file and `what` it should have been."""
     try:
         yield
     except InputError as error:
@@ -80,13 +81,13 @@ def parsing(name: object, what: str) -> Iterator[None]:
 
 
 def read_own(data: bytes, name: object, notes: list[str], rules: SplitRules) -> Vocabulary:
-    """A file that was written for a model with these rules."""
+    """Read a tokenizer.json that we wrote for a tokenizer with these rules."""
     with parsing(name, NAME):
         return read(json.loads(data), name, notes, rules.steps)
 
 
 def read(file: Json, name: object, notes: list[str], expected: tuple[PreTokenizer, ...] | None = None) -> Vocabulary:
-    """Appends to `notes` what the user should know of the file."""
+    """Return the vocabulary of a tokenizer.json, and append to `notes` what the user should know about the file."""
     model = file["model"]
     kind = model.get("type") or ("BPE" if "merges" in model else "WordPiece or Unigram")
     if kind != "BPE":
@@ -117,6 +118,7 @@ def read(file: Json, name: object, notes: list[str], expected: tuple[PreTokenize
 
 
 def added(entry: Json) -> AddedToken:
+    """Read one entry of `added_tokens`."""
     if entry.get("single_word"):
         refuse(f"single_word set on the added token {entry['content']!r}")
     flags = (bool(entry.get(flag)) for flag in ("special", "lstrip", "rstrip", "normalized"))
@@ -124,7 +126,10 @@ def added(entry: Json) -> AddedToken:
 
 
 def _added_ids(vocab: dict[str, int], declared: dict[str, int], name: object, notes: list[str]) -> dict[str, int]:
-    """Hugging Face takes an added token's id from the vocabulary, or counts on. It ignores the declared id."""
+    """Return the ids that Hugging Face gives the added tokens.
+
+    It ignores the declared id: a token has its id in `model.vocab`, or else the next free one.
+    """
     outside = [text for text in declared if text not in vocab]
     given = {text: number for number, text in enumerate(outside, len(vocab))}
     if collides := set(given.values()).intersection(vocab.values()):
@@ -142,6 +147,7 @@ def _added_ids(vocab: dict[str, int], declared: dict[str, int], name: object, no
 def _tokens(
     ids: dict[str, int], rules: SplitRules, merges: tuple[Merge, ...]
 ) -> tuple[tuple[bytes, ...], tuple[TokenKind, ...]]:
+    """Return the bytes and the kind of each id of a byte-level tokenizer."""
     size = max(ids.values()) + 1
     added_tokens = {token.text: token for token in rules.added}
     tokens = [b""] * size

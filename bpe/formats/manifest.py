@@ -1,4 +1,4 @@
-"""manifest.json, which finishes an output folder, and latest.json, which names a root's latest version."""
+"""The schemas of manifest.json, which marks a folder as finished, and latest.json, which names the latest version."""
 
 import hashlib
 import json
@@ -12,8 +12,8 @@ from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
 from bpe.types import Json
 
-# Of manifest.json with the files that it lists, and of latest.json. Each is written in the lowest version that can
-# hold it, so that release 1.0 reads all that it can, and refuses the rest.
+# The format versions of manifest.json, with the files that it lists, and of latest.json. Each file is written in the
+# lowest version that can hold it, so that an older release reads all that it can, and refuses the rest.
 FIRST_FORMAT = 1
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -22,11 +22,11 @@ TOKEN_IDS = "token_ids"  # the `kind` of a manifest that `tokenize` wrote
 
 
 class LaterFormat(InputError):
-    """A file is from a later release. It is not damaged, so nothing may repair it."""
+    """A file was written by a later release. It is not damaged, so nothing may repair it."""
 
 
 class Record(BaseModel):
-    """Something stored as JSON. A field that was never set is left out, and unknown keys are kept."""
+    """A record that is stored as JSON. A field that was never set is left out, and unknown keys are kept."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, extra="allow", populate_by_name=True)
 
@@ -41,6 +41,8 @@ class Record(BaseModel):
 
 
 class SourceSettings(Record):
+    """How one source of the corpus is read and weighted."""
+
     name: str
     format: str | None = None
     text_field: str = "text"
@@ -58,13 +60,15 @@ class SourceSettings(Record):
 
 
 class Base(Record):
+    """The tokenizer that training extended."""
+
     url: str
     vocab_size: int
     sha256: str
 
 
 class Settings(Record):
-    """All that decides a result, apart from the text. A word table has none from `vocab_size` on."""
+    """The settings that decide a result. A word table has none of the fields from `vocab_size` on."""
 
     pattern: str
     normalize: str
@@ -105,6 +109,7 @@ class Settings(Record):
         return SplitRules.from_json(self.to_json())
 
     def with_rules(self, rules: SplitRules) -> Self:
+        """Return a copy in which these rules replace the settings for splitting."""
         if rules == (own := self.rules):
             return self
         replaced = own.to_json()
@@ -113,22 +118,24 @@ class Settings(Record):
 
     @property
     def grouped(self) -> list[str]:
-        """The sources whose groups are sources of the word table."""
+        """The names of the sources that have `group_by`. Each of their groups is a source in the word table."""
         return [source.name for source in self.sources if source.group_by]
 
 
 class TokenizerDetails(Record):
-    """The fields of a `Vocabulary` that are in neither the Parquet files nor the settings."""
+    """The fields of a `Vocabulary` that are stored in neither the Parquet files nor the settings."""
 
     ignore_merges: bool
     placed_last: list[str]
     conventions: Json  # the special-token config
-    phrase_steps: list[Json] = []  # how a model with superwords splits text; the settings say how its words were split
+    phrase_steps: list[Json] = []  # with superwords, how text is split; the settings say how words were split
     superwords: int = 0
     ties: list[list[str]] = []
 
 
 class Inputs(Record):
+    """A summary of the input files."""
+
     files: int = 0
     bytes: int = 0
     sha256: str = ""
@@ -144,13 +151,15 @@ class SourceStatistics(Record):
 
 
 class Sampling(Record):
+    """How the word table was sampled to fit `max_table_size`."""
+
     threshold: int
     full_table_bytes: int
     max_table_size: int
 
 
 class JobStatistics(Record):
-    """What a job found. docs/models.md says what each is."""
+    """The figures that a job reports. docs/python.md explains them."""
 
     documents: int = 0
     text_bytes: int = 0
@@ -177,20 +186,20 @@ class JobStatistics(Record):
     last_merge_count: int | None = None
     superwords: int = 0
     phrases: Json | None = None
-    one_in: dict[str, int] = {}  # only within `phrases`: for each source, of how many passages one was counted
+    one_in: dict[str, int] = {}  # only within `phrases`: each source had one passage in this many counted
 
     def warned(self, *warnings: str) -> Self:
         return self.but(warnings=[*self.warnings, *warnings])
 
 
 class Version(Record):
-    """What a version of a retraining root has beyond any other model."""
+    """The facts that only a version made by retraining has."""
 
     name: str = Field(alias="version")
     parent: str | None
     input_changes: Json
-    fingerprint: str  # of its inputs and settings
-    check_fingerprint: str  # of those, its parent and its checks
+    fingerprint: str  # a hash of its inputs and settings
+    check_fingerprint: str  # a hash of the fingerprint, its parent and its checks
     heldout: dict[str, Json] = {}
     diff: Json | None = None
     audit: Json | None = None
@@ -198,6 +207,8 @@ class Version(Record):
 
 
 class _Versioned(Record):
+    """A record that is a whole file, and that carries a format version."""
+
     format_version: int = FIRST_FORMAT
 
     @classmethod
@@ -215,10 +226,12 @@ class _Versioned(Record):
 
     @classmethod
     def _check(cls, content: Json, file: Location) -> None:
-        pass
+        """Raise `InputError` if the content is not valid. Subclasses add their checks here."""
 
 
 class Manifest(_Versioned):
+    """The content of manifest.json."""
+
     beam_bpe_version: str = ""
     created: str = ""
     unicode_version: str = ""
@@ -228,21 +241,22 @@ class Manifest(_Versioned):
     inputs: Inputs = Field(default_factory=Inputs)
     tiktoken: Json = {}
     foreign: Json = {}  # only `compat` reads this
-    tokenizer: TokenizerDetails | None = None  # None for a model that format 1 can hold
+    tokenizer: TokenizerDetails | None = None  # None for a tokenizer that format 1 can hold
     stop_reason: str | None = None
     sampling: Sampling | None = None
     cut_from: str | None = None
     pruned_from: str | None = None
     statistics: JobStatistics = Field(default_factory=JobStatistics)
     version: Version | None = Field(default=None, alias="release")
-    files: dict[str, str] = {}  # each one's checksum
+    files: dict[str, str] = {}  # the checksum of each file, by name
 
     @property
     def lowest_format(self) -> int:
+        """The oldest format version that can hold this manifest."""
         return FIRST_FORMAT if compat.settings_fit_format_1(self.settings) and not self.tokenizer else FORMAT_VERSION
 
     def sealed(self) -> bytes:
-        """The file, with a checksum of the settings that encoding depends on."""
+        """Return the bytes of the file, with a checksum of the settings that encoding depends on."""
         content = self.to_json()
         return json.dumps(content | {"settings_sha256": _settings_digest(content)}, indent=1).encode() + b"\n"
 
@@ -260,21 +274,25 @@ def _settings_digest(manifest: Json) -> str:
 
 
 def sha256(data: bytes | memoryview) -> str:
-    """A file's checksum, as the manifest lists it."""
+    """Return a file's checksum, as the manifest lists it."""
     return hashlib.sha256(data).hexdigest()
 
 
 class Move(Record):
+    """One change of the latest version."""
+
     version: str
     action: str  # publish, promote or rollback
     at: str
 
 
 class Pointer(_Versioned):
+    """The content of latest.json."""
+
     version: str
     history: list[Move]
     last_fingerprint: str | None = None  # of the last version that a run published
-    as_of: float = 0  # when the last move's grounds were read: for a run, when it listed the corpus
+    as_of: float = 0  # when the last move was decided; for a run, when it listed the corpus
 
     @classmethod
     def parse(cls, data: bytes, file: Location) -> Self:
@@ -287,4 +305,5 @@ class Pointer(_Versioned):
 
 
 def repair(root: Location) -> str:
+    """Return the advice for a folder of versions whose latest.json is lost or wrong."""
     return f"look at bpe versions {root}, and name the one to use with bpe promote {root} VERSION"

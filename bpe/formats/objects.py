@@ -1,4 +1,4 @@
-"""A vocabulary as the other libraries' own objects. Each is imported only when it is asked for."""
+"""Convert a vocabulary to another library's tokenizer object. Each library is imported only when it is needed."""
 
 import importlib
 import json

@@ -1,4 +1,4 @@
-"""Our model folder: the vocabulary as Parquet and JSON, beside the other formats' files.
+"""Read and write our own tokenizer folder: the vocabulary as Parquet and JSON, beside the other formats' files.
 
 The same vocabulary always gives the same bytes.
 """
@@ -34,7 +34,7 @@ NAMES = (
 
 
 def in_the_way(vocabulary: Vocabulary | None) -> set[str]:
-    """The names that a model's files may take. Another tool's tokenizer.model may lie beside a byte-level model."""
+    """Return the file names that saving this vocabulary may overwrite or remove."""
     alphabet = vocabulary.alphabet if vocabulary else Alphabet()
     return set(NAMES) - family_of(alphabet).unclaimed_names
 
@@ -62,7 +62,7 @@ def _json(value: Any) -> bytes:
 
 
 def shipped_files(vocabulary: Vocabulary, ids: dict[str, int], pairs: list[list[str]]) -> dict[str, bytes]:
-    """All that other programs need, and nothing that tells of the corpus. tokenizer.json comes last."""
+    """Return the files that other libraries need, which reveal nothing of the corpus. tokenizer.json comes last."""
     return {
         **family_of(vocabulary.alphabet).native_files(vocabulary),
         transformers.CONFIG: _json(transformers.config(vocabulary)),
@@ -71,7 +71,7 @@ def shipped_files(vocabulary: Vocabulary, ids: dict[str, int], pairs: list[list[
 
 
 def model_files(vocabulary: Vocabulary, base_size: int | None = None) -> dict[str, bytes]:
-    """`base_size` is the size of the vocabulary that this one extends, if any."""
+    """Return all of a tokenizer's files by name. `base_size` is the size of the vocabulary that it extends, if any."""
     tokens = vocabulary.tokens
     merges = vocabulary.merges
     ids, pairs = huggingface.ids_and_pairs(vocabulary)
@@ -103,7 +103,7 @@ def model_files(vocabulary: Vocabulary, base_size: int | None = None) -> dict[st
 
 
 def id_map(old_ids: Sequence[int]) -> bytes:
-    """For a pruned model, given the id that each of its tokens had."""
+    """Return id_map.parquet for a pruned tokenizer, given the id that each of its tokens had before."""
     return parquet_bytes({"old_id": _ids(old_ids), "new_id": _ids(range(len(old_ids)))})
 
 
@@ -117,9 +117,9 @@ def _token_columns(vocabulary: Vocabulary, first: int) -> dict[str, pa.Array]:
 
 
 def _base_pieces(vocabulary: Vocabulary, base_size: int) -> list[list[int]]:
-    """For each new token, the base's tokens that it was merged from. A new added token or byte has none.
+    """Return, for each new token, the ids of the base's tokens that it was merged from.
 
-    A new character has its bytes.
+    A new character is made of its bytes. A new added token or byte has an empty list.
     """
     pieces = [[token] if token < base_size else [] for token in range(len(vocabulary))]
     for token in vocabulary.ids_of_kind(TokenKind.CHARACTER):
@@ -131,7 +131,7 @@ def _base_pieces(vocabulary: Vocabulary, base_size: int) -> list[list[int]]:
 
 
 def described(manifest: Manifest, vocabulary: Vocabulary, stop_reason: str) -> Manifest:
-    """A manifest, with what it says of its model."""
+    """Return the manifest with the statistics and details of this vocabulary filled in."""
     statistics = manifest.statistics.but(
         stop_reason=stop_reason,
         vocab_size=len(vocabulary),
@@ -147,6 +147,7 @@ def described(manifest: Manifest, vocabulary: Vocabulary, stop_reason: str) -> M
 
 
 def tokenizer_details(vocabulary: Vocabulary) -> TokenizerDetails:
+    """Return the manifest's `tokenizer` section for a vocabulary."""
     details = TokenizerDetails(
         ignore_merges=vocabulary.ignore_merges,
         placed_last=list(vocabulary.placed_last),
@@ -160,11 +161,12 @@ def tokenizer_details(vocabulary: Vocabulary) -> TokenizerDetails:
 
 
 def has_plain_token_config(vocabulary: Vocabulary) -> bool:
-    """Whether it has nothing but the roles that 1.0 would have given it."""
+    """Return whether the special-token config has nothing but the roles that follow from the tokens' names."""
     return vocabulary.token_config == SpecialTokenConfig(roles_by_spelling(vocabulary.rules.special_tokens))
 
 
 def read(output: FinishedOutput, unchecked: Collection[str] = ()) -> Vocabulary:
+    """Read the vocabulary of a finished folder, and verify the checksum of every file that is not `unchecked`."""
     if VOCAB not in output.manifest.files:
         raise InputError(f"{output.folder} holds only a word table; to make a model from it, train with `counts`")
     names = [name for name in NAMES if name in output.manifest.files and name not in unchecked]
@@ -177,6 +179,7 @@ def read_columns(data: bytes, *names: str) -> list[list[Any]]:
 
 
 def from_files(files: Mapping[str, bytes], manifest: Manifest) -> Vocabulary:
+    """Build the vocabulary from the contents of the Parquet files and from the manifest."""
     rules = manifest.settings.rules
     tokens, names = read_columns(files[VOCAB], "token", "kind")
     kinds = tuple(map({kind.value: kind for kind in TokenKind}.__getitem__, names))

@@ -1,4 +1,4 @@
-"""The post-processor of a tokenizer.json: what `add_special_tokens` puts around a text."""
+"""Read and write the post-processor of a tokenizer.json, which says what `add_special_tokens` puts around a text."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +18,7 @@ def _parts(processor: Json | None) -> Iterator[Json]:
 
 
 def _with_tokens(processor: Json, change: Callable[[str, int], Token]) -> Json:
-    """A copy, in which each token that it names is changed."""
+    """Return a copy of the post-processor, with `change` applied to the text and id of each token that it names."""
     processor = copy.deepcopy(processor)
     for part in _parts(processor):
         for role in part.keys() & {"cls", "sep"}:
@@ -31,6 +31,7 @@ def _with_tokens(processor: Json, change: Callable[[str, int], Token]) -> Json:
 
 
 def _around(part: Json) -> tuple[list[str], list[str]]:
+    """Return the tokens that one post-processor puts before a single text, and those that it puts after."""
     if "cls" in part:
         return [part["cls"][0]], [part["sep"][0]]
     sides: list[list[str]] = [[]]
@@ -43,7 +44,7 @@ def _around(part: Json) -> tuple[list[str], list[str]]:
 
 
 def read(processor: Json | None, spellings: Mapping[int, str]) -> SpecialTokenConfig:
-    """The ids in a post-processor are what counts, whatever it calls them."""
+    """Return the config that a post-processor stands for. Its ids decide, even if it gives the tokens other names."""
     if not processor:
         return SpecialTokenConfig()
     processor = _with_tokens(processor, lambda _, number: (spellings[number], number))
@@ -64,7 +65,7 @@ def write(token_config: SpecialTokenConfig, ids: Mapping[str, int]) -> Json | No
 
 
 def with_token(token_config: SpecialTokenConfig, end: str, new: str) -> SpecialTokenConfig:
-    """Put `new` in place of the one token before a text ("bos") or after it ("eos"). `write` fills in its id."""
+    """Replace the one token before a text (`end` is "bos") or after it ("eos") with `new`. `write` fills in its id."""
     side, other = ("before", token_config.after) if end == "bos" else ("after", token_config.before)
     (old,) = getattr(token_config, side)
     processor = copy.deepcopy(token_config.post_processor or {})
@@ -81,7 +82,7 @@ def with_token(token_config: SpecialTokenConfig, end: str, new: str) -> SpecialT
 
 
 def _beside_texts(template: list[Json], end: str) -> Iterator[Json]:
-    """The tokens that begin or end a text. One that stands alone between two texts ends the first."""
+    """Yield the template's tokens that begin or end a text. A single token between two texts ends the first."""
     for before, piece, after in zip([{}, *template], template, [*template[1:], {}], strict=False):
         ends = "Sequence" in before
         begins = "Sequence" in after and "Sequence" not in before
@@ -90,6 +91,8 @@ def _beside_texts(template: list[Json], end: str) -> Iterator[Json]:
 
 
 def _template(token_config: SpecialTokenConfig, ids: Mapping[str, int]) -> Json:
+    """Return the TemplateProcessing that puts `before` and `after` around each text."""
+
     def framed(sequence: str, type_id: int) -> list[Json]:
         before, after = (
             [{"SpecialToken": {"id": text, "type_id": type_id}} for text in side]

@@ -1,4 +1,4 @@
-"""The normalizer and the pre-tokenizer of a tokenizer.json, as our steps of splitting."""
+"""Convert between the normalizer and pre-tokenizer of a tokenizer.json and our rules for splitting."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -49,13 +49,14 @@ def _written(step: PreTokenizer) -> Iterator[Json]:
 
 
 def split_alike(first: SplitRules, second: SplitRules) -> bool:
-    """Also true of a pattern and of what it became by way of a tokenizer.json."""
+    """Return whether two sets of rules give the same words, even if one was respelled for a tokenizer.json."""
     if not _can_write((*first.steps, *second.steps)):
         return first.steps == second.steps
     return first.splitting == second.splitting or write(first.steps) == write(second.steps)
 
 
 def flattened(part: Json | None, key: str) -> list[Json]:
+    """Return the parts of a normalizer or pre-tokenizer, with each Sequence replaced by its list under `key`."""
     if part and part["type"] == "Sequence":
         return [step for inner in part[key] for step in flattened(inner, key)]
     return [part] if part else []
@@ -77,7 +78,10 @@ def _is_written_from(parts: list[Json], steps: Sequence[PreTokenizer]) -> bool:
 
 
 def read(pre_tokenizer: Json | None, expected: tuple[PreTokenizer, ...] | None = None) -> tuple[PreTokenizer, ...]:
-    """A file that we wrote from the `expected` steps means those, even where Hugging Face has no equal of them."""
+    """Return our pre-tokenizers for the `pre_tokenizer` of a byte-level tokenizer.json.
+
+    If we wrote the file from `expected`, that is returned, even where Hugging Face cannot express it exactly.
+    """
     parts = flattened(pre_tokenizer, "pretokenizers")
     if expected is not None and _is_written_from(parts, expected):
         return expected

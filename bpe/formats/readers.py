@@ -1,4 +1,4 @@
-"""Where other people's programs will get a model's files wrong."""
+"""Notes and warnings about the ways in which other libraries will misread a tokenizer's files."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -31,7 +31,7 @@ _OWN_SPLITTING = {
 
 
 def of_rules(rules: SplitRules) -> Iterator[str]:
-    """What is known before any training."""
+    """Yield the notes that follow from the rules alone, and so can be shown before training."""
     custom = [step.expressions[0] for step in rules.steps if isinstance(step, Pattern) and not step.is_named]
     readers: dict[dialects.Engine, tuple[str, str]] = {
         "huggingface": ("Hugging Face", huggingface.NAME),
@@ -45,12 +45,12 @@ def of_rules(rules: SplitRules) -> Iterator[str]:
 
 
 def of_files(vocabulary: Vocabulary, names: Collection[str]) -> Iterator[str]:
-    """`names` are those of the files that are written."""
+    """Yield the notes about a finished tokenizer. `names` are the files that are written."""
     return family_of(vocabulary.alphabet).notes_on_files(vocabulary, names)
 
 
 def of_folder(vocabulary: Vocabulary, folder: Location, written: Collection[str] = ()) -> Iterator[str]:
-    """What the files that are already in an output folder will do to the model."""
+    """Yield warnings about files in the output folder that will change how transformers loads the tokenizer."""
     there = set(folder.children()).difference(written)
     if overriding := [name for name in (*transformers.OVERRIDING, transformers.MORE_TEMPLATES) if name in there]:
         yield (
@@ -71,13 +71,14 @@ def of_folder(vocabulary: Vocabulary, folder: Location, written: Collection[str]
 
 
 def llama_cpp_name(vocabulary: Vocabulary) -> str | None:
+    """Return llama.cpp's name for the tokenizer's pre-tokenizer, or None if it has none."""
     splitting = vocabulary.rules.splitting
     name = next((name for steps, name in _LLAMA_CPP.items() if SplitRules(steps).splitting == splitting), None)
     return "llama-bpe" if name == "dbrx" and vocabulary.ignore_merges else name  # which looks words up whole
 
 
 def of_shipping(vocabulary: Vocabulary) -> Iterator[str]:
-    """What a finished tokenizer is expected to have."""
+    """Yield warnings about what training and serving tools expect and this tokenizer lacks."""
     roles = vocabulary.token_config.roles
     if lacking := [role for role in ("bos_token", "eos_token") if role not in roles]:
         options = " and ".join(f"`{role}`" for role in lacking)

@@ -1,4 +1,4 @@
-"""SentencePiece's tokenizer.model, which is protobuf."""
+"""Read and write SentencePiece's tokenizer.model, which is a protobuf message."""
 
 import functools
 from dataclasses import replace
@@ -56,6 +56,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str, object]]] = {
 
 @functools.cache
 def _model_class() -> Any:
+    """Build the protobuf class from `_MESSAGES`, so that the sentencepiece package is not needed."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     file = descriptor_pb2.FileDescriptorProto(name="model.proto")
@@ -72,7 +73,7 @@ def _model_class() -> Any:
 
 
 def is_model(data: bytes) -> bool:
-    """The tags of the first piece and of its text are line feeds."""
+    """Return whether the data begins like a .model file, whose first and third bytes are the tag 0x0A."""
     return data[:1] == data[2:3] == b"\n" and not data[:4096].lstrip().startswith(b"{")
 
 
@@ -131,6 +132,7 @@ def read(data: bytes) -> Vocabulary:
 
 
 def _check(model: Any) -> None:
+    """Refuse settings whose ids we cannot reproduce."""
     trainer = model.trainer
     normalizer = model.normalizer
     obstacles = {

@@ -1,4 +1,4 @@
-"""Mistral's tekken.json: tiktoken's ranks, with a fixed number of special ids before them."""
+"""Read Mistral's tekken.json, which holds tiktoken's ranks after a fixed number of special ids."""
 
 import base64
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""tiktoken's file of ranks: a token in base64 and its id on each line."""
+"""Read and write tiktoken's file of ranks, which has a token in base64 and its id on each line."""
 
 import base64
 import binascii
@@ -44,6 +44,7 @@ def read(text: bytes, rules: SplitRules) -> Vocabulary:
 
 
 def files(vocabulary: Vocabulary) -> dict[str, bytes]:
+    """Return tokenizer.tiktoken by name, or nothing if tiktoken cannot run this tokenizer."""
     if why_not(vocabulary):
         return {}
     ids = vocabulary.ordinary_ids.items()
@@ -51,7 +52,7 @@ def files(vocabulary: Vocabulary) -> dict[str, bytes]:
 
 
 def why_not(vocabulary: Vocabulary) -> str | None:
-    """Why tiktoken could not give this model's ids; None if it can."""
+    """Return the reason why tiktoken cannot give this tokenizer's ids, or None if it can."""
     if (letter := vocabulary.alphabet.letter_kind) is not TokenKind.BYTE:
         return f"tiktoken merges bytes, and this model {letter}s"
     if not _is_one_step(vocabulary.rules):
@@ -64,7 +65,7 @@ def why_not(vocabulary: Vocabulary) -> str | None:
 
 
 def nested_tokens(rules: SplitRules) -> list[AddedToken]:
-    """The added tokens that begin another."""
+    """Return the added tokens that are a prefix of another added token."""
     in_order = sorted(rules.added, key=lambda token: token.text)
     return [token for token, later in itertools.pairwise(in_order) if later.text.startswith(token.text)]
 
@@ -74,7 +75,7 @@ def _is_one_step(rules: SplitRules) -> bool:
 
 
 def _ranks_suffice(vocabulary: Vocabulary) -> bool:
-    """Whether tiktoken, which knows ids but no merges, would encode as the merges do."""
+    """Return whether tiktoken, which has ids but no merges, would encode as the merges do."""
     merges = vocabulary.merges
     ids = vocabulary.ordinary_ids
     if any(a.token > b.token for a, b in itertools.pairwise(merges)):
@@ -89,7 +90,7 @@ def _ranks_suffice(vocabulary: Vocabulary) -> bool:
 
 
 def settings(vocabulary: Vocabulary) -> Json:
-    """What `tiktoken.Encoding` needs beside the ranks. The pattern is None if no one pattern will do."""
+    """Return what `tiktoken.Encoding` needs beside the ranks. The pattern is None if no single pattern will do."""
     pattern: str | None
     match vocabulary.rules.steps:
         case []:

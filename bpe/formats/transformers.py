@@ -1,4 +1,4 @@
-"""The files beside a tokenizer.json in which transformers keeps roles, chat templates and its own options."""
+"""Read and write the files in which transformers keeps roles, chat templates and its own options."""
 
 import contextlib
 import json
@@ -27,7 +27,7 @@ OVERRIDING = (TEMPLATE, _MAP, _ADDED)  # we write none of these, and transformer
 
 _GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
-# What says again what tokenizer.json does, or names the files and the code of another folder.
+# Options that are not kept: they repeat what tokenizer.json says, or name the files and code of another folder.
 _NOT_CARRIED = {
     *("added_tokens_decoder", "add_bos_token", "add_eos_token", "add_prefix_space", "chat_template", "vocab_size"),
     *("auto_map", "backend", "is_local", "local_files_only", "name_or_path", "tokenizer_class"),
@@ -37,27 +37,31 @@ _UNLIMITED = 10**20  # transformers saves "no limit" as a model_max_length above
 # The roles that transformers' own classes give when the config is silent, by class or model type.
 _GPT2 = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>")
 _ROBERTA = dict(zip(ROLES, ("<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"), strict=True))
-_GPT2_KIN = {
+_LIKE_GPT2 = {
     **dict.fromkeys(("gpt2", "whisper", "codegen"), _GPT2),
     **dict.fromkeys(("roberta", "bart", "longformer"), _ROBERTA),
     "gptneox": _GPT2 | {"pad_token": "<|padding|>"},
     "qwen2": dict.fromkeys(("eos_token", "unk_token", "pad_token"), "<|endoftext|>"),
 }
-_CLASS_ROLES = _GPT2_KIN | {
+_CLASS_ROLES = _LIKE_GPT2 | {
     "llama": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
     "gemma": {f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", "pad")},
 }
 
 
 def config(vocabulary: Vocabulary) -> Json:
-    """tokenizer_config.json. The generic class takes tokenizer.json as it is; most others build parts of their own."""
+    """Return the content of tokenizer_config.json.
+
+    It names the generic class, which takes tokenizer.json as it is. Most other classes rebuild parts of it.
+    """
     token_config = vocabulary.token_config
     content: Json = _GENERIC | dict(token_config.roles) | token_config.transformers_options
     if PrefixSpace() in vocabulary.rules.steps:
         content["add_prefix_space"] = True
     if not token_config.post_processor:  # llama.cpp and litgpt look here
         for role, side in (("bos_token", token_config.before), ("eos_token", token_config.after)):
-            content |= {f"add_{role}": True} if side == (token_config.roles.get(role),) else {}
+            if side == (token_config.roles.get(role),):
+                content[f"add_{role}"] = True
     templates = token_config.chat_templates
     if list(templates) == [DEFAULT_TEMPLATE]:
         content["chat_template"] = templates[DEFAULT_TEMPLATE]
@@ -67,14 +71,14 @@ def config(vocabulary: Vocabulary) -> Json:
 
 
 def overriding_files(vocabulary: Vocabulary) -> dict[str, bytes]:
-    """What the files of `OVERRIDING` must hold, where they exist, to agree with the config."""
+    """Return what the files of `OVERRIDING` must hold, if they exist, in order to agree with the config."""
     files = {_MAP: json.dumps(dict(vocabulary.token_config.roles)), _ADDED: "{}"}
     template = vocabulary.token_config.chat_templates.get(DEFAULT_TEMPLATE)
     return {name: text.encode() for name, text in (files | ({TEMPLATE: template} if template else {})).items()}
 
 
 def find_files(folder: Location, notes: list[str]) -> dict[str, bytes]:
-    """Those of transformers' files that a folder has."""
+    """Return the contents of the files of transformers that a folder has, by name."""
     names = [CONFIG, *OVERRIDING, MODEL_CONFIG]
     if (there := _listing(folder)) is None:
         return _try_each(folder, names, notes)
@@ -91,7 +95,7 @@ def _listing(folder: Location) -> list[str] | None:
 
 
 def _try_each(folder: Location, names: list[str], notes: list[str]) -> dict[str, bytes]:
-    """A store that does not list may also answer for a missing file as for a forbidden one."""
+    """Read the files from a store that cannot list. Such a store may report a missing file as forbidden."""
     files = {}
     for name in names:
         try:
@@ -99,16 +103,17 @@ def _try_each(folder: Location, names: list[str], notes: list[str]) -> dict[str,
         except NotFound:
             pass
         except StorageError as error:
-            notes += [f"{error}; any roles or template in it are not known"] if name == CONFIG else []
+            if name == CONFIG:
+                notes.append(f"{error}; any roles or template in it are not known")
     return files
 
 
 def configured(
     vocabulary: Vocabulary, files: Mapping[str, bytes], folder: Location, notes: list[str], *, may_grow: bool
 ) -> Vocabulary:
-    """A tokenizer.json's vocabulary, with what the files beside it say.
+    """Return a tokenizer.json's vocabulary with the roles, templates and options of the files beside it.
 
-    transformers adds the tokens that only those files name. So does this, if `may_grow`.
+    With `may_grow`, tokens that only those files name are added, as transformers adds them.
     """
     settings = _read_json(files, CONFIG, folder)
     if "added_tokens_decoder" not in settings:  # then transformers reads the older files too
@@ -120,7 +125,7 @@ def configured(
         if may_grow:
             vocabulary = _with_named_tokens(vocabulary, settings, named)
             vocabulary = _with_prefix_space(vocabulary, settings, kind)
-        roles = {**_silent_roles(vocabulary, kind, has_config=bool(named)), **vocabulary.token_config.roles, **named}
+        roles = {**_default_roles(vocabulary, kind, has_config=bool(named)), **vocabulary.token_config.roles, **named}
         token_config = replace(
             vocabulary.token_config,
             roles={role: text for role, text in roles.items() if text and vocabulary.id_of(text) is not None},
@@ -146,7 +151,7 @@ def configured(
 def configured_pieces(
     vocabulary: Vocabulary, files: Mapping[str, bytes], folder: Location, notes: list[str], *, may_grow: bool
 ) -> Vocabulary:
-    """The same for a tokenizer.model. That has no post-processor, so the config says what goes around a text."""
+    """Do what `configured` does, for a tokenizer.model. That has no post-processor, so the config sets BOS and EOS."""
     settings = _read_json(files, CONFIG, folder)
     roles = vocabulary.token_config.roles
     bos, eos = (settings.get(f"add_{role}") is True and role in roles for role in ("bos_token", "eos_token"))
@@ -181,6 +186,7 @@ def _listed(tokens: list[Any] | Json | None) -> list[str]:
 
 
 def _with_named_tokens(vocabulary: Vocabulary, settings: Json, roles: Mapping[str, str]) -> Vocabulary:
+    """Add the tokens that the config names and the vocabulary lacks, in the order in which transformers adds them."""
     by_id = sorted((settings.get("added_tokens_decoder") or {}).items(), key=lambda item: int(item[0]))
     vocabulary = vocabulary.with_added(huggingface.added(entry) for _, entry in by_id if entry["content"])
     texts = [
@@ -191,7 +197,7 @@ def _with_named_tokens(vocabulary: Vocabulary, settings: Json, roles: Mapping[st
 
 
 def _older_added(ids: Json, settings: Json, vocabulary: Vocabulary) -> Json:
-    """added_tokens.json, in the form of the config's own list. It has no flags: a token is special if it has a role."""
+    """Convert added_tokens.json to `added_tokens_decoder`. It has no flags, so a token with a role is special."""
     named = json.dumps([value for key, value in settings.items() if key in _LISTS or _is_role(key, value)])
     entries = (
         (number, text, json.dumps(text) in named) for text, number in ids.items() if text not in vocabulary.added_ids
@@ -202,11 +208,11 @@ def _older_added(ids: Json, settings: Json, vocabulary: Vocabulary) -> Json:
 
 
 def _with_prefix_space(vocabulary: Vocabulary, settings: Json, kind: str | None) -> Vocabulary:
-    """GPT-2's class and its kin take this from the config."""
+    """Apply the config's `add_prefix_space`, which only GPT-2's class and the classes like it obey."""
     plain = (Pattern("gpt2"),)
     wanted = settings.get("add_prefix_space")
     if (
-        _class_name(kind) not in _GPT2_KIN
+        _class_name(kind) not in _LIKE_GPT2
         or wanted is None
         or vocabulary.rules.steps not in (plain, (PrefixSpace(), *plain))
     ):
@@ -218,7 +224,8 @@ def _class_name(kind: str | None) -> str:
     return (kind or "").lower().removesuffix("fast").removesuffix("tokenizer").replace("_", "")
 
 
-def _silent_roles(vocabulary: Vocabulary, kind: str | None, has_config: bool) -> dict[str, str]:
+def _default_roles(vocabulary: Vocabulary, kind: str | None, has_config: bool) -> dict[str, str]:
+    """Return the roles that apply where the config names none."""
     if not kind and (vocabulary.token_config.post_processor or {}).get("type") == "RobertaProcessing":
         kind = "roberta"
     if (name := _class_name(kind)) in _CLASS_ROLES:
@@ -233,6 +240,7 @@ def _templates(stored: str | list[Json] | Json | None) -> dict[str, str]:
 
 
 def _options(settings: Json, vocabulary: Vocabulary) -> Json:
+    """Return the options of the config that we do not interpret, and that are written back when saving."""
     options = {
         key: value
         for key, value in settings.items()

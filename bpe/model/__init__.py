@@ -1,1 +1,1 @@
-"""A vocabulary in memory, and its encoder."""
+"""A tokenizer in memory: its vocabulary, alphabet and special-token config, and its encoder and decoder."""

@@ -1,4 +1,4 @@
-"""What merging starts from: bytes, or as in SentencePiece characters, with bytes for those that have no token."""
+"""The alphabet is the set of letters that merging starts from: bytes, or characters as in SentencePiece."""
 
 from __future__ import annotations
 
@@ -15,16 +15,18 @@ _BYTES_BY_NAME = {name: bytes([byte]) for byte, name in enumerate(BYTE_PIECES)}
 
 
 class TokenKind(enum.StrEnum):
+    """Where a token comes from. The values are stored in vocab.parquet."""
+
     BYTE = "byte"
     CHARACTER = "character"
     MERGE = "merge"
     SPECIAL = "special"
-    ADDED = "added"  # matched whole, and not special
-    GAP = "gap"  # an id that another tool's model skips
+    ADDED = "added"  # an added token that is not special
+    GAP = "gap"  # an id that another tool's tokenizer skips
 
     @classmethod
     def of_ordinary(cls, token: bytes) -> TokenKind:
-        """In a byte-level model."""
+        """Return the kind of a byte-level token that is not an added token."""
         return cls.BYTE if len(token) == 1 else cls.MERGE
 
     @classmethod
@@ -37,15 +39,18 @@ ORDINARY = (TokenKind.BYTE, TokenKind.CHARACTER, TokenKind.MERGE)
 
 @dataclass(frozen=True)
 class Alphabet:
-    """Bytes. Its letters, like those of any alphabet, are given by number."""
+    """The alphabet of bytes, which is also the base class of `Characters`.
+
+    Checkpoint keys hash the fields of these classes, so no field may be added, removed or moved.
+    """
 
     ties: tuple[tuple[str, ...], ...] = ()  # groups of tokens whose merges share a rank, so that the leftmost wins
 
     name: ClassVar[str] = "bytes"
     letter_kind: ClassVar = TokenKind.BYTE
     byte_order: ClassVar = tuple(BYTE_ORDER)
-    usual_roles: ClassVar[dict[str, str]] = {}  # a new model has these, and their ids come first
-    usual_settings: ClassVar[dict[str, int | str]] = {}  # the defaults that are not those of the options
+    usual_roles: ClassVar[dict[str, str]] = {}  # a new tokenizer has these tokens, with the lowest ids
+    usual_settings: ClassVar[dict[str, int | str]] = {}  # defaults that replace the options' own
 
     @staticmethod
     def of(rules: SplitRules) -> Alphabet:
@@ -75,44 +80,48 @@ class Alphabet:
         return None
 
     def letter(self, number: int) -> bytes:
+        """Return the bytes of a letter, given its byte value or code point."""
         return bytes([number])
 
     def spell(self, token: bytes, kind: TokenKind) -> str:
-        """A token's name in other programs' files."""
+        """Return a token's name in other libraries' files."""
         return spell(token) if kind in ORDINARY else token.decode()
 
     def unspell(self, spelling: str) -> bytes | None:
+        """Return the bytes that a name stands for, or None if `spell` never gives that name."""
         return unspell(spelling)
 
     def as_read(self, text: str) -> str:
-        """What a model takes the text for, character by character."""
+        """Return the text as the tokenizer sees it. Each character stays in its place."""
         return text
 
     def fitted(self, token: AddedToken) -> AddedToken:
-        """An added token, as this kind of model can have it."""
+        """Return an added token with the text and flags that this alphabet can support."""
         return token
 
     def word_rules(self, rules: SplitRules) -> SplitRules:
-        """How text is split for training, given how it is for encoding."""
+        """Return the rules that split text for training, given the rules for encoding."""
         return rules
 
     def rules(self, word_rules: SplitRules, tokens: Iterable[bytes]) -> SplitRules:
-        """The reverse, for a model with these merged tokens."""
+        """Return the rules that split text for encoding, given the rules for training and the merged tokens."""
         return word_rules
 
     def allows(self, token: bytes) -> bool:
-        """Whether it may be learned."""
+        """Return whether training may make this token."""
         return True
 
     def reserved(self, unreachable: Collection[bytes]) -> Iterator[bytes]:
-        """Text that must neither become a token nor cease to be one, in a model with these unreachable tokens."""
+        """Yield the texts that must be neither added as tokens nor removed, given the tokens that no merge makes."""
         yield from unreachable
 
 
 @dataclass(frozen=True)
 class Characters(Alphabet):
-    """SentencePiece knows no merges: it joins any two neighbours whose text is a piece. So a piece is made by the one
-    merge that makes it when it stands alone, and what holds for the merges of bytes holds for those.
+    """SentencePiece's alphabet: characters, with a fallback to bytes for a character that has no token.
+
+    SentencePiece has no list of merges: it joins any two neighbours whose joined text is a piece. A piece is always
+    made by the same merge as when it is encoded alone, so the code for merges of bytes serves here too.
     """
 
     sentences: Sentences = Sentences()  # noqa: RUF009
@@ -151,7 +160,7 @@ class Characters(Alphabet):
         return text.replace(MARK, " ")
 
     def fitted(self, token: AddedToken) -> AddedToken:
-        """One that is not special is a user-defined piece, which is looked for after the dummy prefix is added."""
+        """A token that is not special becomes a user-defined piece, which is found after the dummy prefix is added."""
         if token.special:
             return replace(token, normalized=False)
         return AddedToken(self.as_read(token.text), special=False, normalized=True)
@@ -166,7 +175,10 @@ class Characters(Alphabet):
         return self.sentences.allows(token.decode())
 
     def reserved(self, unreachable: Collection[bytes]) -> Iterator[bytes]:
-        """A change among its parts could let SentencePiece reach such a token, where we have no merge for it."""
+        """Every substring of an unreachable token is reserved, and so are the names of the bytes.
+
+        Adding or removing such a substring could let SentencePiece reach the token, although we have no merge for it.
+        """
         yield from map(str.encode, BYTE_PIECES)
         for text in map(bytes.decode, unreachable):
             yield from (text[start:stop].encode() for stop in range(len(text) + 1) for start in range(stop - 1))

@@ -1,4 +1,4 @@
-"""Encode the words of running text, and keep the ids of those that have been seen."""
+"""Encode the words of running text, with a cache of the ids of the words seen so far."""
 
 import contextlib
 import secrets
@@ -15,18 +15,20 @@ from bpe.splitting.chain import listed
 from bpe.words.table import empty_slots
 from bpe.words.texts import Array, MarkedWords
 
-_FEWEST_SLOTS, _MOST_SLOTS = 2**14, 2**20  # 48 bytes go with each, for one thread
+_FEWEST_SLOTS = 2**14
+_MOST_SLOTS = 2**20  # a slot costs 48 bytes, in each thread
 _USUAL_WORD = 4096  # bytes
 
 
-class _Memory:
-    """For one thread at a time."""
+class _WordCache:
+    """A cache from words to their ids, for one thread at a time."""
 
     def __init__(self) -> None:
         self._room = room_for(_USUAL_WORD)
         self._renew(_FEWEST_SLOTS)
 
     def _renew(self, slots: int) -> None:
+        """Replace the cache with an empty one that has this many slots."""
         spare = tally.BATCH * recall.LONGEST + 8
         table = tally.Table(
             empty_slots(slots), np.empty(4 * slots + spare, np.uint8), np.uint64(secrets.randbits(64) | 1)
@@ -38,21 +40,23 @@ class _Memory:
         )
 
     def _empty(self, text_left: int) -> None:
-        """It grows until it is as large as may be."""
+        """Empty the full cache, and enlarge it unless it has reached `_MOST_SLOTS`."""
         state = self._memory.state
         slots = len(self._memory.table.slots)
         if slots < _MOST_SLOTS:
             self._renew(min(max(4 * slots, 1 << (text_left // 8).bit_length()), _MOST_SLOTS))
         else:
             self._memory.table.slots.fill(0)
-        self._memory.state[: recall.AT], self._memory.state[recall.AT :] = 0, state[recall.AT :]
+        self._memory.state[: recall.AT] = 0
+        self._memory.state[recall.AT :] = state[recall.AT :]
 
     def encode(self, model: encode.Model, words: MarkedWords, bounds: Array) -> tuple[Array, Array]:
         ids = np.empty(len(words.data) + 16, np.uint32)
         id_bounds = np.empty(len(bounds), np.int64)
-        self._memory.state[recall.AT :], room = 0, self._room
-        while lacking := recall.encode_marked(self._memory, model, room, *words, bounds, ids, id_bounds):
-            if lacking == recall.FULL:
+        self._memory.state[recall.AT :] = 0
+        room = self._room
+        while shortage := recall.encode_marked(self._memory, model, room, *words, bounds, ids, id_bounds):
+            if shortage == recall.FULL:
                 self._empty(len(words.data) - int(self._memory.state[recall.AT]))
             else:
                 room = room_for(int(self._memory.state[recall.WANTED]))
@@ -60,42 +64,45 @@ class _Memory:
 
 
 class CachedEncoder:
-    """Safe to share between threads, each of which borrows a memory.
+    """Encodes words through a cache. It is safe to share between threads, because each borrows a cache of its own.
 
-    Phrases seldom repeat. So a model with superwords first takes its other merges, on the pieces that those cannot
-    join, which repeat as words do. The superwords' merges rank after them all, and are then made on the ids.
+    Phrases seldom repeat, so a tokenizer with superwords is applied in two passes. The ordinary merges run first, on
+    the stretches that they cannot join, which repeat as words do. The superword merges rank after all the others, and
+    then run on the resulting ids.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        late = () if vocabulary.ignore_merges else vocabulary.superword_merges
-        self.words = Encoder(replace(vocabulary, merges=vocabulary.merges[: -len(late)]) if late else vocabulary)
-        self._late = pairs_of(rows_of(late)) if late else None
-        has_long_words = bool(late) or vocabulary.alphabet.has_long_words(vocabulary.rules)
+        superwords = () if vocabulary.ignore_merges else vocabulary.superword_merges
+        self.words = Encoder(
+            replace(vocabulary, merges=vocabulary.merges[: -len(superwords)]) if superwords else vocabulary
+        )
+        self._superword_pairs = pairs_of(rows_of(superwords)) if superwords else None
+        has_long_words = bool(superwords) or vocabulary.alphabet.has_long_words(vocabulary.rules)
         self._cuts_at_seams = has_long_words and not len(self.words.model.tokens.slots)
-        self._idle: list[_Memory] = []
+        self._idle: list[_WordCache] = []
 
     @contextlib.contextmanager
-    def _memory(self) -> Iterator[_Memory]:
+    def _borrowed_cache(self) -> Iterator[_WordCache]:
         try:
-            memory = self._idle.pop()
+            cache = self._idle.pop()
         except IndexError:
-            memory = _Memory()
-        yield memory
-        self._idle.append(memory)
+            cache = _WordCache()
+        yield cache
+        self._idle.append(cache)
 
     def encode(self, words: MarkedWords, bounds: Array) -> tuple[Array, Array]:
-        """The ids, and where among them each of the `bounds` falls, which are offsets of words."""
+        """Return the ids, and the position among them of each of `bounds`, which are byte offsets of words."""
         model = self.words.model
         wanted = bounds
-        if self._late:
+        if self._superword_pairs:
             bounds = listed(words).offsets
         if self._cuts_at_seams:
             marks = words.marks.copy()
             recall.mark_seams(words.data, self.words.joins, marks)
             words = MarkedWords(words.data, frozen(marks))
-        with self._memory() as memory:
-            ids, id_bounds = memory.encode(model, words, frozen(bounds))
-        if not self._late:
+        with self._borrowed_cache() as cache:
+            ids, id_bounds = cache.encode(model, words, frozen(bounds))
+        if not self._superword_pairs:
             return ids, id_bounds
-        phrases = merged(self._late, ids, id_bounds)
+        phrases = merged(self._superword_pairs, ids, id_bounds)
         return phrases.data, phrases.offsets[bounds.searchsorted(wanted)]

@@ -1,4 +1,4 @@
-"""Words to ids, by the merges of a vocabulary."""
+"""Turn words into ids by applying a vocabulary's merges."""
 
 import functools
 import itertools
@@ -19,24 +19,25 @@ _NO_TOKENS = tally.Table(np.empty((0, 4), np.uint64), np.empty(0, np.uint8), np.
 
 
 def rows_of(merges: Sequence[Merge], ranks: Sequence[int] | None = None) -> Array:
-    """As `bpe.kernels.apply` has them."""
+    """Return the merges as the rows (left, right, token, rank) that `bpe.kernels.apply` reads."""
     rows = np.empty((len(merges), 4), np.uint32)
     fields = itertools.chain.from_iterable(merge[:3] for merge in merges)
-    rows[:, : apply.RANK], rows[:, apply.RANK] = (
-        np.fromiter(fields, np.uint32).reshape(-1, 3),
-        ranks or range(len(rows)),
-    )
+    rows[:, : apply.RANK] = np.fromiter(fields, np.uint32).reshape(-1, 3)
+    rows[:, apply.RANK] = ranks or range(len(rows))
     return rows
 
 
 def _on_large_pages(size: int) -> Array:
-    """So many uint32s. NumPy asks for pages of 2 MB in blocks of 4 MB or more, and they make look-ups far cheaper."""
+    """Return `size` uint32 values that are aligned to a 2 MB page, which makes random look-ups far cheaper.
+
+    NumPy asks the system for such pages only in blocks of 4 MB or more.
+    """
     block = np.empty(size + 2**20, np.uint32)
     return block[-block.ctypes.data % 2**21 // 4 :][:size]
 
 
 def pairs_of(rows: Array) -> apply.Pairs:
-    """Of a pair that comes twice, the last counts."""
+    """Build the perfect hash table from pairs to merges. If a pair occurs twice, the last row wins."""
     rows = rows[::-1][np.unique(rows.view(np.uint64)[::-1, 0], return_index=True)[1]]
     table, pilots = np.split(_on_large_pages(len(rows) * 21 // 4 + 5), [(len(rows) * 5 // 4 + 1) * 4])
     table[:] = apply.NONE
@@ -50,6 +51,7 @@ def pairs_of(rows: Array) -> apply.Pairs:
 
 
 def room_for(longest: int) -> apply.Room:
+    """Allocate the scratch arrays for merging words of up to `longest` letters."""
     short = np.empty((6, 256 * apply.LANES + 64), np.uint32)
     lanes = np.empty((4, apply.LANES), np.uint64)
     short[apply.KEY] = apply.NONE
@@ -57,21 +59,23 @@ def room_for(longest: int) -> apply.Room:
 
 
 def merged(pairs: apply.Pairs, ids: Array, offsets: Array) -> Texts:
-    """Merge runs of ids. This uses up both arrays."""
+    """Apply the merges to each run of ids. Both arrays are overwritten."""
     apply.merge_runs(pairs, room_for(int(np.diff(offsets).max(initial=0))), ids, offsets)
     return Texts(ids[: offsets[-1]], offsets)
 
 
 def _character_ids(vocabulary: Vocabulary) -> Array:
+    """Return a table from code point to id, with -1 for a character that has no token."""
     ids = {ord(vocabulary.tokens[token].decode()): token for token in vocabulary.ids_of_kind(TokenKind.CHARACTER)}
-    ids |= {ord(MARK): ids[ord(" ")]} if ord(" ") in ids else {}  # for a word table from elsewhere
+    if ord(" ") in ids:  # a word table that was counted for another tokenizer may still hold the mark
+        ids[ord(MARK)] = ids[ord(" ")]
     table = np.full(max(ids, default=-1) + 1, -1, np.int32)
     table[list(ids)] = list(ids.values())
     return table
 
 
 class Encoder:
-    """Safe to share between threads."""
+    """Encodes words without a cache. It is safe to share between threads."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
@@ -83,7 +87,7 @@ class Encoder:
 
     @functools.cached_property
     def joins(self) -> Array:
-        """By two bytes: whether a merge, or a character that has a token, may join them."""
+        """A 256 by 256 table that says whether two adjacent bytes may end up in one token."""
         tokens = Texts.of([token or b"\0" for token in self._vocabulary.tokens])
         firsts = tokens.data[tokens.offsets[:-1]]
         lasts = tokens.data[tokens.offsets[1:] - 1]
@@ -94,7 +98,7 @@ class Encoder:
 
     @functools.cached_property
     def unreachable(self) -> list[int]:
-        """The tokens whose own bytes do not merge into them."""
+        """The ids of the tokens whose own bytes do not merge into them."""
         known = self._vocabulary.ordinary_ids
         made = _encoded(self._by_merges, Texts.of(list(known)))
         ids = np.fromiter(known.values(), np.int64)
@@ -102,7 +106,7 @@ class Encoder:
 
     @functools.cached_property
     def model(self) -> encode.Model:
-        """With `ignore_merges`, an unreachable token is found as a word, and not as a piece of one."""
+        """The tables for the kernels. With `ignore_merges`, they let a whole word match an unreachable token."""
         if not (self._vocabulary.ignore_merges and self.unreachable):
             return self._by_merges
         whole = WordCounter(len(self.unreachable))
@@ -111,17 +115,17 @@ class Encoder:
         return self._by_merges._replace(tokens=whole.table)
 
     def count_lacking(self, words: Texts) -> int:
-        """How many of the bytes have no token."""
+        """Return how many bytes of the words have no token."""
         return encode.count_lacking(words.joined(), self._by_merges.byte_ids) if self._lacks_any else 0
 
     def lacking(self, words: Texts) -> Array:
-        """Their places in `words.data`."""
+        """Return the positions in `words.data` of the bytes that have no token."""
         if not self.count_lacking(words):
             return _NOWHERE
         return np.flatnonzero(self._is_lacking[words.joined()]) + words.offsets[0]
 
     def encode(self, words: Texts) -> Texts:
-        """Each word's ids, in place of its bytes. Like Hugging Face, this leaves out the bytes that are `lacking`."""
+        """Return the ids of each word. As in Hugging Face, a byte that has no token is left out."""
         return _encoded(self.model, words, bool(len(self._rows)))
 
 

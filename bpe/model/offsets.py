@@ -1,4 +1,4 @@
-"""Where in a text each of its tokens came from."""
+"""Find the characters of a text that each of its tokens came from."""
 
 import itertools
 import re
@@ -18,7 +18,10 @@ _SPACES = re.compile(b"(?:%s)*" % b"|".join(re.escape(space.encode()) for space 
 
 
 def offsets_of(text: str, ids: Sequence[int], vocabulary: Vocabulary, rules: SplitRules) -> list[tuple[int, int]]:
-    """In characters. A token with part of a character, or of what was normalized as one, gets all of it."""
+    """Return the start and end of each token in the text, in characters.
+
+    A token that holds part of a character, or part of a sequence that was normalized as one, covers all of it.
+    """
     originals, normalized = zip(*_stretches(vocabulary.alphabet.as_read(text), rules), ("", ""), strict=True)
     stretches = Texts.of([stretch.encode() for stretch in normalized])
     data = stretches.data.tobytes()
@@ -30,7 +33,7 @@ def offsets_of(text: str, ids: Sequence[int], vocabulary: Vocabulary, rules: Spl
 
 
 def _stretches(text: str, rules: SplitRules) -> Iterator[tuple[str, str]]:
-    """The shortest parts that normalize by themselves, each with what it becomes."""
+    """Cut the text into the shortest parts that normalize independently, and yield each with its normal form."""
     if not (form := FORMS.get(rules.normalize)):
         yield from zip(text, text, strict=True)
         return
@@ -46,7 +49,10 @@ def _stretches(text: str, rules: SplitRules) -> Iterator[tuple[str, str]]:
 
 
 def _spans(data: bytes, ids: Sequence[int], vocabulary: Vocabulary, rules: SplitRules) -> Iterator[tuple[int, int]]:
-    """In the normalized bytes. An added token has the white space that it swallows; a space put in front has none."""
+    """Yield the start and end of each token in the normalized bytes.
+
+    An added token covers the white space that it strips. A space that encoding put in front covers nothing.
+    """
     added = {vocabulary.added_ids[token.text]: token for token in rules.added}
     form = FORMS.get(rules.normalize)
     at = 0
@@ -56,7 +62,9 @@ def _spans(data: bytes, ids: Sequence[int], vocabulary: Vocabulary, rules: Split
             text = unicode.normalize(form, one.text).encode() if form and one.normalized else text
             text = vocabulary.alphabet.as_read(text.decode()).encode()
             at = data.index(text, at) + len(text)
-            at = found.end() if one.strip_after and (found := _SPACES.match(data, at)) else at
+            if one.strip_after and (found := _SPACES.match(data, at)):
+                at = found.end()
         else:
-            at += len(text) - (not data.startswith(text, at))
+            has_added_space = not data.startswith(text, at)
+            at += len(text) - 1 if has_added_space else len(text)
         yield start, at

@@ -1,4 +1,4 @@
-"""Between SentencePiece's pieces with their scores, and merges."""
+"""Convert between SentencePiece's scored pieces and a vocabulary with merges."""
 
 import itertools
 import math
@@ -13,10 +13,12 @@ from bpe.model.vocabulary import MAX_SIZE, Merge, Vocabulary
 from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.splitting.spacing import BYTE_PIECES, MARK, Sentences
 
-MAX_PIECE_BYTES = 7999  # SentencePiece loads no longer one
+MAX_PIECE_BYTES = 7999  # SentencePiece refuses to load a longer piece
 
 
 class ScoredPiece(NamedTuple):
+    """A token as SentencePiece's files list it. A piece with a higher score is merged earlier."""
+
     text: str  # as it is spelled in files
     kind: TokenKind
     score: float = 0.0
@@ -27,7 +29,7 @@ class ScoredPiece(NamedTuple):
 
 
 def pieces_of(vocabulary: Vocabulary) -> list[ScoredPiece]:
-    """By id. Scores run 0, -1, -2 over the merges, and then over the characters."""
+    """Return the pieces in the order of their ids. Scores run 0, -1, -2 over the merges, and then the characters."""
     places = dict(zip((merge.token for merge in vocabulary.merges), vocabulary.ranks, strict=True))
     kinds = list(vocabulary.kinds)
     later = itertools.count(len(places))
@@ -42,7 +44,7 @@ def pieces_of(vocabulary: Vocabulary) -> list[ScoredPiece]:
 
 
 def vocabulary_of(pieces: Sequence[ScoredPiece], sentences: Sentences) -> Vocabulary:
-    """The vocabulary that encodes as SentencePiece does with these pieces."""
+    """Return the vocabulary that encodes as SentencePiece does with these pieces."""
     _check(pieces)
     alphabet = Characters(sentences=sentences)
     kinds = tuple(piece.kind for piece in pieces)
@@ -58,6 +60,7 @@ def vocabulary_of(pieces: Sequence[ScoredPiece], sentences: Sentences) -> Vocabu
 
 
 def _check(pieces: Sequence[ScoredPiece]) -> None:
+    """Refuse pieces that are invalid, or whose ids we could not reproduce."""
     texts = {piece.text for piece in pieces}
     if len(texts) < len(pieces) or "" in texts or len(pieces) > MAX_SIZE:
         raise InputError(f"a piece is empty or comes twice, or there are over {MAX_SIZE:,}")
@@ -74,13 +77,15 @@ def _check(pieces: Sequence[ScoredPiece]) -> None:
 
 
 def _merges(pieces: Sequence[ScoredPiece]) -> tuple[tuple[Merge, ...], list[list[int]]]:
-    """And the groups of equal scores. In a group the longest comes first: then Hugging Face, which knows no ties,
-    takes runs of spaces as SentencePiece does.
+    """Return the merges by rank, and the groups of ids whose scores are equal.
+
+    Within a group the longest piece comes first. Hugging Face has no ties, and with this order it encodes runs of
+    spaces as SentencePiece does.
     """
     ids = {text: i for i, (text, kind, _) in enumerate(pieces) if kind in (TokenKind.CHARACTER, TokenKind.MERGE)}
-    scores = {i: (-pieces[i].score, -math.copysign(1, pieces[i].score)) for i in ids.values()}  # there, -0 is below 0
+    scores = {i: (-pieces[i].score, -math.copysign(1, pieces[i].score)) for i in ids.values()}  # it ranks -0 below 0
     places = {score: place for place, score in enumerate(sorted(set(scores.values())))}
-    letters = {text for text in ids if len(text) == 1}  # one that is user-defined never merges
+    letters = {text for text in ids if len(text) == 1}  # a user-defined piece never merges
     ordered = sorted(
         (text for text in ids if letters.issuperset(text)), key=lambda text: (scores[ids[text]], -len(text))
     )

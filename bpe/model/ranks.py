@@ -21,7 +21,10 @@ MAX_TOKEN_BYTES = 2**16  # finding a token's merge takes time in proportion to t
 
 
 def last_cuts(texts: Sequence[bytes], ranks: Sequence[int], width: int = 1) -> list[int]:
-    """For each token, the length of the first of its last two parts; 0 if more are left. A letter has `width` bytes."""
+    """Return, for each token, the byte offset at which its last merge joins it, or 0 if merging does not reach it.
+
+    `width` is the number of bytes in a letter.
+    """
     tokens = Texts.of(texts)
     counter = WordCounter(len(texts))
     counter.add(tokens, np.array(ranks, np.int64) + 1)
@@ -32,7 +35,7 @@ def last_cuts(texts: Sequence[bytes], ranks: Sequence[int], width: int = 1) -> l
 
 
 def merges_of(ids: Mapping[bytes, int]) -> list[Merge]:
-    """By id. A token that merging never leads to has none."""
+    """Return the merge that makes each token, in the order of the ids. An unreachable token has no merge."""
     ordered = sorted(ids, key=ids.__getitem__)
     middles = last_cuts(ordered, sorted(ids.values()))
     halves = ((token[:middle], token[middle:]) for token, middle in zip(ordered, middles, strict=True))
@@ -40,7 +43,7 @@ def merges_of(ids: Mapping[bytes, int]) -> list[Merge]:
 
 
 def vocabulary_of(ids: Mapping[bytes, int], rules: SplitRules, added_ids: Mapping[str, int]) -> Vocabulary:
-    """The vocabulary that encodes as tiktoken does with these ranks."""
+    """Return the vocabulary that encodes as tiktoken does with these ranks."""
     all_ids = [*ids.values(), *added_ids.values()]
     check_ids(all_ids)
     if max(map(len, ids)) > MAX_TOKEN_BYTES:
@@ -51,7 +54,9 @@ def vocabulary_of(ids: Mapping[bytes, int], rules: SplitRules, added_ids: Mappin
         tokens[number] = token
         kinds[number] = TokenKind.of_ordinary(token)
     for added in rules.added:
-        tokens[added_ids[added.text]], kinds[added_ids[added.text]] = added.text.encode(), TokenKind.of_added(added)
+        number = added_ids[added.text]
+        tokens[number] = added.text.encode()
+        kinds[number] = TokenKind.of_added(added)
     merges = merges_of({token: number for token, number in ids.items() if token})
     has_unreachable = len(merges) < sum(len(token) > 1 for token in ids)
     return Vocabulary(rules, tuple(tokens), tuple(kinds), dict(added_ids), tuple(merges), has_unreachable)

@@ -1,4 +1,4 @@
-"""Two ways to write a token's bytes as text."""
+"""Write a token's bytes as text: in GPT-2's spelling for files, or with escapes for people."""
 
 import codecs
 import unicodedata
@@ -14,12 +14,12 @@ _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
 def spell(token: bytes) -> str:
-    """GPT-2's spelling, with one visible character for each byte: `b" the"` is `"Ġthe"`."""
+    """Return GPT-2's spelling, which has one visible character for each byte: `b" the"` is `"Ġthe"`."""
     return codecs.charmap_decode(token, "strict", _LETTERS)[0]
 
 
 def unspell(spelled: str) -> bytes | None:
-    """The reverse of `spell`; None if the text is not in that alphabet."""
+    """Return the bytes that GPT-2's spelling stands for, or None if the text has other characters."""
     try:
         return bytes(map(_BYTES.__getitem__, spelled))
     except KeyError:
@@ -42,5 +42,6 @@ def _printable(character: str) -> str:
     if unicodedata.category(character) not in ("Cc", "Cf", "Cs", "Zl", "Zp"):
         return character
     point = ord(character)
-    escape = f"\\x{point:02x}" if point < 0x80 else f"\\u{point:04x}" if point < 0x10000 else f"\\U{point:08x}"
-    return _ESCAPES.get(character, escape)
+    if point < 0x80:
+        return _ESCAPES.get(character, f"\\x{point:02x}")
+    return f"\\u{point:04x}" if point < 0x10000 else f"\\U{point:08x}"

@@ -1,4 +1,4 @@
-"""Documents to ids: split them, encode their words, and put the added tokens back between those."""
+"""Turn documents into ids: split them, encode their words, and put the added tokens back in between."""
 
 from __future__ import annotations
 
@@ -20,13 +20,15 @@ from bpe.splitting.splitter import Splitter
 from bpe.splitting.streaming import split_stream
 from bpe.words.texts import Array, MarkedWords, Texts
 
+# What is inserted at the edge of a document: nothing, BOS, EOS, or EOS and then the next BOS.
+_NOTHING = 0
 _BEFORE = 1
 _AFTER = 2
 _BETWEEN = 3
 
 
 class BosAndEos(NamedTuple):
-    """The ids to put around each document, and the type of all."""
+    """The ids to put around each document, and the integer type of the result."""
 
     before: tuple[int, ...] = ()
     after: tuple[int, ...] = ()
@@ -36,15 +38,18 @@ class BosAndEos(NamedTuple):
 
 
 def rules_allowing(rules: SplitRules, allowed: bool | frozenset[str]) -> SplitRules:
-    """Less the special tokens that are to be read as ordinary text."""
-    if unknown := not isinstance(allowed, bool) and allowed - set(rules.special_tokens):
+    """Return the rules without the special tokens that are not allowed, so that those are read as ordinary text."""
+    if isinstance(allowed, bool):
+        wanted = frozenset(rules.special_tokens if allowed else ())
+    elif unknown := allowed - set(rules.special_tokens):
         raise InputError(f"{min(unknown)!r} is not one of this model's special tokens")
-    wanted = allowed if isinstance(allowed, frozenset) else frozenset(rules.special_tokens if allowed else ())
+    else:
+        wanted = allowed
     return replace(rules, added=tuple(token for token in rules.added if not token.special or token.text in wanted))
 
 
 class TextEncoders:
-    """A vocabulary's encoder for each choice of special tokens."""
+    """Makes and keeps a `TextEncoder` for each set of allowed special tokens. They share one cache of words."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
@@ -52,14 +57,17 @@ class TextEncoders:
         self._made: dict[bool | frozenset[str], TextEncoder] = {}
 
     def allowing(self, allowed: bool | Collection[str]) -> TextEncoder:
-        key = allowed if isinstance(allowed, bool) else frozenset([allowed] if isinstance(allowed, str) else allowed)
+        """Return the encoder that recognizes all special tokens (True), none (False), or the named ones."""
+        if isinstance(allowed, str):
+            allowed = [allowed]
+        key = allowed if isinstance(allowed, bool) else frozenset(allowed)
         if key not in self._made:
             self._made[key] = TextEncoder(self._vocabulary, self._words, rules_allowing(self._vocabulary.rules, key))
         return self._made[key]
 
 
 class TextEncoder:
-    """Safe to share between threads."""
+    """Encodes documents with one set of allowed special tokens. It is safe to share between threads."""
 
     def __init__(self, vocabulary: Vocabulary, words: CachedEncoder, rules: SplitRules) -> None:
         self._vocabulary = vocabulary
@@ -68,43 +76,51 @@ class TextEncoder:
         self.splitter = Splitter(rules)
         self._added_ids = [vocabulary.added_ids[token.text] for token in rules.added]
         self._inserts = functools.cache(self._inserts_for)
-        self.before, self.after = (
-            tuple(token for token in map(vocabulary.id_of, side) if token is not None)
-            for side in (vocabulary.token_config.before, vocabulary.token_config.after)
-        )
+        self.before = self._ids_of(vocabulary.token_config.before)
+        self.after = self._ids_of(vocabulary.token_config.after)
+
+    def _ids_of(self, spellings: Iterable[str]) -> tuple[int, ...]:
+        return tuple(token for token in map(self._vocabulary.id_of, spellings) if token is not None)
 
     def encode(self, documents: Texts, bos_and_eos: BosAndEos = BosAndEos()) -> Texts:  # noqa: B008
-        """Each document's ids, in place of its bytes."""
+        """Return the ids of each document. A byte that has no token raises `InputError`."""
         fragments, followers = self.splitter.fragments(documents)
         self._check_bytes(fragments)
         return self._ids(*self.splitter.chain.marked(fragments), followers, bos_and_eos)
 
     def encode_leniently(self, documents: Texts, bos_and_eos: BosAndEos) -> tuple[Texts, int]:
-        """Like Hugging Face, this leaves out the bytes that have no token. It also returns their number."""
+        """Return the ids and the number of bytes that have no token. Those are left out, as in Hugging Face."""
         fragments, followers = self.splitter.fragments(documents)
         ids = self._ids(*self.splitter.chain.marked(fragments), followers, bos_and_eos)
         return ids, self._words.words.count_lacking(fragments)
 
     def stream(self, blocks: Iterable[bytes]) -> Iterator[Array]:
-        """The ids of one document, as its blocks come."""
+        """Yield the ids of one document whose bytes arrive in blocks."""
         for words, bounds, followers in split_stream(self.splitter, blocks, self._find_seam):
             self._check_bytes(words)
             yield self._ids(as_marked(words), bounds - words.offsets[0], followers, BosAndEos()).data
 
     def _inserts_for(self, before: tuple[int, ...], after: tuple[int, ...]) -> Texts:
-        """What can stand at a fragment's edge: each added token, nothing, _BEFORE, _AFTER and _BETWEEN."""
+        """Return the runs of ids that can be inserted at the edge of a fragment.
+
+        First comes each added token. The last four runs are indexed by _NOTHING, _BEFORE, _AFTER and _BETWEEN.
+        """
         runs = [*((token,) for token in self._added_ids), (), before, after, after + before]
         return Texts(np.array([token for run in runs for token in run], np.uint32), np.cumsum([0, *map(len, runs)]))
 
     def _ids(self, words: MarkedWords, bounds: Array, followers: Array, bos_and_eos: BosAndEos) -> Texts:
+        """Encode the words, insert the added tokens, BOS and EOS, and return the ids of each document."""
         ids, bounds = self._words.encode(words, bounds)
         is_bare = not (bos_and_eos.before or bos_and_eos.after or bos_and_eos.dtype != np.uint32)
         if (is_bare and (not self._added_ids or followers.max(initial=-1) < 0)) or not len(followers):
             return Texts(ids.astype(bos_and_eos.dtype, copy=False), bounds)
         inserts = self._inserts(bos_and_eos.before, bos_and_eos.after)
         edges = len(self._added_ids)
-        choices = np.append(edges + _BEFORE * bos_and_eos.opens, np.where(followers < 0, edges + _BETWEEN, followers))
-        choices[-1] = choices[-1] if followers[-1] >= 0 else edges + _AFTER * bos_and_eos.closes
+        first = _BEFORE if bos_and_eos.opens else _NOTHING
+        last = _AFTER if bos_and_eos.closes else _NOTHING
+        choices = np.append(edges + first, np.where(followers < 0, edges + _BETWEEN, followers))
+        if followers[-1] < 0:
+            choices[-1] = edges + last
         ends = bounds + np.cumsum(inserts.lengths[choices])
         out = np.empty(ends[-1], bos_and_eos.dtype)
         encode.splice(frozen(ids), bounds, inserts.data, inserts.offsets, choices, out)
@@ -121,7 +137,7 @@ class TextEncoder:
 
     @functools.cached_property
     def _inner_pairs(self) -> tuple[Array, int]:
-        """By two bytes: whether any token has them side by side. And the longest token's length."""
+        """A 256 by 256 table of the byte pairs that occur inside some token, and the length of the longest token."""
         tokens = Texts.of(list(self._vocabulary.ordinary_ids))
         pairs = np.zeros((256, 256), bool)
         seconds = np.delete(np.arange(tokens.size), tokens.offsets[:-1])
@@ -129,7 +145,10 @@ class TextEncoder:
         return pairs, int(tokens.lengths.max())
 
     def _find_seam(self, word: bytearray, start: int) -> int | None:
-        """Neither side may be so short that it could be looked up whole."""
+        """Return a place where a long word can be cut without changing its tokens, or None if there is none.
+
+        Both sides must be longer than any token, or `ignore_merges` could look one of them up whole.
+        """
         pairs, longest = self._inner_pairs
         first = max(start - longest - 1, longest)
         data = np.frombuffer(bytes(word[first : max(len(word) - longest, 0)]), np.uint8)

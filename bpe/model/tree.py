@@ -18,6 +18,8 @@ from bpe.words.texts import Texts
 
 
 class MergeTree(NamedTuple):
+    """The merge that makes each token, and the tokens that no merge makes."""
+
     merges: dict[int, Merge]  # by token, in the order of their ranks: the merge that makes it
     unmerged: dict[int, list[int]]  # the tokens that merging does not lead to, with what it gives in their place
 
@@ -39,7 +41,7 @@ class MergeTree(NamedTuple):
 
 
 def _last_rank(ids: list[int], ranks: Mapping[tuple[int, int], int], merges: Sequence[Merge]) -> int:
-    """That of the merge which ends the encoding of a reachable token, given the ids of its bytes."""
+    """Return the rank of the last merge in the encoding of a reachable token, given the ids of its bytes."""
     none = len(merges)
     found = [ranks.get(pair, none) for pair in itertools.pairwise(ids)]
     while len(found) > 1:
@@ -51,7 +53,7 @@ def _last_rank(ids: list[int], ranks: Mapping[tuple[int, int], int], merges: Seq
 
 
 def shadowed(vocabulary: Vocabulary) -> list[int]:
-    """The merged tokens that hold an added token, which is always cut out of the text first."""
+    """Return the merged tokens that contain an added token. They never occur, because that is cut out first."""
     texts = [re.escape(token.text.encode()) for token in vocabulary.rules.added if not token.special]
     if not texts:
         return []

@@ -1,4 +1,4 @@
-"""Tokens, the merges that make them, and the rules for splitting text."""
+"""The vocabulary: tokens, the merges that make them, and the rules for splitting text."""
 
 from __future__ import annotations
 
@@ -18,12 +18,14 @@ MAX_SIZE = 2**24
 
 
 def check_ids(ids: Collection[int]) -> None:
-    """Those of all the tokens in another tool's file."""
+    """Refuse the ids of another tool's file if one occurs twice or is out of range."""
     if len(set(ids)) < len(ids) or not 0 <= min(ids) <= max(ids) < MAX_SIZE:
         raise InputError(f"two tokens have one id, or an id is not below {MAX_SIZE:,}")
 
 
 class Merge(NamedTuple):
+    """A rule that joins the tokens `left` and `right` into `token`. All three are ids."""
+
     left: int
     right: int
     token: int
@@ -31,7 +33,7 @@ class Merge(NamedTuple):
 
 
 class Superwords(NamedTuple):
-    """The last merges of a model that splits text into phrases. Those before were learned from words."""
+    """Says how many of the last merges were learned from phrases, and how words were split for the earlier ones."""
 
     merges: int
     word_steps: tuple[PreTokenizer, ...]
@@ -39,10 +41,12 @@ class Superwords(NamedTuple):
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """Everything that defines a tokenizer. It is immutable: methods that change it return a copy."""
+
     rules: SplitRules
     tokens: tuple[bytes, ...]  # by id
     kinds: tuple[TokenKind, ...]
-    # Of each token in `rules.added`. One that merging also leads to keeps its ordinary kind.
+    # The id of each token in `rules.added`. A token that merging also leads to keeps its ordinary kind.
     added_ids: dict[str, int] = field(default_factory=dict)
     merges: tuple[Merge, ...] = ()  # by rank
     ignore_merges: bool = False  # a word that is a token is that token, even if merging does not lead to it
@@ -53,7 +57,7 @@ class Vocabulary:
 
     @classmethod
     def of_bytes(cls, word_rules: SplitRules) -> Vocabulary:
-        """Where training starts: the added tokens, then the 256 bytes."""
+        """Return the vocabulary that training starts from: the added tokens, and then the 256 bytes."""
         alphabet = Alphabet.of(word_rules)
         rules = alphabet.rules(replace(word_rules, added=()), ())
         tokens = (bytes([n]) for n in alphabet.byte_order)
@@ -65,7 +69,7 @@ class Vocabulary:
 
     @functools.cached_property
     def ordinary_ids(self) -> dict[bytes, int]:
-        """The id of every token that a word can become. A character wins over the byte that reads alike."""
+        """The id of every token that a word can be encoded to. A character wins over a byte with the same text."""
         ids = {token: i for i, token in enumerate(self.tokens) if token and self.kinds[i] in ORDINARY}
         ids.update((self.tokens[i], i) for i in self.ids_of_kind(TokenKind.CHARACTER))
         return ids
@@ -75,13 +79,13 @@ class Vocabulary:
 
     @property
     def word_rules(self) -> SplitRules:
-        """How text is split for training; `rules` are for encoding. With superwords, those give phrases."""
+        """The rules that split text into words for training. `rules` is for encoding, and may give phrases."""
         rules = replace(self.rules, steps=self.superwords.word_steps) if self.superwords else self.rules
         return self.alphabet.word_rules(rules)
 
     @property
     def ranks(self) -> Sequence[int]:
-        """Each merge's: its place, unless it is tied with one before."""
+        """The rank of each merge. That is its position, or the position of the first merge that it is tied with."""
         groups = {text.encode(): number for number, group in enumerate(self.alphabet.ties) for text in group}
         if not groups:
             return range(len(self.merges))
@@ -94,11 +98,11 @@ class Vocabulary:
         return self.merges[len(self.merges) - (self.superwords.merges if self.superwords else 0) :]
 
     def plain(self) -> Vocabulary:
-        """The model as it was before its superwords."""
+        """Return the vocabulary without its superwords."""
         return self.without({merge.token for merge in self.superword_merges})
 
     def for_phrases(self, steps: tuple[PreTokenizer, ...]) -> Vocabulary:
-        """Split by these steps, so that the merges from here on are superwords."""
+        """Return a copy that splits text with these pre-tokenizers, and whose further merges count as superwords."""
         superwords = self.superwords or Superwords(0, self.rules.steps)
         return replace(self, rules=replace(self.rules, steps=steps), superwords=superwords)
 
@@ -112,7 +116,7 @@ class Vocabulary:
 
     @functools.cached_property
     def byte_ids(self) -> list[int]:
-        """-1 for a byte that has no token."""
+        """The id of each of the 256 bytes, or -1 for a byte that has no token."""
         ids = {self.tokens[token][0]: token for token in self.ids_of_kind(TokenKind.BYTE)}
         return [ids.get(byte, -1) for byte in range(256)]
 
@@ -124,7 +128,7 @@ class Vocabulary:
         return self.alphabet.spell(self.tokens[token], self.kinds[token])
 
     def spellings(self) -> dict[int, str]:
-        """Each id's name in Hugging Face's files."""
+        """Return the name of each id in Hugging Face's files."""
         spelled = {token: self._spelling(token) for token, kind in enumerate(self.kinds) if kind is not TokenKind.GAP}
         return spelled | {self.added_ids[token.text]: self.spelling_of(token) for token in self.rules.added}
 
@@ -132,7 +136,7 @@ class Vocabulary:
         return self.alphabet.spell(token.text.encode(), TokenKind.of_added(token))
 
     def id_of(self, spelling: str) -> int | None:
-        """An added token is also found by its text."""
+        """Return the id of the token with this name in Hugging Face's files, or of the added token with this text."""
         if spelling in self.added_ids or not (token := self.alphabet.unspell(spelling)):
             return self.added_ids.get(spelling)
         alike = [
@@ -143,14 +147,14 @@ class Vocabulary:
         return next((i for i in alike if i is not None and i >= 0 and self._spelling(i) == spelling), None)
 
     def find(self, token: str | bytes) -> int | None:
-        """By its bytes, its spelling or else its text."""
+        """Return the id of a token that is given by its bytes, its spelling or its text, or None if there is none."""
         if isinstance(token, str) and (found := self.id_of(token)) is not None:
             return found
         data = token.encode(errors="surrogatepass") if isinstance(token, str) else token
         return self.ordinary_ids.get(data, self.added_ids.get(data.decode(errors="surrogateescape")))
 
     def extended(self, merges: Sequence[Merge]) -> Vocabulary:
-        """With more merges, each of which makes the next id."""
+        """Return a copy with more merges, each of which makes the next id."""
         tokens = list(self.tokens)
         for merge in merges:
             tokens.append(tokens[merge.left] + tokens[merge.right])
@@ -159,11 +163,12 @@ class Vocabulary:
         return replace(self, tokens=tuple(tokens), kinds=kinds, merges=(*self.merges, *merges), superwords=superwords)
 
     def with_letters(self, more: Sequence[int]) -> Vocabulary:
+        """Return a copy with a token for each of these byte values or code points."""
         tokens = (*self.tokens, *map(self.alphabet.letter, more))
         return replace(self, tokens=tokens, kinds=(*self.kinds, *[self.alphabet.letter_kind] * len(more)))
 
     def with_added(self, more: Iterable[AddedToken]) -> Vocabulary:
-        """With these added tokens. One that has an id keeps it, and takes the flags given; others get the next."""
+        """Return a copy with these added tokens. A known token keeps its id and takes the new flags."""
         tokens = list(self.tokens)
         kinds = list(self.kinds)
         ids = dict(self.added_ids)
@@ -185,10 +190,11 @@ class Vocabulary:
         return replace(self, rules=rules, tokens=tuple(tokens), kinds=tuple(kinds), added_ids=ids)
 
     def with_added_first(self) -> Vocabulary:
+        """Return a copy in which the added tokens have the lowest ids."""
         return self._renumbered(sorted(range(len(self)), key=lambda token: self.kinds[token] in ORDINARY))
 
     def with_last_in_place(self, kept: int) -> Vocabulary:
-        """Move the characters after the merges, and `placed_last` after those; but none of the first `kept` tokens."""
+        """Return a copy with the characters after the merges, and `placed_last` last. The first `kept` ids stay."""
         places = dict.fromkeys(self.ids_of_kind(TokenKind.CHARACTER), 1) | {
             self.added_ids[t]: 2 for t in self.placed_last
         }
@@ -196,7 +202,7 @@ class Vocabulary:
         return self._renumbered(sorted(range(len(self)), key=lambda token: places.get(token, 0))) if places else self
 
     def _renumbered(self, order: Sequence[int]) -> Vocabulary:
-        """With the tokens of these ids, in this order."""
+        """Return a copy that has only the tokens with these ids, numbered in this order."""
         new = {old: i for i, old in enumerate(order)}
         whole = (merge for merge in self.merges if merge.token in new and merge.left in new and merge.right in new)
         merges = (Merge(new[a], new[b], new[made], count) for a, b, made, count in whole)
@@ -210,7 +216,7 @@ class Vocabulary:
 
     @functools.cached_property
     def _removable(self) -> list[int]:
-        """The ids that a cut may take away, the last first: each is made by the last merge that is left."""
+        """The ids that `cut` may remove, in the order of removal. Each is made by the last merge that remains."""
         named = (*self.added_ids, *self.token_config.tokens)
         needed = set(map(self.id_of, named))
         passed = {self.added_ids[text] for text in self.placed_last}
@@ -229,7 +235,10 @@ class Vocabulary:
         return [token for token in found if token > used]
 
     def _removable_pieces(self, needed: set[int | None]) -> list[int]:
-        """By id, which in SentencePiece's files is not always the order of merging. A part stays with its whole."""
+        """Return `_removable` for a SentencePiece vocabulary, whose ids are not always in the order of merging.
+
+        The highest id goes first, but a token stays for as long as another token is merged from it.
+        """
         merges = {merge.token: merge for merge in self.merges}
         unreachable = [self.tokens[token] for token in self.ids_of_kind(TokenKind.MERGE) if token not in merges]
         uses = Counter([*needed, *map(self.ordinary_ids.get, self.alphabet.reserved(unreachable))])
@@ -242,14 +251,17 @@ class Vocabulary:
         return found
 
     def cut(self, size: int) -> Vocabulary:
-        """The vocabulary as it was when it had `size` tokens. Tokens that come after the merges move down."""
+        """Return the vocabulary as it was when it had `size` tokens. Tokens that come after the merges move down."""
         smallest = len(self) - len(self._removable)
         if not smallest <= size <= len(self):
             raise InputError(f"this model can be cut to between {smallest:,} and {len(self):,} tokens, not {size:,}")
         return self.without(set(self._removable[: len(self) - size]))
 
     def without(self, removed: Collection[int]) -> Vocabulary:
-        """Less some gaps and merged tokens, which none that stays needs. With its last superword, phrases go too."""
+        """Return a copy without these gaps and merged tokens, which no remaining token may be merged from.
+
+        If no superword remains, the copy splits text into words again.
+        """
         smaller = self._renumbered([token for token in range(len(self)) if token not in removed]) if removed else self
         if self.superwords and (left := sum(merge.token not in removed for merge in self.superword_merges)):
             return replace(smaller, superwords=self.superwords._replace(merges=left))

@@ -1,1 +1,1 @@
-"""From documents to words: special tokens are cut out, the rest is normalized and split by a pattern."""
+"""Split documents into words: cut out the added tokens, normalize the rest, and apply the pre-tokenizers."""

@@ -14,10 +14,10 @@ from bpe.words.texts import Array, Texts
 
 
 class TokenFinder:
-    """Finds tokens: the leftmost first, and of those the longest."""
+    """Finds added tokens in text. The leftmost match wins, and of several at one place the longest."""
 
     def __init__(self, tokens: Mapping[int, AddedToken]) -> None:
-        """The tokens are given by the numbers that `cut` is to report."""
+        """`tokens` maps the number that `cut` is to report to each token."""
         self._tokens = tokens
         self.texts = [token.text.encode() for token in tokens.values()]
         self._before = {number for number, token in tokens.items() if token.strip_before}
@@ -26,6 +26,7 @@ class TokenFinder:
 
     @functools.cached_property
     def _trie(self) -> Array:
+        """A row for each node: the child for each byte, and in column 256 the number of its token plus one."""
         trie = np.zeros((sum(map(len, self.texts)) + 1, 257), np.int32)
         nodes = 1
         for number, text in zip(self._tokens, self.texts, strict=True):
@@ -40,13 +41,13 @@ class TokenFinder:
 
     @functools.cached_property
     def _first_bits(self) -> tuple[int, int]:
-        """The bits in which all tokens' first bytes agree, as a mask and a value."""
+        """The bits in which the first bytes of all tokens agree, as a mask and a value."""
         first = self.texts[0][0]
         mask = functools.reduce(operator.and_, (0xFF ^ text[0] ^ first for text in self.texts))
         return mask, first & mask
 
     def cut(self, documents: Texts) -> tuple[Texts, Array]:
-        """The fragments between tokens, and the number of the token after each (-1 at a document's end)."""
+        """Return the fragments between tokens, and the number of the token after each (-1 at a document's end)."""
         if not self.texts:
             return documents, np.full(len(documents), -1, np.int32)
         most = len(documents) + documents.size // min(map(len, self.texts))
@@ -76,11 +77,11 @@ class TokenFinder:
         return {a + b for token in self._tokens.values() for a, b in itertools.pairwise(token.text)}
 
     def may_reach_across(self, left: str, right: str) -> bool:
-        """Whether a token, or the white space that one swallows, could lie on both sides between these characters."""
+        """Return whether a token, or the white space that it strips, could span the cut between two characters."""
         return left + right in self._inner_pairs or self._may_strip_across(left, right)
 
     def reaches_across(self, left: str, right: str, data: bytes | bytearray, at: int) -> bool:
-        """Like `may_reach_across`, and less often true, for text in which the tokens stand as they are spelled."""
+        """Refine `may_reach_across` by searching `data` around `at`. The text must not be rewritten before `cut`."""
         return self._may_strip_across(left, right) or (
             left + right in self._inner_pairs
             and any(text in data[max(at - len(text) + 1, 0) : at + len(text) - 1] for text in self.texts)

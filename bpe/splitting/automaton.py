@@ -20,6 +20,8 @@ State = tuple[int, ...]
 
 
 class Automaton(NamedTuple):
+    """The tables of a compiled pattern. `bpe.kernels.scan` describes the first five."""
+
     classes: Array
     pair_steps: Array
     states: Array
@@ -31,6 +33,7 @@ class Automaton(NamedTuple):
 
 @functools.lru_cache(maxsize=32)
 def _machine(expression: str, *later: str) -> Machine | None:
+    """Return the machine for expressions that apply in turn, or None if they cannot be compiled to one."""
     if later:
         first = _machine(expression)
         second = _machine(*later)
@@ -47,7 +50,7 @@ def _machine(expression: str, *later: str) -> Machine | None:
 
 @functools.lru_cache(maxsize=32)
 def compile_automaton(*expressions: str) -> Automaton | None:
-    """One automaton for expressions that apply in turn. None if they need a backtracking engine, or several passes."""
+    """Compile expressions that apply in turn. Returns None if they need a backtracking engine or several passes."""
     if not (machine := _machine(*expressions)) or machine.following.size * len(machine.regions) > _MAX_EDGES:
         return None
     classes, following, accepts, regions = machine
@@ -62,7 +65,11 @@ def compile_automaton(*expressions: str) -> Automaton | None:
 
 
 def _double_steps(states: Array, actions: Array) -> tuple[Array, Array]:
-    """From tables by state and class to flat ones by state, second class and first. Second 0 is none."""
+    """Convert tables by state and class to flat tables that read two characters at a time.
+
+    The result is indexed by state, second class and first class. A second class of 0 means that there is no second
+    character.
+    """
     second = actions[states]
     second[actions & REWIND > 0] = second[..., 0] = 0
     after = states[states]
@@ -73,7 +80,7 @@ def _double_steps(states: Array, actions: Array) -> tuple[Array, Array]:
 
 
 def _advance(graph: Graph, state: State, atoms: int) -> tuple[State, bool]:
-    """The state after a character that matches `atoms`, and whether a match may end before it."""
+    """Return the state after a character that matches the mask `atoms`, and whether a match may end before it."""
     after: dict[int, None] = {}
     seen = set()
     waiting = list(reversed(state))
@@ -95,7 +102,7 @@ def _advance(graph: Graph, state: State, atoms: int) -> tuple[State, bool]:
 
 
 def _explore(graph: Graph, members: list[int]) -> tuple[Array, Array]:
-    """By state and class: the next state (-1 if there is none), and whether a match may end here."""
+    """Return two tables by state and class: the next state (-1 if there is none), and whether a match may end."""
     states: list[State] = [(graph.start,)]
     numbers: dict[State, int] = {(): -1, states[0]: 0}
     edges = []
@@ -113,7 +120,10 @@ def _explore(graph: Graph, members: list[int]) -> tuple[Array, Array]:
 
 
 def _find_breaks(following: Array, accepts: Array) -> tuple[Array, Array]:
-    """The class pairs (a, b) where, in whatever state `a` is read, `b` acts as the end of the text; and the breaks."""
+    """Return the tables `ends` and `breaks` of `Automaton`.
+
+    Text can be cut between the classes a and b if, in whatever state a is read, b acts like the end of the text.
+    """
     like_end = (following < 0) & (accepts == accepts[:, [END]])
     ends = np.array([like_end[after[after >= 0]].all(axis=0) for after in following.T])
     # Two unmatched characters are one word, so one of the two must be sure to match.
@@ -122,7 +132,7 @@ def _find_breaks(following: Array, accepts: Array) -> tuple[Array, Array]:
 
 
 def _must_match(following: Array, accepts: Array, start: int) -> bool:
-    """Whether every way on from a state passes a place where a match may end."""
+    """Return whether every path from a state passes a place where a match may end."""
     seen = {start}
     waiting = [start]
     while waiting:

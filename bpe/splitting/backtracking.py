@@ -22,12 +22,15 @@ from bpe.words.texts import Array, Texts
 
 _WORTH_A_PROCESS = 256_000
 _BATCH_BYTES = 2**20
-_SHORT = 4096  # so many held characters are searched again with every piece
+_SHORT = 4096  # up to this many held characters are searched again after every block
 _threads = threading.local()
 
 
 def find_words(expression: str, documents: Texts, *, shared: bool) -> Array:
-    """The offsets of the words, in documents that start at 0. `shared`: other threads are splitting too."""
+    """Return the offsets of the words, for documents whose first offset is 0.
+
+    `shared` says that other threads are splitting too, so that a large input is worth a separate process.
+    """
     if not shared or documents.size < _WORTH_A_PROCESS:
         return _find_words(expression, documents)
     if not hasattr(_threads, "helper"):
@@ -36,7 +39,7 @@ def find_words(expression: str, documents: Texts, *, shared: bool) -> Array:
 
 
 def spans(expression: str, text: str) -> Iterator[tuple[int, int]]:
-    """Where an expression matches in a text.
+    """Yield the start and end of each match of an expression in a text.
 
     >>> list(spans(r"\\b\\d+", "1 a2 34"))
     [(0, 1), (5, 7)]
@@ -60,7 +63,7 @@ def _find_words(expression: str, documents: Texts) -> Array:
 
 
 def _batches(documents: Texts) -> Iterator[tuple[int, int]]:
-    """Ranges of documents that are decoded together."""
+    """Return the ranges of documents that are decoded together."""
     cuts = documents.offsets.searchsorted(np.arange(0, documents.size, _BATCH_BYTES))
     return itertools.pairwise(np.unique([*cuts, len(documents)]).tolist())
 
@@ -81,7 +84,7 @@ def _mark(is_bound: Array, matches: Iterable[regex.Match[str]]) -> None:
 
 
 def _byte_offsets(text: str, is_bound: Array) -> Array:
-    """0 and the marked places, from characters to bytes."""
+    """Convert the marked character positions, and position 0, to byte offsets."""
     is_bound[0] = True
     if text.isascii():
         return np.flatnonzero(is_bound)
@@ -92,7 +95,7 @@ def _byte_offsets(text: str, is_bound: Array) -> Array:
 
 
 class Stream:
-    """Splits one text that comes in pieces, into the words that `find_words` finds in the whole.
+    """Splits one text that arrives in blocks into the words that `find_words` finds in the whole text.
 
     >>> stream = Stream(r"\\b\\w+")
     >>> list(stream.push(b"one tw")), list(stream.push(b"o three")), list(stream.finish())
@@ -108,7 +111,7 @@ class Stream:
         self._new = bytearray()
 
     def push(self, data: bytes) -> Texts:
-        """The words that no later text can change. `data` must end at a character boundary."""
+        """Add text, and return the words that no later text can change. `data` must end at a character boundary."""
         self._new += data
         # Searching a long word again for each short piece would take quadratic time.
         if not self._horizon or len(self._text) > max(len(self._new), _SHORT):
@@ -123,7 +126,7 @@ class Stream:
         return words
 
     def finish(self) -> Texts:
-        """The remaining words."""
+        """End the text, and return the remaining words."""
         text = self._take_text()
         words = self._words(text, self._find(text, self._at), len(text), is_last=True)
         self._text = ""
@@ -136,7 +139,7 @@ class Stream:
         return text
 
     def _words(self, text: str, matches: Iterable[regex.Match[str]], stop: int, *, is_last: bool) -> Texts:
-        """The words that end by `stop`. What follows the last of them joins the gap."""
+        """Return the words that end by `stop`, and keep the text after the last of them in `_gap`."""
         is_bound = np.zeros(len(text) + 1, bool)
         is_bound[stop] = is_last
         _mark(is_bound, matches)
@@ -153,6 +156,8 @@ class Stream:
 
 
 class _Helper:
+    """A child process that runs `serve`."""
+
     def __init__(self) -> None:
         start = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as module; module.serve()"
         self._process = subprocess.Popen(
@@ -175,6 +180,7 @@ class _Helper:
 
 
 def serve() -> None:
+    """Answer pickled requests from standard input until it ends. This runs in the child process."""
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         pickle.dump(_find_words(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
         sys.stdout.buffer.flush()

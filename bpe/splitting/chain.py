@@ -1,4 +1,4 @@
-"""Run a list of steps over text."""
+"""Apply a list of pre-tokenizers to text."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,8 @@ _SPACE = 0x20
 
 
 class Chain:
+    """Applies pre-tokenizers in turn, in as few passes over the text as possible."""
+
     def __init__(self, parts: Sequence[Part], *, shared: bool = False) -> None:
         """`shared` says that other threads of this process will be splitting at the same time."""
         self.parts = tuple(parts)
@@ -25,7 +27,7 @@ class Chain:
         self._splits = any(isinstance(part, str) for part in self.parts)
 
     def words(self, fragments: Texts) -> tuple[Texts, Array]:
-        """The words, and where among their offsets each fragment starts. Last comes their end."""
+        """Return the words, and the byte offset at which each fragment starts, followed by the end of the last."""
         pieces, bounds = self._apply(self._passes, fragments)
         return pieces if self._splits else _not_empty(pieces), bounds
 
@@ -34,7 +36,7 @@ class Chain:
         return bool(self._passes) and isinstance(self._passes[-1], Automaton)
 
     def marked(self, fragments: Texts) -> tuple[MarkedWords, Array]:
-        """Like `words`, in the form that is quickest to count and to encode."""
+        """Return what `words` does, but with the words as marks in the text, which is quickest to count and encode."""
         if self._passes and isinstance(last := self._passes[-1], Automaton):
             pieces, bounds = self._apply(self._passes[:-1], fragments)
             return _mark(last, pieces), bounds
@@ -59,7 +61,7 @@ class Chain:
         return bool(self.breaks(np.array([*b"e e\ne"])).any())
 
     def breaks(self, points: Array) -> Array:
-        """For each code point but the last: whether the words stay as they are if the text is cut after it."""
+        """Return, for each code point but the last, whether cutting the text after it leaves the words unchanged."""
         found = np.zeros(max(len(points) - 1, 0), bool)
         unharmed = points[1:] == _SPACE if PrefixSpace() in self.parts else ~found
         for part in self.parts:
@@ -73,7 +75,7 @@ class Chain:
 
 
 def _passes(parts: Sequence[Part]) -> Iterator[Automaton | Part]:
-    """From the last to the first, with as many expressions in each automaton as it can take."""
+    """Yield the passes from the last to the first, with as many expressions in each automaton as it can take."""
     waiting = list(parts)
     while waiting:
         part = waiting.pop()
@@ -95,12 +97,14 @@ def _mark(automaton: Automaton, pieces: Texts) -> MarkedWords:
 
 
 def as_marked(words: Texts) -> MarkedWords:
+    """Convert words with offsets to words with marks."""
     marks = np.zeros(words.size + 65, np.uint8)
     marks[words.offsets - words.offsets[0]] = scan.EMIT
     return MarkedWords(words.joined(), frozen(marks))
 
 
 def listed(words: MarkedWords) -> Texts:
+    """Convert words with marks to words with offsets."""
     size = scan.count_bytes(words.marks, scan.EMIT, scan.EMIT)
     offsets = np.empty(size + 8, np.int64)
     scan.find_bytes(words.marks, scan.EMIT, scan.EMIT, 0, offsets)
@@ -112,6 +116,7 @@ def _not_empty(pieces: Texts) -> Texts:
 
 
 def _with_spaces(pieces: Texts, bounds: Array) -> tuple[Texts, Array]:
+    """Put a space before each piece that does not start with one, and move `bounds` to match."""
     starts = pieces.offsets[:-1][pieces.lengths > 0]
     places = starts[pieces.data[starts] != _SPACE]
     moved = Texts(np.insert(pieces.data, places, _SPACE), pieces.offsets + places.searchsorted(pieces.offsets))

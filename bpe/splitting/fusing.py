@@ -1,7 +1,7 @@
-r"""Join two steps into one machine, so that a chain reads the text once.
+r"""Join two pre-tokenizers into one machine, so that a chain reads the text once.
 
-That is possible when the first step sets apart the runs of one set of characters, as `\p{N}{1,3}` does. The text then
-has two regions, inside the set and outside. Each gets a copy of the second step's states, to which a character
+That is possible when the first one isolates the runs of one set of characters, as `\p{N}{1,3}` does. The text then
+has two regions, inside the set and outside. Each gets a copy of the second one's states, to which a character
 of the other region is the end of the text.
 """
 
@@ -14,7 +14,7 @@ from bpe.words.texts import Array
 
 
 class Machine(NamedTuple):
-    """An automaton that takes a character a step. State 0 is the start."""
+    """An automaton that reads one character at a time. State 0 is the start."""
 
     classes: Array  # by code point
     following: Array  # by state and class; -1 if nothing can go on
@@ -23,7 +23,7 @@ class Machine(NamedTuple):
 
 
 def fuse(first: Machine, second: Machine) -> Machine | None:
-    """The machine for `second` on each piece of `first`; None if there is none of this kind."""
+    """Return the machine that applies `second` to each piece of `first`, or None if they cannot be fused."""
     if not _takes_runs(first):
         return None
     inside = (first.following[0] >= 0)[first.classes]
@@ -52,7 +52,7 @@ def fuse(first: Machine, second: Machine) -> Machine | None:
 
 
 def _takes_runs(machine: Machine) -> bool:
-    """Whether a match is one or more characters of one set, as many as it may be."""
+    """Return whether every match is a greedy run of one or more characters from one set."""
     members = machine.following[0] >= 0
     on_members = machine.following[:, members]
     on_others = machine.following[:, ~members]
@@ -61,7 +61,10 @@ def _takes_runs(machine: Machine) -> bool:
 
 
 def _confined(machine: Machine, own: Array, allowed: Array) -> tuple[Array, Array]:
-    """A machine's tables by new class, where `own` has each one's old class. Those not allowed end the text."""
+    """Return a machine's tables for new classes. A class that is not `allowed` acts as the end of the text.
+
+    `own` holds the machine's own class for each new class.
+    """
     columns = np.where(allowed, own, END)
     return machine.following[:, columns], machine.accepts[:, columns]
 

@@ -28,6 +28,8 @@ class _Unbounded(Exception):
 
 
 class Horizon:
+    """Tells how far ahead and how far back a pattern may look in a given text."""
+
     def __init__(self, root: Node) -> None:
         nodes = list(tree.walk(root))
         self._groups = {node.number: node for node in nodes if isinstance(node, Capture)}
@@ -37,15 +39,16 @@ class Horizon:
             self._behind.append(parse(_IN_GRAPHEME, Stored).root)
 
     def first_undecided(self, text: str, start: int) -> int:
-        """The first place from `start` on at which it depends on later text whether or how the pattern matches."""
+        """Return the first position from `start` on where later text could change how the pattern matches."""
         last = collections.deque(self._probe.finditer(text, start), maxlen=2)  # an empty match ends them
         return next(match.start() for match in last if match.end() == len(text))
 
     def first_needed(self, text: str, start: int) -> int:
-        """The first character that a search from `start` on may look at."""
+        """Return the position of the first character that a search from `start` on may look at."""
         return min((_earliest(node, text, start) for node in self._behind), default=start)
 
     def _probing(self, node: Node) -> str:
+        """Return an expression that matches as the node does, and also succeeds at the end of the text."""
         match node:
             case Repeat(parts=(Chars(atom=atom),)):  # quicker than a repeat of a choice
                 too_few = rf"(?:{atom}){{0,{node.low - 1}}}+\Z"
@@ -63,7 +66,7 @@ class Horizon:
         return _around(node, [self._probing(part) for part in node.parts])
 
     def _beginning(self, reference: Backreference) -> str:
-        """An expression for, at least, every beginning of what a back-reference could match."""
+        """Return an expression that matches at least every prefix of what a back-reference could match."""
         group = self._groups[reference.number]
         most = tree.width(group)[1]
         if most < math.inf:
@@ -78,7 +81,7 @@ class Horizon:
 
 @functools.lru_cache(maxsize=8)
 def find_horizon(expression: str) -> Horizon | None:
-    """None if a text must be held to its end, as for `\\G` or recursion."""
+    """Return the pattern's horizon, or None if a text must be held to its end, as it must for recursion."""
     try:
         root, oddities = parse(expression, Stored)
         return None if oddities else Horizon(root)
@@ -91,7 +94,7 @@ def _looks_behind(node: Node) -> bool:
 
 
 def _plain(node: Node) -> str:
-    """A node as it is. Groups have names, because a probe holds some of them twice."""
+    """Return a node's own expression. Groups are named, because a probe holds some of them twice."""
     match node:
         case Chars():
             return node.atom
@@ -106,6 +109,7 @@ def _plain(node: Node) -> str:
 
 
 def _around(node: Node, parts: list[str]) -> str:
+    """Return a node's expression, given the expressions of its parts."""
     body = ("|" if isinstance(node, Choice) else "").join(parts)
     match node:
         case Repeat():
@@ -118,7 +122,7 @@ def _around(node: Node, parts: list[str]) -> str:
 
 
 def _reach(look: Look) -> int:
-    """How many characters beyond the next a look-behind may read, through the look-aheads in it."""
+    """Return how many characters beyond the next one a look-behind may read, through the look-aheads in it."""
     nodes = list(tree.walk(look))
     reach = sum(tree.width(node.body)[1] for node in nodes if isinstance(node, Look) and not node.behind)
     if reach == math.inf or any(isinstance(node, Verbatim) for node in nodes):
@@ -127,7 +131,7 @@ def _reach(look: Look) -> int:
 
 
 def _earliest(node: Node, text: str, at: int) -> int:
-    """A place before which a node reads nothing, if it is matched backwards from `at` or later."""
+    """Return a position before which a node reads nothing, if it is matched backwards from `at` or later."""
     match node:
         case Chars() | Boundary():
             return max(at - 1, 0)
@@ -147,7 +151,7 @@ def _earliest(node: Node, text: str, at: int) -> int:
 
 
 def _start_of_run(points: charsets.Points, text: str, at: int, repeat: Repeat) -> int:
-    """Where the run of a set's members starts that ends at `at`, as far as a repeat can take it."""
+    """Return the start of the run of `points` that ends at `at`, going back no further than the repeat can match."""
     limit = int(max(at - tree.width(repeat)[1], 0))
     size = 64
     while at > limit:

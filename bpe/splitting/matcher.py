@@ -23,11 +23,15 @@ _SLICE = 2**18  # characters looked up at a time
 
 
 class _Group(NamedTuple):
+    """Unassigned code points that the pattern cannot tell apart, and the code points that stand in for them."""
+
     members: Points
     stand_ins: range
 
 
 class Matcher:
+    """A compiled expression whose character classes follow Unicode 16."""
+
     def __init__(self, expression: str) -> None:
         reader = self._reader = stored.Stored(expression)
         try:
@@ -48,7 +52,7 @@ class Matcher:
 
     @functools.cached_property
     def _corrected(self) -> tuple[regex.Pattern[str], Array]:
-        """The corrected pattern, and for each code point the one that it is shown."""
+        """The corrected pattern, and a table of the code point that it is shown in place of each real one."""
         reader = self._reader
         groups = _groups([item.points for item in reader.written], reader.refers)
         expression = reader.expression
@@ -68,7 +72,7 @@ def matcher(expression: str) -> Matcher:
 
 
 def _groups(sets: list[Points], refers: bool) -> list[_Group]:
-    """The groups that the sets make of the unassigned code points. `refers`: there is a back-reference."""
+    """Group the unassigned code points by the sets that hold them. `refers` says that there is a back-reference."""
     groups = [charsets.categories("Cn")]
     for points in set(sets):
         groups = [part for group in groups for part in (group & points, group & ~points) if part]
@@ -79,7 +83,7 @@ def _groups(sets: list[Points], refers: bool) -> list[_Group]:
 
 
 def _correct(item: stored.Written, groups: list[_Group], prefix: str) -> str | None:
-    """An atom to take an item's place, unless the package is seen to judge the stand-ins rightly with it."""
+    """Return a replacement for an atom, or None if the package already judges every stand-in correctly with it."""
     doubtful = stored.recategorized()
     wanted = stored.recategorized() & item.points
     for members, stand_ins in groups:

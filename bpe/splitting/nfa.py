@@ -24,12 +24,16 @@ class Unsupported(Exception):
 
 
 class NfaState(NamedTuple):
+    """One state of the NFA. Only a `take` state consumes a character."""
+
     kind: Literal["match", "take", "if", "unless", "fork"]  # `if` and `unless` look at the next character
     atom: int = 0
     targets: tuple[int, ...] = ()  # a fork's are in order of preference
 
 
 class Graph:
+    """The NFA of an expression. Building it raises `Unsupported` if the expression needs backtracking."""
+
     def __init__(self, expression: str) -> None:
         try:
             root, oddities = parse(expression, Stored)
@@ -77,7 +81,7 @@ class Graph:
         return self._add(NfaState(kind, self.atoms.index(chars.atom), (then,)))
 
     def _repeat(self, node: Repeat, then: int, early: int) -> int:
-        """`early` is the state that follows if the repeat stops before its highest count."""
+        """Add a repeat's states, and return the first. `early` follows if it stops before its highest count."""
         if node.high != 1 and tree.may_be_empty(node.body):
             raise Unsupported("a repeat of something that may be empty")
 
@@ -95,7 +99,7 @@ class Graph:
         return first
 
     def reaches_match(self, start: int) -> bool:
-        """Whether a match may be complete from this state on without taking a character."""
+        """Return whether a match can be completed from this state without consuming a character."""
         seen = set()
         waiting = [start]
         while waiting:
@@ -107,7 +111,7 @@ class Graph:
 
 
 def classify(atoms: list[str]) -> tuple[Array, list[int]]:
-    """Each code point's class, and for each class a bit mask of the atoms that match it."""
+    """Return each code point's class, and for each class a bit mask of the atoms that match it."""
     if len(atoms) > 64:
         raise Unsupported("too many atoms")
     sets = [_points(atom) for atom in atoms]

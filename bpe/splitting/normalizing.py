@@ -1,4 +1,4 @@
-"""Normalize texts in bulk, with tables made from Python's own."""
+"""Normalize many texts at once in compiled code, with tables that are built from `unicodedata`."""
 
 import functools
 import itertools
@@ -40,7 +40,7 @@ def _tables(form: unicode.Form) -> normalize.Tables:
 
 
 def normalized(form: unicode.Form, texts: Texts) -> Texts:
-    """What `unicode.normalize` gives for each text. Stray bytes stay as they are.
+    """Return what `unicode.normalize` gives for each text. Bytes that are not UTF-8 stay as they are.
 
     >>> list(normalized("NFKC", Texts.of(["e\\u0301 ﬁ".encode()]))) == ["é fi".encode()]
     True

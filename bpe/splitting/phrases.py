@@ -29,7 +29,7 @@ _NUMBERS = [b"1234567890" * 3 + b"1", b"12345", b" 12"]
 
 
 def phrase_steps(words: SplitRules) -> tuple[PreTokenizer, ...]:
-    r"""How to split text into phrases, where it is split into words by these rules.
+    r"""Return the pre-tokenizers that split text into phrases, given the rules that split it into words.
 
     >>> phrase_steps(SplitRules.of("o200k"))[0].name
     'regex:\\p{N}{1,3}|[^\\p{N}\\r\\n]+[\\r\\n]*|[\\r\\n]+'
@@ -38,7 +38,12 @@ def phrase_steps(words: SplitRules) -> tuple[PreTokenizer, ...]:
         raise InputError(f"`superwords` needs a pattern that splits words and adds no space, not {words}")
     numbers = _split_numbers(words)
     digits = len(numbers[0])
-    run = r"\p{N}+" if digits > MAX_DIGITS else rf"\p{{N}}{{1,{digits}}}" if digits > 1 else r"\p{N}"
+    if digits > MAX_DIGITS:
+        run = r"\p{N}+"
+    elif digits > 1:
+        run = rf"\p{{N}}{{1,{digits}}}"
+    else:
+        run = r"\p{N}"
     if b" " in numbers:
         expression = rf"{run}|[^\p{{N}}\r\n]+[\r\n]*|[\r\n]+"
     else:  # a number takes the space before it
@@ -54,11 +59,12 @@ def _split_numbers(rules: SplitRules) -> list[bytes]:
 
 
 def _draws(hashes: Array, mixer: np.uint64, one_in: int) -> Array:
+    """Return, for each hash, whether it is drawn. About one in `one_in` is."""
     return hashes * mixer <= np.uint64(2**64 // one_in - 1)
 
 
 class Passages(Splitter):
-    """Has readers cut a document between passages only."""
+    """A splitter that lets a document be cut only between passages, and that samples passages."""
 
     def __init__(self, rules: SplitRules, *, shared: bool = False) -> None:
         super().__init__(rules, shared=shared)
@@ -67,13 +73,15 @@ class Passages(Splitter):
         self._may_begin = np.ones(256, bool)
         self._may_begin[[*b"\r\n"]] = False
         for token in rules.added:
-            text = token.text.encode()
-            self._may_begin[[line[0] for line in text.split(b"\n")[not token.strip_before :] if line]] = False
+            lines = token.text.encode().split(b"\n")
+            if not token.strip_before:
+                del lines[0]
+            self._may_begin[[line[0] for line in lines if line]] = False
             if token.strip_before or token.strip_after:
-                self._may_begin[[*b" \t\v\f\xc2\xe1\xe2\xe3"]] = False  # how white space begins
+                self._may_begin[[*b" \t\v\f\xc2\xe1\xe2\xe3"]] = False  # the first bytes of white space
 
     def _lines(self, documents: Texts) -> tuple[Array, Array, Array]:
-        """The lines' offsets, their hashes, and whether each begins a passage."""
+        """Return the offsets of the lines, their hashes, and whether each line begins a passage."""
         data = documents.joined()
         starts = documents.offsets - documents.offsets[0]
         offsets = split_lines(data).offsets
@@ -100,7 +108,7 @@ class Passages(Splitter):
         return None
 
     def sample(self, documents: Texts, one_in: int) -> Iterator[tuple[Texts, int]]:
-        """Passages, and for how many like it each stands."""
+        """Yield groups of sampled passages, each with its weight: 1 for short passages, and `one_in` for the others."""
         if not documents.size:
             return
         offsets, hashes, begins = self._lines(documents)

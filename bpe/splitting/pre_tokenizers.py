@@ -1,4 +1,7 @@
-"""The steps that turn text into words. Each splits the pieces of the one before, and what it skips is a piece too."""
+"""The pre-tokenizers, which split text into words.
+
+Each splits the output of the one before it. Text that a pattern does not match is kept, as a word of its own.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -51,14 +54,14 @@ _NUMERIC = r"[\p{N}\U00011de0-\U00011de9\U00016ff4-\U00016ff6]"
 
 @dataclass(frozen=True)
 class Pattern:
-    r"""A named pattern, or `regex:EXPRESSION`.
+    r"""Splits by a named pattern, or by `regex:EXPRESSION`.
 
     >>> Pattern("deepseek", digits=2).expressions[0]
     '\\p{N}{1,2}'
     """
 
     name: str
-    digits: int | None = None  # the most in a word, if that is not the named pattern's own number
+    digits: int | None = None  # the maximum number of digits in a word, if it differs from the named pattern's
 
     @property
     def is_named(self) -> bool:
@@ -74,6 +77,7 @@ class Pattern:
         return tuple(_DIGIT_RUN.sub(lambda _: run, expression) for expression in PATTERNS[self.name])
 
     def with_digits(self, digits: int) -> "Pattern":
+        """Return this named pattern with at most this many digits in a word."""
         changed = Pattern(self.name, digits)
         own = Pattern(self.name)
         return own if changed.expressions == own.expressions else changed
@@ -135,7 +139,7 @@ def _named_patterns() -> Iterator[Pattern]:
 
 
 def named(expressions: Sequence[str]) -> Pattern | None:
-    """The named pattern that these expressions spell. Line ends and letters may be escaped or not."""
+    """Return the named pattern that has these expressions, if any. Line ends and letters may be escaped or not."""
     wanted = list(map(_respelled, expressions))
     return next((known for known in _named_patterns() if list(map(_respelled, known.expressions)) == wanted), None)
 
@@ -146,7 +150,7 @@ def _respelled(expression: str) -> str:
 
 
 def patterns_of(expressions: Sequence[str], engine: dialects.Engine) -> list[Pattern]:
-    """The steps for expressions that another tool's file applies in turn."""
+    """Return the pre-tokenizers for expressions that another tool's file applies in turn."""
     if whole := named(expressions):
         return [whole]
     return [named([one]) or Pattern(CUSTOM + dialects.read(one, engine)) for one in expressions]

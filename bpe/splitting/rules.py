@@ -1,4 +1,4 @@
-"""The settings that decide what a word is. Counts and models both carry them."""
+"""The settings that decide what a word is. Word tables and tokenizers both carry them."""
 
 from __future__ import annotations
 
@@ -17,17 +17,19 @@ _FLAGS = ("strip_before", "strip_after", "normalized")
 
 @dataclass(frozen=True)
 class AddedToken:
-    """Text that is cut out before splitting, and has an id of its own."""
+    """A text that is cut out before splitting, and that has an id of its own."""
 
     text: str
-    special: bool = True  # then it is plain text to an encoder that does not allow it
-    strip_before: bool = False  # it swallows the white space before it
+    special: bool = True  # a special token is plain text, unless the caller allows it
+    strip_before: bool = False  # the white space before the token is removed (Hugging Face's lstrip)
     strip_after: bool = False
     normalized: bool = False  # it is looked for after normalization, in what the other added tokens have left
 
 
 @dataclass(frozen=True)
 class SplitRules:
+    """How text becomes words: its added tokens, its normalization, and the pre-tokenizers in `steps`."""
+
     steps: tuple[PreTokenizer, ...]
     normalize: str = "none"
     added: tuple[AddedToken, ...] = ()  # the special ones come first
@@ -40,6 +42,7 @@ class SplitRules:
         return cls(() if pattern == "none" else (Pattern(pattern),), normalize, tuple(map(AddedToken, special_tokens)))
 
     def with_digits(self, digits: int | None) -> SplitRules:
+        """Return a copy with at most this many digits in a word. None changes nothing."""
         if digits is None:
             return self
         last = self.steps[-1] if self.steps else None
@@ -69,12 +72,12 @@ class SplitRules:
 
     @property
     def expressions(self) -> tuple[str, ...]:
-        """The regular expressions, in turn. With none, a document is one word."""
+        """The regular expressions, in the order in which they apply. If there are none, a document is one word."""
         return tuple(expression for step in self.steps for expression in step.expressions)
 
     @property
     def splitting(self) -> tuple[str | PrefixSpace, ...]:
-        """The steps, whatever they are called: equal for rules that split text alike."""
+        """The pre-tokenizers as bare expressions, so that rules which differ only in names compare equal."""
         return tuple(part for step in self.steps for part in step.expressions or [PrefixSpace()])
 
     @property
@@ -82,7 +85,7 @@ class SplitRules:
         return tuple(token.text for token in self.added if token.special)
 
     def to_json(self) -> Json:
-        """Beyond the first three, a key is there only if it has something to say."""
+        """Return the stored form. Only `pattern`, `normalize` and `special_tokens` are present when they are empty."""
         fields: Json = {"pattern": self.description, "normalize": self.normalize}
         fields["special_tokens"] = list(self.special_tokens)
         more: Json = {flag: [token.text for token in self.added if getattr(token, flag)] for flag in _FLAGS}

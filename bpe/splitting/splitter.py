@@ -21,7 +21,7 @@ FORMS: dict[str, unicode.Form] = {"nfc": "NFC", "nfkc": "NFKC"}
 
 
 def split_lines(data: bytes | memoryview | Array) -> Texts:
-    """The lines of a text, each with its line feed."""
+    """Return the lines of a text, each with its line feed."""
     array = frozen(np.frombuffer(data, np.uint8))
     lines = scan.count_bytes(array[:-1], 0xFF, 0x0A) + (len(array) > 0)
     offsets = np.empty(lines + 9, np.int64)
@@ -36,12 +36,12 @@ def is_utf8(texts: Texts) -> bool:
 
 
 def added_counts(followers: Array, added: int) -> list[int]:
-    """How often each of so many added tokens follows a fragment."""
+    """Return how often each added token occurs among the followers. `added` is the number of added tokens."""
     return np.bincount(followers[followers >= 0], minlength=added).tolist()
 
 
 class Split(NamedTuple):
-    """Documents as words. A fragment is what lies between added tokens."""
+    """Documents that have been split into words. A fragment is the text between two added tokens."""
 
     words: Texts
     bounds: Array  # the offset at which each fragment starts, and last the end
@@ -51,11 +51,13 @@ class Split(NamedTuple):
         return added_counts(self.followers, added)
 
     def fragment_starts(self) -> Array:
-        """The index of each fragment's first word, and last the number of words."""
+        """Return the index of each fragment's first word, followed by the number of words."""
         return self.words.offsets.searchsorted(self.bounds)
 
 
 class Splitter:
+    """Splits documents into words, and finds the places where a long document can be cut."""
+
     def __init__(self, rules: SplitRules, *, shared: bool = False) -> None:
         """`shared` says that other threads of this process will be splitting at the same time."""
         self.rules = rules
@@ -103,8 +105,8 @@ class Splitter:
         """
         return self._find(data, start, stop, self.chain.breaks, unicode.is_stable)
 
-    def find_calm(self, data: bytes | bytearray, start: int, stop: int) -> int | None:
-        """The first place in [start, stop) where a document can be cut in two without changing its fragments."""
+    def find_fragment_cut(self, data: bytes | bytearray, start: int, stop: int) -> int | None:
+        """Return the first place in [start, stop) where a cut leaves the document's fragments unchanged, if any."""
 
         def is_stable(character: str) -> bool:
             return is_inert(self._form or "NFC", character)
@@ -119,6 +121,7 @@ class Splitter:
         candidates: Callable[[Array], Array],
         is_stable: Callable[[str], bool],
     ) -> int | None:
+        """Return the first byte offset in [start, stop) that is among the `candidates` and is a safe cut, if any."""
         size = 256
         while start < stop:
             end = min(start + size, stop)
@@ -134,7 +137,7 @@ class Splitter:
         return None
 
     def _is_safe_cut(self, around: str, data: bytes | bytearray, at: int, is_stable: Callable[[str], bool]) -> bool:
-        """Whether no stray byte, normalization or added token upsets a cut after `around[0]`."""
+        """Return whether a cut after `around[0]` splits no invalid UTF-8, normalized sequence or added token."""
         left = around[0]
         right = around[1]
         if any("\ud800" <= c <= "\udfff" for c in around) or self._early.reaches_across(left, right, data, at):
@@ -149,6 +152,6 @@ class Splitter:
 
 
 def is_inert(form: unicode.Form, character: str) -> bool:
-    """Whether this form neither changes the character nor joins it to the one before."""
+    """Return whether this form neither changes the character nor joins it to the one before."""
     first = unicodedata.normalize("NFKD", character)[0]
     return unicodedata.is_normalized(form, character) and unicode.is_stable(first)

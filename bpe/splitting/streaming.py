@@ -1,4 +1,4 @@
-"""Split one document that arrives in blocks, and hold little of it at a time."""
+"""Split one document that arrives in blocks, while holding little of it in memory."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -19,47 +19,52 @@ FindSeam = Callable[[bytearray, int], int | None]
 
 
 def split_stream(splitter: Splitter, blocks: Iterable[bytes], find_seam: FindSeam) -> Iterator[Split]:
-    """The document's words and added tokens. With no pattern its one word comes in parts, cut at seams."""
+    """Yield the document's words and added tokens. With no pattern, its one word comes in parts, cut by `find_seam`."""
     fragment = _Fragment(splitter.chain, find_seam)
-    for number, part in enumerate(_calm_parts(splitter, blocks)):
+    for number, part in enumerate(_independent_parts(splitter, blocks)):
         fragments, followers = splitter.fragments(replace(Texts.of([part]), opens=not number))
         last = len(fragments) - 1
         if last:
-            yield _alone(fragment.push(fragments.slice(0, 1).joined().tobytes()))
-            yield _alone(fragment.finish(), followers[0])
+            yield _as_split(fragment.push(fragments.slice(0, 1).joined().tobytes()))
+            yield _as_split(fragment.finish(), followers[0])
             yield Split(*splitter.chain.words(fragments.slice(1, last)), followers[1:last])
             fragment = _Fragment(splitter.chain, find_seam)
-        yield _alone(fragment.push(fragments.slice(last, last + 1).joined().tobytes()))
-    yield _alone(fragment.finish())
+        yield _as_split(fragment.push(fragments.slice(last, last + 1).joined().tobytes()))
+    yield _as_split(fragment.finish())
 
 
-def _alone(words: Texts, follower: int = -1) -> Split:
+def _as_split(words: Texts, follower: int = -1) -> Split:
+    """Return the words as a `Split` of one fragment."""
     return Split(words, words.offsets[[0, -1]], np.array([follower], np.int32))
 
 
-def _calm_parts(splitter: Splitter, blocks: Iterable[bytes]) -> Iterator[bytes]:
+def _independent_parts(splitter: Splitter, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Regroup the blocks into parts whose added tokens and normalization do not depend on each other."""
     held = bytearray()
     for block in blocks:
         held += block
         known = len(held) - splitter.margin
-        if cut := splitter.find_calm(held, max(known - _REACH, 1), known):
+        if cut := splitter.find_fragment_cut(held, max(known - _REACH, 1), known):
             yield bytes(held[:cut])
             del held[:cut]
     yield bytes(held)
 
 
 class _Fragment:
-    """Text between added tokens. Its first steps take it as it comes, and the others take their finished pieces."""
+    """Splits the text between two added tokens as it arrives.
+
+    The first pre-tokenizers work on the stream. The others are applied to the pieces that those have finished.
+    """
 
     def __init__(self, chain: Chain, find_seam: FindSeam) -> None:
         self._wants_space = chain.parts[:1] == (PrefixSpace(),)
-        parts = chain.parts[self._wants_space :]
+        parts = chain.parts[1:] if self._wants_space else chain.parts
         expressions = list(itertools.takewhile(lambda part: isinstance(part, str), parts))
-        self._first: _Held | backtracking.Stream
+        self._first: _Buffer | backtracking.Stream
         if not expressions:
-            self._first = _Held(Chain([]), find_seam)
+            self._first = _Buffer(Chain([]), find_seam)
         elif (first := Chain(expressions)).can_break:
-            self._first = _Held(first, lambda held, start: _find_break(first, held, start))
+            self._first = _Buffer(first, lambda held, start: _find_break(first, held, start))
         else:
             expressions = expressions[:1]
             self._first = backtracking.Stream(str(parts[0]))
@@ -78,8 +83,8 @@ class _Fragment:
         return self._rest.words(pieces)[0] if self._rest.parts else pieces
 
 
-class _Held:
-    """Holds text until there is a place to cut it."""
+class _Buffer:
+    """Holds text back until there is a safe place to cut it, and then splits the text before that place."""
 
     def __init__(self, chain: Chain, find_cut: FindSeam) -> None:
         self._chain = chain
@@ -102,6 +107,7 @@ class _Held:
 
 
 def _find_break(chain: Chain, held: bytearray, start: int) -> int | None:
+    """Return the last byte offset after `start` where a cut changes no word, or None if there is none."""
     text = held[start:].decode("utf-8", "surrogateescape")
     points = unicode.code_points(text)
     is_whole = points >> 11 != 0xD800 >> 11

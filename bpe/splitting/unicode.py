@@ -31,7 +31,7 @@ def text_of(points: Array) -> str:
 
 @functools.cache
 def category_runs() -> tuple[list[str], Array, Array]:
-    """The categories' names; and for each run of code points, its category's index and its length."""
+    """Return the names of the general categories, and the category index and length of each run of code points."""
     runs = _TABLE["categories"].split()
     numbers = {name: number for number, name in enumerate(sorted(set(runs)))}
     return list(numbers), np.array([numbers[run] for run in runs]), np.array(_TABLE["run_lengths"])
@@ -45,6 +45,7 @@ def _unassigned() -> Array:
 
 @functools.cache
 def not_normalized() -> Array:
+    """Return, for each code point, whether Hugging Face's older tables leave it out of normalization."""
     table = _unassigned().copy()
     table[_TABLE["not_normalized"]] = True
     return table
@@ -63,7 +64,7 @@ def normalize(form: Form, text: str) -> str:
 
 
 def is_stable(character: str) -> bool:
-    """Whether normalization neither changes this character nor joins it to the one before."""
+    """Return whether normalization neither changes this character nor joins it to the one before."""
     return (
         unicodedata.is_normalized("NFKD", character)
         and unicodedata.category(character)[0] != "M"

@@ -1,4 +1,4 @@
-"""The letters that a word table brings to an alphabet, before any merging."""
+"""Choose the bytes or characters that a word table adds to the alphabet before merging starts."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from bpe.words.table import MAX_COUNT, WordTable, overflow
 
 
 def new_letters(start: Vocabulary, tables: Sequence[WordTable], size: int, coverage: float) -> list[int]:
-    """Those that the start lacks, as far as a vocabulary of this size has room for them."""
+    """Return the byte values or code points to add to `start`, as many as fit in a vocabulary of `size` tokens."""
     return _CHOOSERS[start.alphabet.name](start, tables, size, coverage)[: size - len(start)]
 
 
@@ -39,7 +39,11 @@ def _bytes(start: Vocabulary, tables: Sequence[WordTable], size: int, coverage: 
 
 
 def _covering(tables: Sequence[WordTable], coverage: float) -> list[int]:
-    """SentencePiece's choice, in its order and arithmetic. But the space is always there, or it would not decode."""
+    """Return the commonest code points that make up the share `coverage` of the text.
+
+    The order and the arithmetic are SentencePiece's. Unlike there, the space is always included, because a tokenizer
+    without it could not decode a space.
+    """
     if sum(table.total(table.words.lengths) for table in tables) > MAX_COUNT:
         raise overflow("the number of characters")
     totals = np.zeros(0x110001, np.int64)

@@ -1,4 +1,4 @@
-"""The size curve: bytes per token, had training stopped sooner."""
+"""The report's size curve: the bytes per token that each smaller vocabulary would reach."""
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from bpe.words.texts import Array
 _POINTS = 120
 
 
-def size_curve(model: LoadedTokenizer, measured: Measured, *, heldout: bool) -> Json:
-    """On held-out text; failing that on the training text; and failing that on the sample passages."""
-    vocabulary = model.vocabulary
+def size_curve(tokenizer: LoadedTokenizer, measured: Measured, *, heldout: bool) -> Json:
+    """Return the curve on held-out text if there is any, else on the training text, else on the sample passages."""
+    vocabulary = tokenizer.vocabulary
     smallest = unmerged_size(vocabulary)
     sizes = np.geomspace(smallest, len(vocabulary), _POINTS).round().astype(int)
-    sizes = np.union1d(sizes, stops := round_sizes(vocabulary))
-    if not heldout and (trained := _on_training_text(model)) is not None:
+    stops = round_sizes(vocabulary)
+    sizes = np.union1d(sizes, stops)
+    if not heldout and (trained := _on_training_text(tokenizer)) is not None:
         basis = "training"
         lines = [("training text", trained[sizes - smallest])]
     else:
@@ -34,14 +35,19 @@ def size_curve(model: LoadedTokenizer, measured: Measured, *, heldout: bool) -> 
     }
 
 
-def _on_training_text(model: LoadedTokenizer) -> Array | None:
-    """An estimate from the merges' counts. None unless all of them were counted on all of this model's text."""
-    if not model.manifest or not model.manifest.statistics.sources or model.manifest.pruned_from:
+def _on_training_text(tokenizer: LoadedTokenizer) -> Array | None:
+    """Estimate the bytes per token at each size from the merges' counts.
+
+    Returns None unless every merge was counted on the whole training text.
+    """
+    if not tokenizer.manifest or not tokenizer.manifest.statistics.sources or tokenizer.manifest.pruned_from:
         return None
-    if model.settings.base or model.settings.balance == "parity":
+    if tokenizer.settings.base or tokenizer.settings.balance == "parity":
         return None
-    if model.vocabulary.alphabet.letter_kind is not TokenKind.BYTE:  # the estimate starts from one token for each byte
+    if (
+        tokenizer.vocabulary.alphabet.letter_kind is not TokenKind.BYTE
+    ):  # the estimate starts from one token for each byte
         return None
-    size = sum(source.bytes * source.weight for source in model.manifest.statistics.sources.values())
-    tokens = size - np.cumsum([0, *training_replacements(model.vocabulary)])
+    size = sum(source.bytes * source.weight for source in tokenizer.manifest.statistics.sources.values())
+    tokens = size - np.cumsum([0, *training_replacements(tokenizer.vocabulary)])
     return size / tokens if tokens[-1] >= 1 else None

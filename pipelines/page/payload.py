@@ -1,4 +1,4 @@
-"""The data that the page's scripts read: the vocabulary, and all that encoding takes."""
+"""The data that the report's scripts read in order to list the vocabulary and to encode text in the browser."""
 
 import base64
 import gzip
@@ -18,7 +18,7 @@ from bpe.words.texts import Array
 
 
 def pack(data: Json) -> str:
-    """JSON, gzipped, in base64: an alphabet in which no token can close the element that holds it."""
+    """Return the data as gzipped JSON in base64, so that no token's text can close the HTML element that holds it."""
     return base64.b64encode(gzip.compress(orjson.dumps(data), 6, mtime=0)).decode()
 
 
@@ -38,7 +38,7 @@ def _vocabulary_data(vocabulary: Vocabulary) -> Json:
         "ties": [(place, rank) for place, rank in enumerate(vocabulary.ranks) if rank != place],
         "lefts": [merge.left for merge in merges],
         "rights": [merge.right for merge in merges],
-        # Less its rank, a merge's token is mostly one constant, which compresses to nothing.
+        # A merge's token minus its rank is nearly always the same number, which compresses well.
         "shifts": [merge.token - rank for rank, merge in enumerate(merges)],
         "counts": [None if count is None else float(count) for count in counts],
         "wholeWords": [
@@ -49,7 +49,7 @@ def _vocabulary_data(vocabulary: Vocabulary) -> Json:
 
 
 def splitting_data(vocabulary: Vocabulary) -> Json:
-    """Our own tables, so that words do not depend on the browser's version of Unicode."""
+    """Return the rules for splitting, with our own tables, so that words do not depend on the browser's Unicode."""
     rules = vocabulary.rules
     normalizes = rules.normalize != "none"
     return {
@@ -79,7 +79,7 @@ def _step(part: str | PrefixSpace) -> Json:
 
 
 def _single_steps(automaton: Automaton) -> Json:
-    """Tables indexed by `state * width + class`, from the kernel's, which take two characters a step."""
+    """Convert the kernel's tables, which read two characters at a time, to tables by `state * width + class`."""
     width = len(automaton.breaks)
     return {
         "classes": _runs(automaton.classes),
@@ -90,6 +90,6 @@ def _single_steps(automaton: Automaton) -> Json:
 
 
 def _runs(table: Array) -> Json:
-    """A table by code point, as the start and the value of each run."""
+    """Compress a table by code point to the start and the value of each run of equal values."""
     starts = np.append(0, np.flatnonzero(table[1:] != table[:-1]) + 1)
     return {"starts": starts.tolist(), "values": table[starts].astype(int).tolist()}

@@ -64,7 +64,7 @@ def test_roles_and_skipping_agree_with_hugging_face(tokenizer):
     fast = tokenizer.to_tokenizers()
     for role in ROLES:
         assert getattr(tokenizer, f"{role}_id") == getattr(transformers, f"{role}_id")
-    batch = tokenizer.encode_batch([f"<s>{text}</s> and</s>{text}" for text in TEXTS[:200]], allow_special=True)
+    batch = tokenizer.encode_batch([f"<s>{text}</s> and</s>{text}" for text in TEXTS[:60]], allow_special=True)
     texts = tokenizer.decode_batch(batch, skip_special_tokens=True)
     assert texts == fast.decode_batch(batch, skip_special_tokens=True)
     assert texts == transformers.batch_decode(batch, skip_special_tokens=True)

@@ -12,6 +12,7 @@ from bpe import InputError
 from bpe.kernels import scan
 from bpe.splitting import backtracking, dialects
 from bpe.splitting.automaton import compile_automaton
+from bpe.splitting.horizon import Horizon
 from bpe.words.texts import Texts
 from tests.patterns import cases, our_words, several, theirs
 from tests.support import real_documents
@@ -63,15 +64,27 @@ def test_real_text_with_stray_bytes_streams_as_it_splits_whole(expression):
     assert streamed(expression, cut(text, 7)) == streamed(expression, cut(text, 1000)) == expected
 
 
-@pytest.mark.parametrize("expression", ORDINARY)
+# The expression that is left out matches only at the two ends, so all between them is one long word.
+@pytest.mark.parametrize("expression", [one for one in ORDINARY if one != r"\A.|\w\Z"])
 def test_a_stream_holds_back_little(expression):
     stream, piece = backtracking.Stream(expression), 'So so, "l\'été" meets Them.\n'.encode()
     given_back = sum(stream.push(piece).size for _ in range(50))
-    assert given_back >= 48 * len(piece) or expression == r"\A.|\w\Z"  # whose gap is one long word
+    assert given_back >= 48 * len(piece)
 
 
-def test_a_long_word_is_not_searched_again_for_each_piece():
+def test_a_long_word_is_not_searched_again_for_each_piece(monkeypatch):
+    searched = 0
+    first_undecided = Horizon.first_undecided
+
+    def counting(self, text, start):
+        nonlocal searched
+        searched += len(text) - start
+        assert searched < 8_000_000  # searching after each piece would read 40 billion characters
+        return first_undecided(self, text, start)
+
+    monkeypatch.setattr(Horizon, "first_undecided", counting)
     assert streamed(r"\b\w+", [b"a" * 50] * 40_000) == [b"a" * 2_000_000]
+    assert searched
 
 
 def test_a_stream_forgets_what_it_has_given():

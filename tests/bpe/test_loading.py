@@ -195,7 +195,7 @@ def test_ranks_as_editors_save_them(small_ranks, tmp_path, saved):
 @pytest.mark.parametrize(
     ("change", "pattern", "message"),
     [
-        (bytes, None, "give --pattern"),
+        (bytes, None, "give .*pattern"),
         (lambda data: data + b"oops\n", "gpt2", "line 1001 is not a token"),
         (lambda data: data + b"IQ== 5000\n", "gpt2", "line 1001 gives a token a second rank"),
         (lambda data: data + b"eHh4eHh4 7\n", "gpt2", "two tokens have one id"),

@@ -43,9 +43,8 @@ def test_either_file_gives_sentencepieces_ids_and_is_saved_with_them(name, tmp_p
     assert pieces.assert_all_agree(tmp_path / "saved") == wanted
     assert Tokenizer.load(tmp_path / "saved/tokenizer.json").encode_batch(TEXTS) == wanted
     saved = processor(tmp_path / "saved/tokenizer.model")
-    assert [(one.unk_id(), one.bos_id(), one.eos_id(), one.pad_id()) for one in (saved, theirs)].count(
-        (theirs.unk_id(), theirs.bos_id(), theirs.eos_id(), theirs.pad_id())
-    ) == 2
+    for role in ("unk_id", "bos_id", "eos_id", "pad_id"):
+        assert getattr(saved, role)() == getattr(theirs, role)()
 
 
 def test_a_file_with_metaspace_is_said_to_differ_in_hugging_face(tmp_path):

@@ -152,6 +152,13 @@ def test_cutting_at_a_break_changes_no_word(pattern, text, form):
     assert_breaks_are_safe(SplitRules.of(pattern, form, ("<s>", "<s> a", "a 1")), text)
 
 
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("form", ["none", "nfkc"])
+def test_ordinary_text_has_breaks(pattern, form):
+    """`assert_breaks_are_safe` would also pass if no break were ever found."""
+    assert Splitter(SplitRules.of(pattern, form, ("<s>",))).find_break(b"one two three", 1, 9) == 3
+
+
 @given(texts=st.lists(awkward_text("<s>", "<s>>", "<", "s>"), max_size=3))
 def test_special_tokens_are_cut_out_longest_first(texts):
     rules = SplitRules.of("gpt2", "nfkc", ("<s>", "<s>>"))
@@ -189,12 +196,15 @@ def test_a_million_spaces_are_two_words():
         assert list(map(len, words(pattern, " " * 10**6 + "x"))) == [10**6 - 1, 2]
 
 
-def test_threads_hand_backtracking_patterns_to_a_process():
-    documents, found = Texts.of([text.encode() for text in real_documents()]), []
+def test_threads_hand_backtracking_patterns_to_a_process(monkeypatch):
+    documents = Texts.of([text.encode() for text in real_documents()])
+    expected = backtracking.find_words(r"\b\w+", documents, shared=False).tolist()
+    monkeypatch.delattr(backtracking, "_find_words")  # now only another process can do the work
+    found = []
     thread = threading.Thread(target=lambda: found.append(backtracking.find_words(r"\b\w+", documents, shared=True)))
     thread.start()
     thread.join()
-    assert found[0].tolist() == backtracking.find_words(r"\b\w+", documents, shared=False).tolist()
+    assert found[0].tolist() == expected
 
 
 @pytest.mark.parametrize(
