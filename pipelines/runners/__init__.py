@@ -1,1 +1,1 @@
-"""Where the graph runs, and the launcher that watches it there."""
+"""The runners, which say where a job's graph runs, and the launcher, which submits a job and watches it."""

@@ -1,10 +1,11 @@
-"""Google Cloud Dataflow: what is checked before a job, and how it is submitted."""
+"""Run a job on Google Cloud Dataflow. `DataflowRunner` checks and submits it, and `DataflowJob` then follows it."""
 
 import contextlib
 import math
 import os
 import re
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ from bpe.storage import Location
 from bpe.types import Json
 from pipelines.corpus.plan import shard_cost
 from pipelines.runners import wheel
-from pipelines.runners.dataflow_job import DataflowJob
 from pipelines.runners.display import Display
 from pipelines.runners.runner import Job, Runner
 from pipelines.spec.running import RunningSpec
@@ -33,10 +33,16 @@ _SECRET_FLAGS = (
     "--s3_session_token",
     "--azure_connection_string",
 )
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 10.0
+_REASON_SECONDS = 30  # a failed job's reason may come this long after its state
 
 
 class DataflowRunner(Runner):
-    poll_seconds = 5.0  # each poll is a listing, and a read for every worker process that has moved on
+    """Checks that a job can run on Dataflow, and submits it together with a wheel of this package."""
+
+    poll_seconds = 5.0  # each poll is a listing, and a read for every worker process that has made progress
+    silence_seconds = 120.0  # Dataflow may start a new worker between two steps of publishing
 
     def __init__(self, spec: RunningSpec) -> None:
         super().__init__(spec)
@@ -44,8 +50,8 @@ class DataflowRunner(Runner):
         self._project: str = given["project"] or spec.project or ""
         self._region: str = given["region"] or spec.region or ""
         self._folders = {name: given[name] for name in ("temp_location", "staging_location") if given[name]}
-        self._most_workers: int = given["max_num_workers"] or self.workers
-        self._is_sized = bool(given["num_workers"]) or given["autoscaling_algorithm"] == "NONE"
+        self._max_workers: int = given["max_num_workers"] or self.workers
+        self._has_worker_count = bool(given["num_workers"]) or given["autoscaling_algorithm"] == "NONE"
         self._template: str | None = given["template_location"]
         self._is_dry_run = bool(given["dry_run"])  # as Beam reads it: even "False" is true
         self.waits = spec.wait and not (self._template or self._is_dry_run)
@@ -88,7 +94,7 @@ class DataflowRunner(Runner):
                 )
 
     def _check_folders(self) -> None:
-        """Beam would pass over a bad folder in silence, and make a bucket if none is left."""
+        """Refuse a bad staging folder. Beam would silently ignore it, and might create a bucket instead."""
         for name, url in self._folders.items():
             if not _GCS_FOLDER.fullmatch(url):
                 raise InputError(f"--{name} must be a folder such as gs://BUCKET/FOLDER, and {url} is not")
@@ -128,9 +134,10 @@ class DataflowRunner(Runner):
         # The run's folder is cleaned up. If no launcher waits, that happens while the job still runs.
         flags = self._service_flags(job.command, job.work.file("") if self.waits else job.work.root)
         flags.append(f"--job_name=bpe-{job.command}-{job.work.run.lower()}")
-        flags += [] if self._is_sized else [f"--num_workers={self._first_workers(job)}"]
-        self._warnings = [] if self._is_dry_run else list(self._soft_deletes(job.work.root))
-        with tempfile.TemporaryDirectory(prefix="bpe-") as folder, self._explained():
+        if not self._has_worker_count:
+            flags.append(f"--num_workers={self._initial_workers(job)}")
+        self._warnings = [] if self._is_dry_run else list(self._soft_delete_warnings(job.work.root))
+        with tempfile.TemporaryDirectory(prefix="bpe-") as folder, self._explaining_errors():
             if image := self.spec.worker_image:
                 flags += [f"--sdk_container_image={image}", "--sdk_location=container"]
             else:
@@ -140,14 +147,14 @@ class DataflowRunner(Runner):
         if self._is_dry_run:
             job.work.abandon()
 
-    def _first_workers(self, job: Job) -> int:
-        """Dataflow sizes a job by its input, which here is a few kB of tickets, whatever the corpus."""
+    def _initial_workers(self, job: Job) -> int:
+        """Return the number of workers to start with. Dataflow cannot tell, since it sees only a few kB of tickets."""
         unread = [shard for shard in job.shards if not shard.stored]
         wanted = math.ceil(sum(map(shard_cost, unread)) / _BYTES_A_WORKER)
-        return max(1, min(wanted, len(unread), self._most_workers))
+        return max(1, min(wanted, len(unread), self._max_workers))
 
-    def _soft_deletes(self, work: Location) -> Iterator[str]:
-        """Warnings. Beam has its own, in a log that we keep quiet, and knows nothing of the work folder."""
+    def _soft_delete_warnings(self, work: Location) -> Iterator[str]:
+        """Yield a warning for each bucket that bills deleted files. Beam's own warning misses the work folder."""
         folders = [work, *(Location.of(url, self.spec.storage_options) for url in self._folders.values())]
         for bucket, folder in {folder.path.partition("/")[0]: folder for folder in folders}.items():
             if seconds := folder.retention():
@@ -174,8 +181,8 @@ class DataflowRunner(Runner):
         ]
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        """Around a submission, whose errors come from Beam and from several Google clients."""
+    def _explaining_errors(self) -> Iterator[None]:
+        """Turn the errors that Beam and Google's clients raise during a submission into our own."""
         try:
             yield
         except BpeError:
@@ -184,12 +191,13 @@ class DataflowRunner(Runner):
             if isinstance(error, ValueError) and "validations errors" in str(error):
                 problems = str(error).partition("\n")[2]
                 raise InputError(redact(f"Beam refused the job's options:\n{problems}")) from None
-            cure = (
-                f"\nCheck that you are logged in (gcloud auth application-default login), that "
-                f"{self._project} has the Dataflow API enabled, and that you may create jobs there."
-            )
-            is_denied = getattr(error, "code", None) in (401, 403)
-            raise BpeError(f"cannot submit the job to Dataflow: {describe(error)}{cure * is_denied}") from error
+            message = f"cannot submit the job to Dataflow: {describe(error)}"
+            if getattr(error, "code", None) in (401, 403):
+                message += (
+                    f"\nCheck that you are logged in (gcloud auth application-default login), that "
+                    f"{self._project} has the Dataflow API enabled, and that you may create jobs there."
+                )
+            raise BpeError(message) from error
 
     def submitted(self, result: Any, display: Display) -> Json:
         for warning in self._warnings:
@@ -212,16 +220,119 @@ class DataflowRunner(Runner):
             self._job.cancel()
 
     def run_empty_job(self, work: Location) -> None:
-        """For a Flex Template launch with nothing to do, which Dataflow fails unless it yields a job."""
+        """Submit a job that does nothing, because Dataflow fails a Flex Template launch that submits none."""
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
 
         flags = [*self._service_flags("nothing", work), *self.spec.beam_args]
-        with self._explained():
+        with self._explaining_errors():
             options = PipelineOptions(flags, save_main_session=False, num_workers=1)
             pipeline = beam.Pipeline(self.beam_runner(), options)
             _ = pipeline | beam.Impulse() | "Nothing to do" >> beam.Map(len)
             pipeline.run()
+
+
+class DataflowJob:
+    """A job that Dataflow has accepted. It gives the job's link, messages, final state and counters."""
+
+    def __init__(self, result: Any, client: Any, project: str, region: str, display: Display) -> None:
+        self._result = result
+        self._client = client
+        self._display = display
+        self.id: str = result.job_id()
+        self.url = f"https://console.cloud.google.com/dataflow/jobs/{region}/{self.id}?project={project}"
+        self._errors: list[str] = []
+        self._read_until: Any = None
+
+    def wait(self) -> Json:
+        """Wait for the job to end, and return its counters.
+
+        Beam's `wait_until_finish` would hide the service's warnings, and raise a worker's whole traceback.
+        """
+        try:
+            state = self._final_state()
+        except Exception as error:
+            raise BpeError(
+                f"lost touch with the Dataflow job: {describe(error)}\n"
+                f"Its steps are asked to stop; see that it ends, at {self.url}"
+            ) from error
+        if state == "DONE":
+            return self._counters()
+        # A step's own error says more than the service's report that the step failed four times.
+        reason = max(self._errors, key=lambda text: "Traceback" in text, default="")
+        ending = "failed" if state == "FAILED" else f"was {state.lower()}"
+        raise BpeError(
+            f"the Dataflow job {ending}{': ' + _summary_line(reason) if reason else ''}\n"
+            f"Its logs are at {self.url}\nRunning the command again reuses the finished work."
+        )
+
+    def cancel(self) -> None:
+        self._display.say(f"Cancelling the Dataflow job {self.id}")
+        try:
+            self._result.cancel()
+        except Exception as error:
+            self._display.warn(f"the job may still run, so cancel it at {self.url} ({describe(error)})")
+
+    def _final_state(self) -> str:
+        from apache_beam.runners.runner import PipelineState
+
+        pause = _FIRST_PAUSE
+        shown = PipelineState.UNKNOWN
+        while True:
+            state = self._result.state
+            self._read_messages()
+            if PipelineState.is_terminal(state):
+                break
+            if state != shown:
+                shown = state
+                self._display.say(f"The job is {state.lower().replace('_', ' ')}.")
+            time.sleep(pause)
+            pause = min(pause * 1.25, _LONGEST_PAUSE)
+        deadline = time.monotonic() + _REASON_SECONDS
+        while state == PipelineState.FAILED and not self._errors and time.monotonic() < deadline:
+            time.sleep(pause)
+            self._read_messages()
+        return state
+
+    def _read_messages(self) -> None:
+        """Collect new errors, and show new warnings at once, since only they say that a job is waiting for quota."""
+        since = self._read_until
+        page = None
+        while True:
+            messages, page = self._client.list_messages(
+                self.id, start_time=since, page_token=page, minimum_importance="JOB_MESSAGE_WARNING"
+            )
+            for message in messages:
+                self._read_until = message.time
+                text = redact(message.message_text)
+                if message.message_importance.name != "JOB_MESSAGE_ERROR":
+                    self._display.warn(f"Dataflow: {_summary_line(text)}")
+                elif text not in self._errors:
+                    self._errors.append(text)
+            if not page:
+                return
+
+    def _counters(self) -> Json:
+        from apache_beam.metrics import MetricsFilter
+
+        from pipelines.steps.graph import METRICS_NAMESPACE
+
+        try:
+            found = self._result.metrics().query(MetricsFilter().with_namespace(METRICS_NAMESPACE))
+        except Exception as error:  # the output is published, so this is not worth failing for
+            self._display.warn(f"cannot read the job's counters: {describe(error)}")
+            return {}
+        counters = dict(sorted((counter.key.metric.name, counter.result) for counter in found["counters"]))
+        if counters:
+            self._display.say("Counters: " + ", ".join(f"{name} {n:,}" for name, n in counters.items()))
+        return {"counters": counters}
+
+
+def _summary_line(message: str) -> str:
+    """Return the error that a traceback ends with, or the first line of any other message."""
+    if "Traceback" in message and (errors := re.findall(r"^[\w.]+: .*", message, re.M)):
+        return errors[-1]
+    return message.strip().partition("\n")[0]
 
 
 def _parse_beam_args(flags: Sequence[str]) -> dict[str, Any]:
@@ -237,6 +348,6 @@ def _parse_beam_args(flags: Sequence[str]) -> dict[str, Any]:
 
 
 def _protocols(location: Location) -> set[str]:
-    """Of each link in a chain such as `zip://a.txt::gs://bucket/a.zip`."""
+    """Return the protocol of each link in a chained URL, such as `zip://a.txt::gs://bucket/a.zip`."""
     *outer, last = location.origin.split("::")
     return {link.partition("://")[0] for link in outer} | {last.partition("://")[0] if "://" in last else "file"}

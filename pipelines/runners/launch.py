@@ -17,10 +17,11 @@ from bpe.errors import BpeError, InputError, StorageError
 from bpe.kernels import jit, tally
 from bpe.types import Json
 from pipelines.interrupts import interrupts
+from pipelines.runners.dask import DaskRunner
 from pipelines.runners.dataflow import DataflowRunner
 from pipelines.runners.display import Display
 from pipelines.runners.local import LocalRunner
-from pipelines.runners.runner import DaskRunner, Job, Runner
+from pipelines.runners.runner import Job, Runner
 from pipelines.spec.running import RunningSpec
 from pipelines.steps.chain import Run, Steps
 from pipelines.steps.publish import Finish, Report
@@ -29,10 +30,21 @@ from pipelines.work.files import DamagedWork, read_record
 from pipelines.work.folder import RESULT
 from pipelines.work.progress import describe
 
-_STOP_SECONDS = 3.0
+_STOP_SECONDS = 3.0  # how long to wait for a cancelled job to end
+_CANCEL_SECONDS = 10.0  # how long to wait for a cluster to answer the request to cancel
+# By module, the functions with which Beam changes its behaviour under IPython.
+_NOTEBOOK_HOOKS = {
+    "apache_beam.pipeline": "alter_label_if_ipython",
+    "apache_beam.runners.dask.dask_runner": "is_in_notebook",
+}
+_OUTPUT_UNCERTAIN = (
+    "The job may have begun to put its output in place, and was not seen to finish. beam-bpe reads either the old "
+    "output or the new one, never a mix. Run the command again to finish it."
+)
 
 
 def choose_runner(spec: RunningSpec) -> Runner:
+    """Return the runner that `spec` names."""
     name = spec.runner.lower().removesuffix("runner")
     if not spec.wait and name != "dataflow":
         raise InputError("--no-wait needs --runner dataflow")
@@ -40,7 +52,7 @@ def choose_runner(spec: RunningSpec) -> Runner:
 
 
 class _Submission(threading.Thread):
-    """Beam in a thread of its own: it would turn Ctrl-C into an error, and shows no progress."""
+    """A thread that submits the job and waits for it, which leaves the main thread free for progress and Ctrl-C."""
 
     def __init__(self, runner: Runner, job: Job, run: Run, display: Display) -> None:
         super().__init__(daemon=True)
@@ -49,11 +61,11 @@ class _Submission(threading.Thread):
         self._run = run
         self._display = display
         self._tickets = write_plan(job.work, job.shards)
-        self.result: Any = None
+        self.result: Any = None  # Beam's handle on the job, once it is submitted
         self.is_abandoned = False
-        # In place of `join` and `is_alive`: after Ctrl-C in a `join`, Python 3.11 takes the thread for ended.
+        # This replaces `join` and `is_alive`: after Ctrl-C in a `join`, Python 3.11 thinks that the thread has ended.
         self.ended = threading.Event()
-        self.facts: Json = {}
+        self.facts: Json = {}  # the keys that the runner adds to the job's summary
         self.error: BaseException | None = None
 
     def run(self) -> None:
@@ -84,7 +96,7 @@ class _Submission(threading.Thread):
             result = pipeline.run()
         self.facts = runner.submitted(result, self._display)
         self.result = result
-        if self.is_abandoned:  # while it was being submitted, when there was no job to cancel yet
+        if self.is_abandoned:  # the launcher was stopped during the submission, when there was no job to cancel
             runner.cancel(result)
         elif runner.waits:
             self.facts |= runner.wait(self.result)
@@ -92,10 +104,9 @@ class _Submission(threading.Thread):
 
 @contextlib.contextmanager
 def _as_outside_notebooks() -> Iterator[None]:
-    """Under IPython, Beam loads its interactive parts, which fail without pandas or with pandas 3, and refuses Dask."""
-    hooks = {"apache_beam.pipeline": "alter_label_if_ipython", "apache_beam.runners.dask.dask_runner": "is_in_notebook"}
+    """Turn off Beam's notebook support, which fails without pandas or with pandas 3, and refuses to use Dask."""
     with contextlib.ExitStack() as stack:
-        for module, name in hooks.items():
+        for module, name in _NOTEBOOK_HOOKS.items():
             if hasattr(sys.modules.get(module), name):
                 stack.callback(setattr, sys.modules[module], name, getattr(sys.modules[module], name))
                 setattr(sys.modules[module], name, lambda *_: False)
@@ -103,7 +114,7 @@ def _as_outside_notebooks() -> Iterator[None]:
 
 
 class _CompileNotice(event.Listener):
-    """Speaks once in a process, however many jobs that runs."""
+    """Tells the user that Numba is compiling, at most once in a process."""
 
     _said = False
 
@@ -127,6 +138,8 @@ class _CompileNotice(event.Listener):
 
 
 class _StorageWarnings(logging.Handler):
+    """Shows the storage layer's log messages, such as those about retries, as warnings."""
+
     def __init__(self, display: Display) -> None:
         super().__init__(logging.WARNING)
         self._display = display
@@ -137,20 +150,21 @@ class _StorageWarnings(logging.Handler):
 
 @contextlib.contextmanager
 def watched(display: Display) -> Iterator[None]:
-    """Around a whole job: say when Numba compiles or a store makes us wait, and keep Beam's log noise out."""
+    """For the length of a job, report compilation and storage delays on `display`, and silence Beam's log."""
     beam_log = logging.getLogger("apache_beam")
     handler = logging.NullHandler()
     level = beam_log.level
     beam_log.setLevel(logging.CRITICAL)
     logging.root.addHandler(handler)  # or Beam would install one that prints
-    storage.log.addHandler(waits := _StorageWarnings(display))
+    storage_warnings = _StorageWarnings(display)
+    storage.log.addHandler(storage_warnings)
     try:
         with event.install_listener("numba:compile", _CompileNotice(display)), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="apache_beam|google|distributed|dask")
             yield
     finally:
         display.close()
-        storage.log.removeHandler(waits)
+        storage.log.removeHandler(storage_warnings)
         logging.root.removeHandler(handler)
         beam_log.setLevel(level)
 
@@ -158,7 +172,9 @@ def watched(display: Display) -> Iterator[None]:
 def launch(runner: Runner, job: Job, display: Display) -> Json:
     """Run a job, and return its result. After a failure, counts and checkpoints stay for the next run.
 
-    If this raises, the job has published nothing. If it returns, interrupts are held, so that this stays true.
+    If this returns, the output is in place, and interrupts are held so that none can report otherwise. If it raises
+    KeyboardInterrupt, the job has published nothing. The same is true of an error, unless the error says that the
+    launcher lost sight of a job that may have been publishing.
     """
     run = runner.begin(job.work)
     first_stage = job.steps.steps[0].label.lower()
@@ -174,7 +190,8 @@ def launch(runner: Runner, job: Job, display: Display) -> Json:
         interrupts.hold()
     except BaseException as error:
         interrupts.hold()
-        if (result := _stop(submission, runner, job, run, display)) is None:
+        result = _stop(submission, runner, job, run, display, error)
+        if result is None:
             raise
         cause = "the job was told to stop" if isinstance(error, KeyboardInterrupt) else describe(error)
         display.warn(f"{cause}, but too late: the new output is in place")
@@ -192,6 +209,7 @@ def launch(runner: Runner, job: Job, display: Display) -> Json:
 
 
 def _watch(submission: _Submission, runner: Runner, run: Run, display: Display) -> None:
+    """Show the job's progress until it ends, and raise its error as soon as no retry can help."""
     while True:
         has_ended = submission.ended.is_set()
         began = time.monotonic()
@@ -209,24 +227,74 @@ def _watch(submission: _Submission, runner: Runner, run: Run, display: Display) 
         raise BpeError(describe(submission.error)) from submission.error
 
 
-def _stop(submission: _Submission, runner: Runner, job: Job, run: Run, display: Display) -> Json | None:
-    """End a job early. If it has begun to publish, wait for it, and return its result if it has one."""
-    is_in_time = True
+def _stop(
+    submission: _Submission, runner: Runner, job: Job, run: Run, display: Display, cause: BaseException
+) -> Json | None:
+    """End a job early, because of `cause`. Return its result if it has published all the same, and otherwise None.
+
+    A job that has begun to publish is given time to finish. Every wait for a cluster has a limit, because interrupts
+    are held here. If it stays unknown whether the job will publish, the error that the user gets says so.
+    """
+    is_publishing = False
+    is_stopped = False  # both stay False if the store that holds the request to stop cannot be reached
     with contextlib.suppress(StorageError):
-        is_in_time = run.progress.stop()
-    if is_in_time:
-        submission.is_abandoned = True
-        if not submission.ended.is_set() and submission.result is not None:
-            with contextlib.suppress(Exception):
-                runner.cancel(submission.result)
-    elif not submission.ended.is_set():
+        is_stopped = run.progress.stop()
+        is_publishing = not is_stopped
+    if is_publishing and not submission.ended.is_set():
         display.say("The output is being put in place; waiting for that to end.")
-    has_ended = not submission.ident or submission.ended.wait(_STOP_SECONDS if is_in_time else None)
-    with contextlib.suppress(BpeError):
-        if not is_in_time and (outcome := job.steps.steps[-1].outcome(run)):
-            return outcome.to_json()
-        if runner.is_local and has_ended:  # remote steps may have yet to see that they should stop
-            job.work.abandon()
-        elif runner.is_local:
-            job.work.mark_stopped()
+        _wait_for_publishing(submission, runner, run)
+    was_running = bool(submission.ident) and not submission.ended.is_set()
+    has_ended = not was_running or _cancel(submission, runner, display)
+
+    if not is_stopped:
+        is_uncertain = was_running or (is_publishing and not runner.is_local)
+        try:
+            if outcome := job.steps.steps[-1].outcome(run):
+                return outcome.to_json()
+        except BpeError:
+            is_uncertain = is_uncertain or is_publishing
+        if is_uncertain and isinstance(cause, KeyboardInterrupt):
+            raise BpeError(
+                f"the job was told to stop, and its workers or its store did not answer. {_OUTPUT_UNCERTAIN}"
+            )
+        if is_uncertain:
+            cause.add_note(_OUTPUT_UNCERTAIN)
+
+    if runner.is_local:  # a remote run keeps its files, because its steps may have yet to read the request to stop
+        with contextlib.suppress(BpeError):
+            if has_ended:
+                job.work.abandon()
+            else:
+                job.work.mark_stopped()
     return None
+
+
+def _wait_for_publishing(submission: _Submission, runner: Runner, run: Run) -> None:
+    """Wait until the job ends, or until its remote workers have reported no progress for `runner.silence_seconds`."""
+    if runner.is_local:  # its steps are threads of this process, which cannot vanish
+        submission.ended.wait()
+        return
+    last_done = None
+    deadline = time.monotonic() + runner.silence_seconds
+    while time.monotonic() < deadline and not submission.ended.wait(runner.poll_seconds):
+        state = run.progress.poll()
+        if state.done != last_done:
+            last_done = state.done.copy()
+            deadline = time.monotonic() + runner.silence_seconds
+
+
+def _cancel(submission: _Submission, runner: Runner, display: Display) -> bool:
+    """Cancel a running job, without relying on its cluster to answer. Return whether the job has ended."""
+
+    def request() -> None:
+        with contextlib.suppress(Exception):
+            runner.cancel(submission.result)
+
+    submission.is_abandoned = True
+    if submission.result is not None:
+        thread = threading.Thread(target=request, daemon=True)
+        thread.start()
+        thread.join(_CANCEL_SECONDS)
+        if thread.is_alive():
+            display.warn("the request to cancel the job has had no answer, so the job may still be running")
+    return submission.ended.wait(_STOP_SECONDS)

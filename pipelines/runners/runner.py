@@ -1,7 +1,6 @@
-"""What the launcher needs to know of each Beam runner."""
+"""The base class of the runners, which tells the launcher how to submit, watch and cancel a job."""
 
 import contextlib
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,107 +12,80 @@ from pipelines.runners.display import Display
 from pipelines.spec.running import RunningSpec
 from pipelines.steps.chain import Run, Steps
 from pipelines.steps.tickets import Ticket
-from pipelines.work.count_files import BLOCKS
 from pipelines.work.folder import WorkFolder
 from pipelines.work.progress import Progress
 from pipelines.work.remote_progress import RemoteProgress
 
 
 class Job(NamedTuple):
-    """What a runner is given."""
+    """A job as a runner receives it: the command's name, its steps, its shards and its work folder."""
 
     command: str
-    steps: Steps[Ticket, Any]  # they end in one `Record`
+    steps: Steps[Ticket, Any]  # the last step yields one `Record`, the job's result
     shards: list[Shard]
     work: WorkFolder
 
 
 class Runner:
-    """Any Beam runner, by its name. Its workers must have this package installed."""
+    """Runs a job on the Beam runner that `spec.runner` names. Its workers must have this package installed.
 
-    is_local = False
-    coordinator_memory: int | None = None
-    waits = True
-    poll_seconds = 1.0
+    The local, Dask and Dataflow runners are subclasses.
+    """
+
+    is_local = False  # whether the steps run in the launcher's process
+    coordinator_memory: int | None = None  # the bytes of memory to request for the merge loop
+    waits = True  # whether the launcher waits for the job, or returns once it is submitted
+    poll_seconds = 1.0  # the time between two readings of the job's progress
+    # A launcher that is told to stop while remote workers publish gives up after this long without progress.
+    silence_seconds = 15.0
 
     def __init__(self, spec: RunningSpec) -> None:
         self.spec = spec
-        self.workers = spec.workers or 64  # how many to plan shards for
+        self.workers = spec.workers or 64  # the number of workers that the shards are planned for
 
     def check(self, locations: Sequence[Location]) -> None:
-        """Refuse, before any work, what cannot run here. `locations` are all that workers will use."""
+        """Raise InputError if the job cannot run on this runner. `locations` are those that the workers will use."""
         for location in locations:
             if location.protocol == "memory":
                 raise InputError(f"{location} is in this process's memory, which workers do not share")
 
     def beam_runner(self) -> Any:
+        """Return the Beam runner to give to `beam.Pipeline`."""
         from apache_beam.runners.runner import create_runner
 
         try:
             return create_runner(self.spec.runner)
-        except (ValueError, ImportError) as error:
-            cause = (
-                f": {error}"
-                if isinstance(error, ImportError)
-                else "; use local, dask, dataflow or a Beam runner's name"
-            )
-            raise InputError(f"cannot use the runner {self.spec.runner!r}{cause}") from None
+        except ImportError as error:
+            raise InputError(f"cannot use the runner {self.spec.runner!r}: {error}") from None
+        except ValueError:
+            raise InputError(
+                f"cannot use the runner {self.spec.runner!r}; use local, dask, dataflow or a Beam runner's name"
+            ) from None
 
     @contextlib.contextmanager
     def flags(self, job: Job) -> Iterator[list[str]]:
-        """Beam's flags, valid until the job has been submitted. The user's own come after, and win."""
+        """Yield the flags for Beam, which stay valid until the job is submitted. The user's flags override them."""
         yield []
 
     def begin(self, work: WorkFolder) -> Run:
+        """Return the context that every step of this run receives."""
         return Run(work, RemoteProgress(work) if self.waits else Progress())
 
     @contextlib.contextmanager
     def starting(self, tickets: list[Ticket], steps: Steps[Ticket, Any], run: Run) -> Iterator[Steps[Ticket, Any]]:
-        """Around the job, from before Beam is imported. Gives the steps for the graph."""
+        """Yield the steps to put in the graph. The context begins before Beam is imported, and ends with the job."""
         yield steps
 
     def submitted(self, result: Any, display: Display) -> Json:
-        """Called once Beam has taken the job. Returns what the summary should say of it."""
+        """Return the keys to add to the job's summary. This is called as soon as Beam has accepted the job."""
         return {}
 
     def wait(self, result: Any) -> Json:
-        """Block until the job ends, and raise if it failed. Returns more for the summary."""
+        """Block until the job ends, and raise if it failed. Return further keys for the job's summary."""
         result.wait_until_finish()
         return {}
 
     def cancel(self, result: Any) -> None:
+        """Cancel the job, if the Beam runner is able to."""
         with contextlib.suppress(NotImplementedError):
             result.cancel()
-
-
-class DaskRunner(Runner):
-    _width = 1  # set for each job
-
-    def _has_flag(self, *names: str) -> bool:
-        return any(flag.startswith(names) for flag in self.spec.beam_args)
-
-    def check(self, locations: Sequence[Location]) -> None:
-        super().check(locations)
-        if not self._has_flag("--dask_client_address", "--dask_scheduler_file"):
-            raise InputError("name the cluster, as in: --runner dask -- --dask_client_address=tcp://HOST:8786")
-
-    def beam_runner(self) -> Any:
-        try:
-            import distributed  # noqa: F401
-
-            from pipelines.runners.dask_graph import GatheringDaskRunner
-        except ImportError:
-            raise InputError("--runner dask needs beam-bpe's dask extra, as in pip install '.[dask]'") from None
-        logging.getLogger("distributed").setLevel(logging.ERROR)
-        return GatheringDaskRunner(self._width)
-
-    @contextlib.contextmanager
-    def flags(self, job: Job) -> Iterator[list[str]]:
-        self._width = min(4 * self.workers, max(len(job.shards), BLOCKS))
-        # Left alone, the runner gives 128 shards to one worker.
-        is_set = self._has_flag("--dask_npartitions", "--dask_partition_size")
-        yield [] if is_set else [f"--dask_partition_size={len(job.shards) // 1024 + 1}"]
-
-    def wait(self, result: Any) -> Json:
-        with result.client:
-            return super().wait(result)

@@ -1,4 +1,4 @@
-"""The wheel that remote workers install: the very code that the launcher runs.
+"""Build the wheel that remote workers install, from the same code that the launcher runs.
 
 It is written from the imported packages' folders, so it needs no source tree, build backend or network,
 and comes out the same whether this package was installed from a checkout, a wheel or a git URL.
@@ -25,7 +25,7 @@ _WHEEL = f"Wheel-Version: 1.0\nGenerator: {_NAME}\nRoot-Is-Purelib: true\nTag: p
 
 
 def requirements(protocols: Iterable[str]) -> list[str]:
-    """What a worker needs for URLs of these protocols. Beam installs no extras, so drivers are named."""
+    """Return a worker's requirements for URLs of these protocols. Beam installs no extras, so each is listed."""
     try:
         declared = [Requirement(line) for line in metadata.requires(_NAME) or ()]
     except metadata.PackageNotFoundError:
@@ -49,6 +49,7 @@ def requirements(protocols: Iterable[str]) -> list[str]:
 
 
 def _other_drivers(protocol: str) -> list[str]:
+    """Return the requirements for a protocol that none of our extras covers."""
     package = fsspec.get_filesystem_class(protocol).__module__.partition(".")[0]
     if package != "fsspec":
         return list(metadata.packages_distributions().get(package, ()))
@@ -57,6 +58,7 @@ def _other_drivers(protocol: str) -> list[str]:
 
 
 def write_wheel(folder: Path, requires: Iterable[str]) -> Path:
+    """Write the wheel into `folder`, and return its path."""
     stem = f"{_NAME.replace('-', '_')}-{bpe.__version__}"
     headers = ["Metadata-Version: 2.1", f"Name: {_NAME}", f"Version: {bpe.__version__}"]
     headers += [f"Requires-Dist: {requirement}" for requirement in requires]
@@ -77,7 +79,7 @@ def write_wheel(folder: Path, requires: Iterable[str]) -> Path:
 
 
 def _package_files() -> Iterator[tuple[str, bytes]]:
-    """Code and data, without hidden files and what Python and Numba compiled for this machine."""
+    """Yield the name and content of each file to ship, leaving out hidden files and compiled caches."""
     for package in (bpe, pipelines):
         folder = Path(package.__path__[0])
         for path in sorted(folder.rglob("*")):

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import signal
 import subprocess
 import sys
 
 import pytest
 
 import pipelines
-from bpe import InputError
+from bpe import InputError, Tokenizer
 from bpe.storage import Location
 from tests.ids import npy_documents
 from tests.support import BPE, free_port, model_bytes, real_documents, run_bpe, server, usually, wait_until, write
@@ -17,19 +18,48 @@ DASK = [sys.executable, "-m", "dask"]
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
+# A script for a worker to preload. The worker dies just after the point from which the job cannot be stopped.
+DIE_ON_COMMIT = """
+import os
+from pipelines.work.progress import Progress
+
+def dask_setup(worker):
+    commit = Progress.commit
+    Progress.commit = lambda self: (commit(self), os._exit(1))
+"""
+
+
+@contextlib.contextmanager
+def dask_scheduler():
+    """Yield a new scheduler's address and its process."""
+    port = free_port()
+    with server([*DASK, "scheduler", "--port", port, *LOOPBACK], port) as process:
+        yield f"tcp://127.0.0.1:{port}", process
+
+
+def dask_worker(address, folder, *flags):
+    return server([*DASK, "worker", address, "--nthreads", 1, "--no-nanny", *LOOPBACK, *flags], cwd=folder)
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, model):
     from distributed import Client
 
-    port = free_port()
-    address = f"tcp://127.0.0.1:{port}"
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(server([*DASK, "scheduler", "--port", port, *LOOPBACK], port))
-        worker = [*DASK, "worker", address, "--nthreads", 1, "--no-nanny", *LOOPBACK]
-        workers = [stack.enter_context(server(worker, cwd=tmp_path_factory.mktemp("worker"))) for _ in range(2)]
+    with dask_scheduler() as (address, _), contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(dask_worker(address, tmp_path_factory.mktemp("worker"))) for _ in range(2)]
         with Client(address) as client:
             client.wait_for_workers(2, 90)
         yield [f"--dask_client_address={address}"], workers
+
+
+@pytest.fixture(autouse=True)
+def no_client_is_left_open():
+    """An open client would try to reconnect once the cluster is gone, and end the test run with a traceback."""
+    from distributed import default_client
+
+    yield
+    with pytest.raises(ValueError, match="No clients found"):
+        default_client()
 
 
 @pytest.fixture
@@ -48,6 +78,13 @@ def test_a_workers_error_reaches_the_user(job):
     (bucket / "in/z.jsonl").write(b"{broken")
     done = run_bpe("train", "--config", config, status=2)
     assert f"error: {bucket}/in/z.jsonl, line 1: broken JSON" in done.err
+
+
+def test_a_job_that_fails_in_python_closes_its_client(job):
+    config, bucket = job
+    (bucket / "in/z.jsonl").write(b"{broken")
+    with pytest.raises(InputError, match="broken JSON"):
+        pipelines.train(config=config, quiet=True)
 
 
 def test_retraining_and_evaluation(job, model, corpus):
@@ -110,3 +147,42 @@ def test_tokenizing(job, model, corpus, tmp_path):
     pipelines.tokenize(config=config, model=model, to="npy", shard_size="250kB", quiet=True)
     pipelines.tokenize(corpus, model=model, to="npy", output=tmp_path / "local", quiet=True)
     assert npy_documents(bucket / "out") == npy_documents(tmp_path / "local")
+
+
+@contextlib.contextmanager
+def launched(address, corpus, folder):
+    """Yield the process of a job that replaces `folder / "out"`, and the file that has its messages."""
+    command = [*BPE, "train", corpus, "--output", folder / "out", "--vocab-size", 300, "--overwrite"]
+    command += ["--runner", "dask", "--workers", 1, "--", f"--dask_client_address={address}"]
+    log = folder / "log"
+    with log.open("w") as file, server(command, stderr=file) as launcher:
+        yield launcher, log
+
+
+@pytest.mark.parametrize("worker_joins", usually([False], [False, True]))
+def test_sigterm_ends_a_job_whose_workers_died_while_publishing(corpus, model, tmp_path, worker_joins):
+    Tokenizer.load(model).save(tmp_path / "out")
+    with dask_scheduler() as (address, _), launched(address, corpus, tmp_path) as (launcher, log):
+        with dask_worker(address, tmp_path, "--preload", write(tmp_path / "die.py", DIE_ON_COMMIT)) as worker:
+            assert worker.wait(120) == 1
+        with dask_worker(address, tmp_path) if worker_joins else contextlib.nullcontext():
+            launcher.terminate()
+            status = launcher.wait(120)
+    assert "Traceback" not in log.read_text()
+    if worker_joins and status == 0:  # on a busy machine, the launcher may give up before the worker has started
+        assert "too late: the new output is in place" in log.read_text()
+        assert len(Tokenizer.load(tmp_path / "out")) == 300
+    else:
+        assert status == 1 and "was not seen to finish" in log.read_text()
+        assert len(Tokenizer.load(tmp_path / "out")) in ((300, 2000) if worker_joins else (2000,))
+    pipelines.train(corpus, output=tmp_path / "out", vocab_size=300, overwrite=True, quiet=True)
+    assert len(Tokenizer.load(tmp_path / "out")) == 300
+
+
+def test_sigterm_ends_a_job_whose_scheduler_is_frozen(corpus, tmp_path):
+    with dask_scheduler() as (address, scheduler), launched(address, corpus, tmp_path) as (launcher, log):
+        wait_until(lambda: "the Dask cluster has no workers" in log.read_text())
+        scheduler.send_signal(signal.SIGSTOP)
+        launcher.terminate()
+        assert launcher.wait(120) == 130, log.read_text()
+    assert not (tmp_path / "out/manifest.json").exists()

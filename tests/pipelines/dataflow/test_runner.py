@@ -14,8 +14,6 @@ import pipelines
 from bpe import BpeError, InputError
 from bpe.storage import Location
 from pipelines.cli import summaries
-from pipelines.config import load_options
-from pipelines.jobs.invocation import Invocation
 from pipelines.runners.dataflow import DataflowRunner
 from pipelines.terminal import safe
 from tests.pipelines.dataflow.jobs import DOCUMENTS, SECRET, config_text, with_flags
@@ -67,13 +65,11 @@ def test_refuses_before_any_work(options, service, bucket, change, message):
     assert list(bucket.files()) == ["corpus/a.jsonl"]
 
 
-def test_refuses_a_key_file_that_workers_lack(cloud, tmp_path):
-    storage = {"gs": {"token": str(write(tmp_path / "key.json", "{}"))}}
-    runner = Invocation(
-        load_options("train", None, cloud | {"storage_options": storage} | {"runner": "dataflow"})
-    ).runner
+def test_refuses_a_key_file_that_workers_lack(options, service, tmp_path):
+    options["storage_options"] = options["storage_options"] | {"token": str(write(tmp_path / "key.json", "{}"))}
     with pytest.raises(InputError, match="GOOGLE_APPLICATION_CREDENTIALS"):
-        runner.check([])
+        pipelines.train(**options)
+    assert not service.jobs
 
 
 def test_beams_dry_run_validates_and_leaves_nothing(options, service, bucket):
@@ -286,6 +282,3 @@ def test_ctrl_c_during_submission_still_cancels(options, idle, bucket, capsys, m
         wait_until(lambda: idle.jobs[0].state == "CANCELLED")
     else:
         wait_until(lambda: f"cancel it at {LINK}" in capsys.readouterr().err)
-
-
-# The Flex Template.
