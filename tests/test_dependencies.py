@@ -32,3 +32,12 @@ def test_a_lowest_version_that_was_not_installed_is_reported():
     installed = {"a": Version("2.0.1"), "b-c": Version("1.5"), "d": Version("0.1")}
     problems = unproven(["a>=2", "B_c[x]>=1.2", "d"], installed)
     assert [problem.partition(":")[0] for problem in problems] == ["B_c[x]>=1.2", "d"]
+
+
+def test_a_package_whose_private_api_we_use_has_an_upper_bound_that_admits_the_tested_version():
+    private = {"adlfs", "apache-beam", "fsspec", "gcsfs", "llvmlite", "numba", "s3fs"}
+    requirements = [requirement for requirement in DECLARED if requirement.name in private]
+    assert {requirement.name for requirement in requirements} == private
+    for requirement in requirements:
+        assert any(bound.operator == "<" for bound in requirement.specifier), requirement
+        assert metadata.version(requirement.name) in requirement.specifier, requirement
