@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 ROOT = Path(__file__).resolve().parent.parent
-TEST_TOOLS = ["django", "hypothesis", "moto[server]", "pytest", "pytest-timeout"]
+TEST_TOOLS = ["django==5.2.20", "hypothesis", "moto[server]", "pytest", "pytest-timeout"]
 TESTS = [
     "tests/bpe/test_locations.py",
     *(f"tests/pipelines/test_{name}.py" for name in ("corpus", "listing", "storage", "clouds", "cli", "dask")),
@@ -35,8 +35,11 @@ JOBS: list[list[str | Path]] = [
 
 
 class Environment:
+    """A new virtual environment, managed with uv."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder, self._python = folder, folder / "bin/python"
+        self._folder = folder
+        self._python = folder / "bin/python"
         self._uv("venv", "--quiet", "--python", sys.executable, folder)
 
     def _uv(self, *arguments: str | Path) -> str:
@@ -62,7 +65,7 @@ class Environment:
 
 
 def unproven(requirements: list[str], installed: dict[str, Version]) -> list[str]:
-    """What is wrong with the declared lowest versions, given those that could be installed."""
+    """Return a message for each requirement whose declared lowest version is not the one that was installed."""
     problems = []
     for requirement in map(Requirement, requirements):
         version = installed[canonicalize_name(requirement.name)]

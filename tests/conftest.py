@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from bpe.storage import Location, retrying
 from tests.stores import ENVIRONMENT, AzureFront, GcsStore, HubStore, S3Front
-from tests.support import ROOT, free_port, real_documents, server, write_corpus
+from tests.support import ROOT, free_port, real_documents, server, unavailable, write_corpus
 
 GUARD = Path(__file__).parent / "guard"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
@@ -118,9 +118,7 @@ def hub_store():
 def _azure_front(tmp_path_factory):
     program = shutil.which("azurite-blob") or shutil.which("azurite-blob", path=ROOT / ".venv/node_modules/.bin")
     if not program:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
-            "Azurite is not installed; .ci/run installs it"
-        )
+        unavailable("Azurite is not installed; .ci/run installs it")
     port = free_port()
     command = [program, "--blobHost", "127.0.0.1", "--blobPort", port, "--disableTelemetry", "--silent"]
     command += ["--inMemoryPersistence", "--skipApiVersionCheck"]

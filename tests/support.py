@@ -42,8 +42,17 @@ def run_bpe(*arguments, status=0, stdin=b"", **options):
 
 
 def unguarded_environment():
-    """For the two things that may leave loopback: installing packages, and downloading a public model."""
-    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    """Return the environment for a process that may leave loopback, to install a package or fetch a tokenizer."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    constraints = (ROOT / "tests/constraints.txt").as_uri()  # as a URL, because uv would split a path at its spaces
+    return environment | {"UV_CONSTRAINT": constraints, "UV_BUILD_CONSTRAINT": constraints}
+
+
+def unavailable(reason):
+    """Skip the test because something that it needs is missing. In CI, where nothing may be missing, fail it."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
 
 
 @functools.cache
@@ -82,7 +91,7 @@ def write_corpus(folder, documents, files=4):
 
 
 def model_bytes(folder, storage_options=None):
-    """The files of a model that must not depend on how it was made."""
+    """Return the files of a tokenizer that must not depend on how it was trained."""
     from bpe.storage import Location
 
     return {name: (Location.of(folder, storage_options) / name).read() for name in MODEL_FILES}

@@ -13,9 +13,11 @@ MODULES = [".".join(file.relative_to(ROOT).with_suffix("").parts) for file in FI
 
 
 @pytest.mark.parametrize("module", MODULES)
-def test_the_examples(module, corpus, gpt2, tmp_path, monkeypatch):
+def test_the_examples(module, corpus, tmp_path, monkeypatch, request):
     shutil.copytree(corpus, tmp_path / "corpus")
-    write(tmp_path / "gpt2/tokenizer.json", gpt2.read_bytes())
+    module = importlib.import_module(module)
+    if any("gpt2" in example.source for test in doctest.DocTestFinder().find(module) for example in test.examples):
+        write(tmp_path / "gpt2/tokenizer.json", request.getfixturevalue("gpt2").read_bytes())  # this needs the Hub
     monkeypatch.chdir(tmp_path)
-    failed, tried = doctest.testmod(importlib.import_module(module))
+    failed, tried = doctest.testmod(module)
     assert tried and not failed

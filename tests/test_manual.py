@@ -13,6 +13,7 @@ import pipelines
 from bpe import Tokenizer
 from scripts import make_options_page
 from tests.ids import npy_documents
+from tests.makers import hub_url
 from tests.support import ROOT, jsonl, only_thorough, real_documents, translations, unguarded_environment, write
 
 
@@ -29,6 +30,7 @@ def run_examples(page, environment=os.environ):
     shell, python = (
         "\n".join(re.findall(rf"```{name}\n(.*?)```", (ROOT / page).read_text(), re.S)) for name in ("sh", "python")
     )
+    shell = re.sub(r"hf://([\w./-]+)", lambda found: hub_url(found[1]), shell)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run(["bash", "-euo", "pipefail", "-c", shell], check=True, env=environment | {"PATH": path})
     exec(python, names := {})
@@ -54,7 +56,7 @@ def test_the_recipe_for_sentencepiece(checkout):
 
 
 def test_the_readmes_recipes(checkout):
-    run_examples("README.md", unguarded_environment())  # one of them downloads a public model
+    run_examples("README.md", unguarded_environment())  # one of them downloads a public tokenizer
     assert [Tokenizer.load(f"out/{name}").vocab_size for name in ("release", "extended", "nightly")] == [
         4000,
         50000,

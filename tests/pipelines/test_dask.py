@@ -147,6 +147,7 @@ def test_tokenizing(job, model, corpus, tmp_path):
     pipelines.tokenize(config=config, model=model, to="npy", shard_size="250kB", quiet=True)
     pipelines.tokenize(corpus, model=model, to="npy", output=tmp_path / "local", quiet=True)
     assert npy_documents(bucket / "out") == npy_documents(tmp_path / "local")
+    assert len(npy_documents(bucket / "out")) == len(real_documents())
 
 
 @contextlib.contextmanager
