@@ -35,10 +35,7 @@ class LocalRunner(Runner):
 
     def beam_runner(self) -> Any:
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-        from apache_beam.runners.worker.statesampler import StateSampler
 
-        # Each stage ends by waiting for this profiler's thread, which would sleep for up to 200 ms.
-        StateSampler.__init__.__defaults__ = (5,)
         return FnApiRunner()
 
     @contextlib.contextmanager

@@ -1,4 +1,8 @@
-"""Which words choose each merge: those of all sources together, or of the one that is served worst."""
+"""The two values of `--balance`, which says whose words choose each merge.
+
+Ordinarily, all sources choose together, with the weights from `mix`. With parity, the source that is compressed
+worst so far chooses alone.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import TypeVar
-
-import numpy as np
 
 from bpe.errors import InputError
 from bpe.formats.manifest import Manifest
@@ -24,46 +26,50 @@ from pipelines.corpus.groups import group_of
 from pipelines.corpus.reader import read_files
 from pipelines.corpus.source import Listing, group_source_name
 from pipelines.steps.mix import groups_of
-from pipelines.steps.sample import ALL, Groups
+from pipelines.steps.sample import ALL, TablesBySource
+from pipelines.work.partitions import fingerprint_of
 
 T = TypeVar("T")
 
 
 class Balance:
-    """Plain training."""
+    """Ordinary training, in which all sources together choose each merge."""
 
     keeps_sources_apart = False
 
     def after(self, merges: int) -> Balance:
-        """For a second merge loop, when the first has made so many."""
+        """Return the balance for a second merge loop, given the number of merges that the first made."""
         return self
 
     def ready(self, rules: SplitRules, manifest: Manifest) -> Balance:
-        """With the groups that the word table has, and any text of its own read and split by these rules."""
+        """Return a balance that is ready to train: it knows the table's groups, and has counted any parallel text."""
         return self
 
     @property
     def key(self) -> object:
-        """Stands for it in a checkpoint's key, once it is ready."""
+        """The value that stands for a ready balance in a checkpoint's key."""
         return None
 
-    def begin(self, start: Vocabulary, rules: MergeRules, groups: Groups, threads: int) -> Trainer:
-        """The tables are taken out of `groups`, to free their memory."""
-        return Trainer.start(start, rules, groups.pop(ALL, []), threads)
+    def begin(self, start: Vocabulary, rules: MergeRules, tables: TablesBySource, threads: int) -> Trainer:
+        """Return a new trainer. The tables are removed from `tables`, so that their memory can be freed."""
+        return Trainer.start(start, rules, tables.pop(ALL, []), threads)
 
     def resume(
         self, start: Vocabulary, rules: MergeRules, layouts: list[Layout], merges: Array, state: Json
     ) -> Trainer:
+        """Return a trainer that continues from a checkpoint."""
         return Trainer(start, rules, layouts, merges)
 
 
 @dataclass(frozen=True)
 class ByParity(Balance):
+    """Parity-aware training, in which the source that is compressed worst chooses each merge."""
+
     sources: Sequence[str]
     how: Parity
-    parallel: Sequence[Listing]  # for each source, unless they have ratios. The coordinator reads it
+    parallel: Sequence[Listing]  # each source's parallel text, unless the sources have ratios
     ratios: Sequence[float | Mapping[str, float]]  # for each source, or each of its groups
-    counted: Sequence[WordTable] = ()
+    counted: Sequence[WordTable] = ()  # the words of the parallel text, once `ready` has counted them
 
     keeps_sources_apart = True
 
@@ -79,23 +85,22 @@ class ByParity(Balance):
             groups = groups_of(source, manifest)
             names += [group_source_name(source, group) for group in groups]
             if self.parallel:
-                counted += _each(groups, _words_of(self.parallel[number], splitter), source, "parallel text")
+                counted += _for_each_group(groups, _words_of(self.parallel[number], splitter), source, "parallel text")
             else:
                 ratio = self.ratios[number]
-                ratios += _each(
-                    groups, ratio if isinstance(ratio, Mapping) else dict.fromkeys(groups, ratio), source, "ratio"
-                )
+                by_group = ratio if isinstance(ratio, Mapping) else dict.fromkeys(groups, ratio)
+                ratios += _for_each_group(groups, by_group, source, "ratio")
         return replace(self, sources=names, how=replace(self.how, ratios=tuple(ratios)), counted=counted)
 
     @property
     def key(self) -> object:
-        fingerprints = [int(table.hashes() @ table.counts.view(np.uint64)) for table in self.counted]
+        fingerprints = [fingerprint_of(table) for table in self.counted]
         return list(self.sources), astuple(self.how), fingerprints
 
-    def begin(self, start: Vocabulary, rules: MergeRules, groups: Groups, threads: int) -> Trainer:
-        if unknown := groups.keys() - set(self.sources):
+    def begin(self, start: Vocabulary, rules: MergeRules, tables: TablesBySource, threads: int) -> Trainer:
+        if unknown := tables.keys() - set(self.sources):
             raise InputError(f"--balance parity needs parallel text or a ratio for the table's source {min(unknown)!r}")
-        texts = [groups.pop(name, []) for name in self.sources] + [[table] for table in self.counted]
+        texts = [tables.pop(name, []) for name in self.sources] + [[table] for table in self.counted]
         return ParityTrainer.of_sources(start, rules, self.how, texts, threads)
 
     def resume(
@@ -104,14 +109,15 @@ class ByParity(Balance):
         return ParityTrainer(start, rules, layouts, merges, self.how, state)
 
 
-def _each(groups: Sequence[str], given: Mapping[str, T], source: str, what: str) -> list[T]:
+def _for_each_group(groups: Sequence[str], given: Mapping[str, T], source: str, what: str) -> list[T]:
+    """Return the value that is `given` for each group, and refuse if a group has none."""
     if lacking := [group_source_name(source, group) for group in groups if group not in given]:
         raise InputError(f"--balance parity finds no {what} for {', '.join(map(repr, lacking[:10]))}")
     return [given[group] for group in groups]
 
 
 def _words_of(listing: Listing, splitter: Splitter) -> dict[str, WordTable]:
-    """By group."""
+    """Count the words of a source's parallel text, by group."""
     counters: dict[str, WordCounter] = defaultdict(WordCounter)
     for documents in read_files(listing.source, listing.files, splitter):
         counters[group_of(documents)].add(splitter.split(documents).words)

@@ -14,7 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from bpe import machine
 from pipelines.work.folder import WorkFolder
-from pipelines.work.progress import Progress, Renamed
+from pipelines.work.progress import Progress, SuffixedProgress
 
 A = TypeVar("A", contravariant=True)
 B = TypeVar("B", covariant=True)
@@ -22,20 +22,21 @@ C = TypeVar("C")
 
 
 class Run(NamedTuple):
-    """What every step knows of the run."""
+    """What every step knows about the current run."""
 
     work: WorkFolder
     progress: Progress
-    threads: int | None = None  # set if all steps run in the launcher's process
-    pool: Executor | None = None  # where a step may offer work to threads that have nothing else to do
+    threads: int | None = None  # `--workers` of a local run; None on any other runner
+    pool: Executor | None = None  # the threads that work on a local run's shards; idle ones help with others' shards
 
     @property
     def cores(self) -> int:
+        """The number of threads that a step may keep busy while no other step is running."""
         return min(self.threads or machine.cores(), machine.cores())
 
 
 class Steps(abc.ABC, Generic[A, B]):
-    """One step or several, from messages of one type to messages of another."""
+    """One step or a chain of steps, which turns messages of type A into messages of type B."""
 
     @property
     @abc.abstractmethod
@@ -55,14 +56,17 @@ class _Chain(Steps[A, B]):
 
 
 def chained(steps: Sequence[Step[Any, Any]]) -> Steps[Any, Any]:
+    """Join steps into a chain, as `|` does, but without checking their message types."""
     return _Chain(steps)
 
 
 class Step(Steps[A, B]):
-    label = ""  # in Beam's graph; steps that run as one go by the first that has a label
-    shuffled = False  # whether a shuffle comes before it, which gives it all messages with one key
-    spreads = False  # whether each of its messages gets a key of its own, and not all the same
-    needs_memory = False
+    """One step. Its attributes tell `graph` how to place it in the Beam graph."""
+
+    label = ""  # its name in the graph; steps that run as one take the first label among them
+    shuffled = False  # whether a shuffle comes before it, so that one call gets all messages with the same key
+    spreads = False  # whether each message that it sends gets its own key; otherwise they all get the same key
+    needs_memory = False  # whether it needs the coordinator's large machine
 
     @property
     def steps(self) -> Sequence[Step[Any, Any]]:
@@ -72,27 +76,32 @@ class Step(Steps[A, B]):
     def __call__(self, messages: Iterable[A], run: Run) -> Iterable[B]: ...
 
     def outcome(self, run: Run) -> B | None:
-        """Its one message, if an earlier attempt in this run has done its work for good."""
+        """Return the step's only message if an earlier attempt in this run has completed its work, or else None."""
         return None
 
     def counters(self, messages: Sequence[Any]) -> dict[str, int]:
-        """What its messages add to Beam's counters."""
+        """Return what the messages that it sent add to Beam's counters."""
         return {}
 
 
-class _Again(Step[Any, Any]):
-    def __init__(self, step: Step[Any, Any], what: str) -> None:
+class _Renamed(Step[Any, Any]):
+    """A step with a suffix on its label, on its stages of progress and on its counters."""
+
+    def __init__(self, step: Step[Any, Any], suffix: str) -> None:
         self._step = step
-        self._what = what
-        self.label = step.label and f"{step.label} {what}"
+        self._suffix = suffix
+        self.label = step.label and f"{step.label} {suffix}"
         self.shuffled = step.shuffled
         self.spreads = step.spreads
         self.needs_memory = step.needs_memory
 
     def __call__(self, messages: Iterable[Any], run: Run) -> Iterable[Any]:
-        return self._step(messages, run._replace(progress=Renamed(run.progress, self._what)))
+        return self._step(messages, run._replace(progress=SuffixedProgress(run.progress, self._suffix)))
+
+    def counters(self, messages: Sequence[Any]) -> dict[str, int]:
+        return {f"{name}_{self._suffix}": amount for name, amount in self._step.counters(messages).items()}
 
 
-def again(steps: Steps[A, B], what: str) -> Steps[A, B]:
-    """Steps that a job has had before, under other names in the graph and in its progress."""
-    return _Chain([_Again(step, what) for step in steps.steps])
+def again(steps: Steps[A, B], suffix: str) -> Steps[A, B]:
+    """Rename steps with a suffix, so that a job can use them a second time. Labels in a graph must be unique."""
+    return _Chain([_Renamed(step, suffix) for step in steps.steps])

@@ -1,41 +1,38 @@
-"""The counting step: a shard's documents in, count files out."""
+"""The counting step, which reads a shard's documents and writes the counts of their words to count files."""
 
-import contextlib
 import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
-from pipelines.compat.misread import any_was_misread
-from pipelines.corpus.ahead import opened_ahead
 from pipelines.corpus.groups import check_number, group_of
 from pipelines.corpus.plan import Shard, shard_cost
 from pipelines.corpus.reader import read_piece
 from pipelines.corpus.reading import Reading, Statistics
 from pipelines.corpus.source import Source
 from pipelines.corpus.word_tables import read_any_table
+from pipelines.steps.batches import Batch, SharedStream, chain_pieces, join_small, text_size, threads_for
 from pipelines.steps.chain import Run, Step
-from pipelines.steps.counting import CountWriter, GroupWriters, Turns
+from pipelines.steps.counting import CountWriter, GroupWriters
 from pipelines.steps.messages import Tally
 from pipelines.steps.tickets import Ticket
 from pipelines.work import keys
 from pipelines.work.count_files import CountFile
 from pipelines.work.files import DamagedWork
 from pipelines.work.shards import ShardStore, StoredShard
-from pipelines.work.sums import Held
+from pipelines.work.sums import SummedPieces
 
-WORTH_A_THREAD = 8 * 10**6  # with less of a shard left, one more thread would mostly repeat the common words
-_MAX_THREADS = 16  # for one shard: no reader keeps more of them busy
-_SMALL_BATCH = 2**16
-_SMALL_BATCHES = 32
+WORTH_A_THREAD = 8 * 10**6  # with fewer bytes of a shard left, one more thread would mostly repeat the common words
+_MAX_THREADS = 16  # for one shard, because no reader keeps more threads busy
 
 
 def counters(tally: Tally) -> dict[str, int]:
+    """Return what a tally adds to Beam's counters."""
     return {
         "shards_counted": tally.counted,
         "shards_reused": tally.reused,
@@ -47,12 +44,12 @@ def counters(tally: Tally) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class CountWords(Step[Ticket, Tally]):
-    """Counts each shard, unless its counts are stored."""
+    """Counts the words of each shard, unless an earlier run has stored its counts."""
 
     sources: Sequence[Source]
     rules: SplitRules
-    fair_share: int  # of the job's cost, for one worker. A larger shard holds up the job, and so gets more threads
-    by_piece: bool = False  # store the counts piece by piece, so that a later run can leave some out
+    fair_share: int  # one worker's share of the corpus, in bytes; see `threads_for`
+    by_piece: bool = False  # whether to store each piece's counts apart, so that a later run can leave some out
 
     label = "Count"
 
@@ -65,38 +62,43 @@ class CountWords(Step[Ticket, Tally]):
         return counters(Tally.sum(messages))
 
     def key(self, pieces: Sequence[keys.PieceId]) -> str:
+        """Return the key under which the counts of these pieces are stored."""
         return keys.shard_key(pieces, self.by_piece)
 
     def splitter(self, shared: bool) -> Splitter:
+        """Return the splitter for one shard. `shared` says that other threads are splitting at the same time."""
         return Splitter(self.rules, shared=shared)
 
     def add(self, writer: CountWriter, documents: Texts, splitter: Splitter, added: Statistics, where: object) -> None:
+        """Count one batch into `writer`, and its added tokens into `added`. `where` names the file in errors."""
         writer.add_documents(documents, splitter, added, where)
 
     def _tally(self, number: int, shard: Shard, run: Run) -> Tally:
         source = self.sources[shard.source]
         store = ShardStore(run.work)
-        ids = keys.piece_ids(source, self.rules, shard.pieces)
-        own_key = self.key(ids)
+        piece_ids = keys.piece_ids(source, self.rules, shard.pieces)
+        own_key = self.key(piece_ids)
+        # The plan may point to some pieces of another stored shard. None stands for all pieces.
         key, wanted = shard.stored or (own_key, None)
-        if (stored := store.load(key)) and stored.unvetted:
-            stored = _vetted(stored, key, source, shard, store)
-        if stored:
-            tally = Tally({number: ""}) if wanted == [] else Tally({number: key}, reused=1)
-            run.progress.advance("count", sum(max(piece.size, 0) for piece in shard.pieces))
+        if stored := store.load_for(key, source, shard):
+            is_only_subtracted = wanted == []
+            tally = Tally({number: ""}) if is_only_subtracted else Tally({number: key}, reused=1)
+            run.progress.advance("count", text_size(shard))
         elif shard.summed:
-            store.forget(key)  # so that no later plan counts on it
+            store.forget(key)  # so that no later plan relies on it
             raise DamagedWork(f"the work file {run.work.shard_record(key)} is missing or damaged")
         else:
-            counting = _Counting(self, shard, own_key, run)
             key = own_key
             wanted = None
-            stored = StoredShard(ids, self.by_piece, *counting.run())
+            counter = _ShardCounter(self, shard, key, run)
+            stored = StoredShard(piece_ids, self.by_piece, *counter.count())
             store.save(key, stored)
-            tally = Tally({number: key}, bytes_read=sum(reading.bytes_read for reading in counting.readings))
+            tally = Tally({number: key}, bytes_read=sum(reading.bytes_read for reading in counter.readings))
         indexes = list(range(len(stored.statistics))) if wanted is None else wanted
-        tally.statistics[source.name] = seen = Statistics.sum(stored.statistics[index] for index in indexes)
-        tally.held = [Held(source.name, key, indexes, seen)] if self.by_piece else []
+        statistics = Statistics.sum(stored.statistics[index] for index in indexes)
+        tally.statistics[source.name] = statistics
+        if self.by_piece:
+            tally.pieces = [SummedPieces(source.name, key, indexes, statistics)]
         tally.files = [
             file._replace(source=source.group_source_name(file.source))
             for file in stored.files_for(indexes, shard.summed)
@@ -104,100 +106,101 @@ class CountWords(Step[Ticket, Tally]):
         return tally
 
 
-def _vetted(stored: StoredShard, key: str, source: Source, shard: Shard, store: ShardStore) -> StoredShard | None:
-    """Counts that 1.0 stored, unless it misread one of the files that are wanted from them."""
-    indexes = shard.stored[1] if shard.stored else range(len(shard.pieces))
-    unvetted = set(stored.unvetted)
-    files = [piece.file for index, piece in zip(indexes, shard.pieces, strict=True) if index in unvetted]
-    if any_was_misread(source, files, any(seen.bad_records for seen in stored.statistics)):
-        store.forget(key)
-        return None
-    if files:
-        store.save(key, stored._replace(unvetted=unvetted.difference(indexes)))
-    return stored
+@functools.lru_cache(16)
+def _groups_found_in(run_name: str) -> set[tuple[str, str]]:
+    """Return the set of (source, group) pairs that this process has found during a run, for all shards to add to.
+
+    Each group of each shard costs a count file, so too many groups are refused before the shards' tallies meet.
+    """
+    return set()
 
 
-class _Counting:
-    """One shard being counted."""
+class _ThreadResult(NamedTuple):
+    """What one thread made of the batches that it took from a shard."""
+
+    added_tokens: dict[int, Statistics]  # by the piece's index
+    files: list[CountFile]
+
+
+class _ShardCounter:
+    """Counts one shard, on one thread or several."""
 
     def __init__(self, step: CountWords, shard: Shard, key: str, run: Run) -> None:
-        source = step.sources[shard.source]
         self._step = step
         self._shard = shard
         self._run = run
+        self._source = step.sources[shard.source]
         self._splitter = step.splitter(shared=run.threads != 1)
-        self._stem = run.work.new_shard_name(key)
-        self._numbers = itertools.count()
+        self._file_stem = run.work.new_shard_name(key)
+        self._file_numbers = itertools.count()
         self._cost = shard_cost(shard)
         self._size = sum(max(piece.size, 1) for piece in shard.pieces)
         self._done = 0
-        self.readings = [Reading.of(source, piece.file) for piece in shard.pieces]
-        self._turns = Turns(self._batches())
+        self.readings = [Reading.of(self._source, piece.file) for piece in shard.pieces]
+        self._batches = SharedStream(join_small(self._read(), self._may_join))
 
-    def run(self) -> tuple[list[Statistics], list[CountFile]]:
-        """Each piece's statistics, or one for all; and the files."""
-        run = self._run
-        threads = run.threads or min(run.cores, -(-self._cost // self._step.fair_share))
-        helpers = max(min(threads, _MAX_THREADS, self._cost // WORTH_A_THREAD) - 1, 0)
-        with contextlib.nullcontext(run.pool) if run.pool else ThreadPoolExecutor(helpers or 1) as pool:
-            results = self._turns.share(self._count, pool, helpers)
+    def count(self) -> tuple[list[Statistics], list[CountFile]]:
+        """Return the statistics and the count files. The statistics are by piece only if the counts are."""
+        threads = threads_for(self._shard, self._run, self._step.fair_share, WORTH_A_THREAD)
+        results = self._batches.consume(self._count_batches, min(threads, _MAX_THREADS), self._run)
         statistics = [reading.statistics for reading in self.readings]
-        for added, _ in results:
-            for index, seen in added.items():
-                statistics[index].add(seen)
-        files = [file for _, files in results for file in files]
-        return statistics if self._step.by_piece else [Statistics.sum(statistics)], files
+        for result in results:
+            for index, added in result.added_tokens.items():
+                statistics[index].add(added)
+        if not self._step.by_piece:
+            statistics = [Statistics.sum(statistics)]
+        return statistics, [file for result in results for file in result.files]
 
     def _advance(self, amount: int) -> None:
         self._done += amount
         self._run.progress.advance("count", amount)
 
-    def _batches(self) -> Iterator[tuple[int, Texts]]:
-        pieces = zip(self._shard.pieces, self.readings, strict=True)
-        readers = [read_piece(piece, reading, self._splitter, self._advance) for piece, reading in pieces]
-        is_far = self._step.sources[self._shard.source].is_far
-        small: list[Texts] = []
-        found: set[str] = set()
-        for index, batches in enumerate(opened_ahead(self._shard.pieces, readers) if is_far else readers):
-            for documents in batches:
-                found.add(group_of(documents))
-                check_number(len(found), self.readings[index].location)
-                # Small files go on together, unless their counts stay apart.
-                if (
-                    self._step.by_piece
-                    or group_of(documents)
-                    or not documents.opens
-                    or len(documents.data) > _SMALL_BATCH
-                ):
-                    yield index, documents
-                    continue
-                small.append(documents)
-                if len(small) == _SMALL_BATCHES:
-                    yield index, Texts.concatenated(small)
-                    small.clear()
-        if small:
-            yield 0, Texts.concatenated(small)
+    def _read_piece(self, index: int) -> Iterator[Batch]:
+        for documents in read_piece(self._shard.pieces[index], self.readings[index], self._splitter, self._advance):
+            yield Batch(documents, index, documents.opens)
 
-    def _count(self, is_first: bool) -> tuple[dict[int, Statistics], list[CountFile]]:
-        """What one thread makes of the batches that it gets: their added tokens by piece, and count files."""
-        added: dict[int, Statistics] = defaultdict(Statistics)
-        left = self._cost * (self._size - self._done) // max(self._size, 1)
-        if left < WORTH_A_THREAD and not is_first:
-            return added, []
-        writers = GroupWriters(lambda group: CountWriter(self._run.work.root, self._stem, group, self._numbers))
-        for index, documents in self._turns:
-            piece = (index, min(self._shard.pieces[index].size, left)) if self._step.by_piece else (0, left)
-            group = group_of(documents)
-            seen = Statistics()
-            where = self.readings[index].location
-            with writers.writer(group, *piece) as writer:
-                self._step.add(writer, documents, self._splitter, seen, where)
-            added[index].add(seen, group)
-        return added, writers.finish()
+    def _read(self) -> Iterator[Batch]:
+        """Yield the shard's batches, and refuse too many groups as soon as they are seen."""
+        readers = [self._read_piece(index) for index in range(len(self.readings))]
+        groups_in_shard: set[str] = set()
+        groups_in_run = _groups_found_in(self._run.work.run)
+        for batch in chain_pieces(self._source, self._shard, readers):
+            if group := group_of(batch.documents):
+                groups_in_shard.add(group)
+                check_number(len(groups_in_shard), self.readings[batch.piece].location)
+                groups_in_run.add((self._source.name, group))
+                check_number(len(groups_in_run), "the corpus")
+            yield batch
+
+    def _may_join(self, batch: Batch) -> bool:
+        """Return False for a batch whose counts must stay apart, or that continues a document."""
+        return batch.opens and not self._step.by_piece and not group_of(batch.documents)
+
+    def _new_writer(self, group: str) -> CountWriter:
+        return CountWriter(self._run.work.root, self._file_stem, group, self._file_numbers)
+
+    def _count_batches(self, is_helper: bool) -> _ThreadResult:
+        bytes_left = self._cost * (self._size - self._done) // max(self._size, 1)
+        if is_helper and bytes_left < WORTH_A_THREAD:
+            return _ThreadResult({}, [])
+        added_tokens: dict[int, Statistics] = defaultdict(Statistics)
+        writers = GroupWriters(self._new_writer)
+        for batch in self._batches:
+            piece = 0
+            expected_bytes = bytes_left
+            if self._step.by_piece:
+                piece = batch.piece
+                expected_bytes = min(self._shard.pieces[piece].size, bytes_left)
+            group = group_of(batch.documents)
+            added = Statistics()
+            with writers.writer(group, piece, expected_bytes) as writer:
+                self._step.add(writer, batch.documents, self._splitter, added, self.readings[batch.piece].location)
+            added_tokens[batch.piece].add(added, group)
+        return _ThreadResult(added_tokens, writers.finish())
 
 
 class ReadTables(CountWords):
-    """Takes word tables in place of text. They go the same way from here on, which sums their repeated rows."""
+    """Reads word tables in place of text, for `--counts`. The summing steps then add up their repeated rows."""
 
     def _tally(self, number: int, shard: Shard, run: Run) -> Tally:
         source = self.sources[shard.source]

@@ -1,11 +1,10 @@
-"""The encoding step: a shard's documents in, one part out."""
+"""The encoding step of `tokenize`, which turns a shard's documents into one part of the output."""
 
 import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,29 +12,36 @@ import numpy as np
 
 from bpe.model.text_encoder import BosAndEos, TextEncoder, TextEncoders
 from bpe.model.vocabulary import Vocabulary
-from bpe.storage import Location
+from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
-from pipelines.corpus.ahead import opened_ahead
-from pipelines.corpus.plan import Shard, shard_cost
+from pipelines.corpus.plan import Shard
 from pipelines.corpus.reader import read_piece
-from pipelines.corpus.reading import Reading, Statistics
-from pipelines.corpus.source import Piece, Source
+from pipelines.corpus.reading import MAX_WORD, Reading, Statistics
+from pipelines.corpus.source import Source
 from pipelines.output.id_files import WRITERS, PartWriter
 from pipelines.output.id_folder import EncodedShard, IdFolder
+from pipelines.steps.batches import (
+    Batch,
+    SharedStream,
+    chain_pieces,
+    check_word_lengths,
+    join_small,
+    text_size,
+    threads_for,
+)
 from pipelines.steps.chain import Run, Step
-from pipelines.steps.counting import Turns
 from pipelines.steps.tickets import Ticket
 from pipelines.work import keys
 from pipelines.work.pickling import Packed
 
-_WORTH_A_THREAD = 8 * 10**6  # bytes of a shard
-_BATCH = 2**21
-_SMALL_BATCH = 2**16
-_SMALL_BATCHES = 32
-_MAKING = threading.Lock()
+_WORTH_A_THREAD = 8 * 10**6  # the fewest bytes of a shard for each thread that encodes it
+_BATCH = 2**21  # bytes of text; the ids of a batch of this size stay in the processor's cache
+_MAX_GROWTH = {"nfc": 3, "nfkc": 11}  # the factor by which Unicode normalization can lengthen UTF-8
 
 
 class Encoded(NamedTuple):
+    """The result of encoding one shard."""
+
     number: int
     source: str
     shard: EncodedShard
@@ -43,35 +49,40 @@ class Encoded(NamedTuple):
 
 
 class SharedEncoder:
-    """Made where it is first needed, and used by all of that process's threads."""
+    """An encoder that each process builds when it first needs it, and that the process's threads share."""
 
     def __init__(self, vocabulary: Vocabulary, allow_special: bool) -> None:
         self._vocabulary = Packed(vocabulary)
         self._allow_special = allow_special
+        self._encoder: TextEncoder | None = None
+        self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_encoder"}
+        return {"_vocabulary": self._vocabulary, "_allow_special": self._allow_special}
 
-    @functools.cached_property
-    def _encoder(self) -> TextEncoder:
-        return TextEncoders(self._vocabulary.value).allowing(self._allow_special)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._encoder = None
+        self._lock = threading.Lock()
 
     def get(self) -> TextEncoder:
-        with _MAKING:
+        with self._lock:
+            if self._encoder is None:
+                self._encoder = TextEncoders(self._vocabulary.value).allowing(self._allow_special)
             return self._encoder
 
 
 @dataclass(frozen=True)
 class EncodeShards(Step[Ticket, Encoded]):
-    """Encodes each shard, unless an earlier run has. A shard is a stretch of the corpus, and cuts no document."""
+    """Encodes each shard, unless an earlier run has. A shard holds whole documents, in the corpus's order."""
 
     sources: Sequence[Source]
     encoder: SharedEncoder
     bos_and_eos: BosAndEos
     to: str
     output: IdFolder
-    key: str  # stands for the model and all that decides the ids
-    fair_share: int
+    key: str  # a hash of the tokenizer and of every setting that affects the ids
+    fair_share: int  # one worker's share of the corpus, in bytes; see `threads_for`
 
     label = "Encode"
 
@@ -85,107 +96,107 @@ class EncodeShards(Step[Ticket, Encoded]):
         encoder = self.encoder.get()
         key = keys.digest_of(self.key, source.name, *keys.piece_ids(source, encoder.rules, shard.pieces))
         if kept := self.output.kept(key):
-            run.progress.advance("encode", sum(max(piece.size, 0) for piece in shard.pieces))
+            run.progress.advance("encode", text_size(shard))
             return Encoded(number, source.name, kept, None)
         attempt = self.output.new_attempt(key)
-        readings = [Reading.of(source, piece.file) for piece in shard.pieces]
-        batches = _batches(source, shard.pieces, readings, encoder, functools.partial(run.progress.advance, "encode"))
+        shard_encoder = _ShardEncoder(source, shard, encoder, self.bos_and_eos, run)
+        readings = shard_encoder.readings
+        threads = threads_for(shard, run, self.fair_share, _WORTH_A_THREAD)
         with self.output.scratch(attempt) as folder:
             with contextlib.closing(WRITERS[self.to](folder, self.bos_and_eos.dtype, source.name)) as writer:
-                dropped = _Encoding(batches, encoder, self.bos_and_eos, writer).run(self._helpers(shard, run), run)
+                dropped = shard_encoder.write_to(writer, threads)
                 writer.finish()
-            seen = Statistics.sum(reading.statistics for reading in readings)
+            statistics = Statistics.sum(reading.statistics for reading in readings)
             files = [folder / name for name in writer.names] if writer.documents else []
-            kept = self.output.keep(key, attempt, files, EncodedShard(seen, writer.tokens, dropped, []))
+            kept = self.output.keep(key, attempt, files, EncodedShard(statistics, writer.tokens, dropped, []))
         return Encoded(number, source.name, kept, sum(reading.bytes_read for reading in readings))
 
-    def _helpers(self, shard: Shard, run: Run) -> int:
-        cost = shard_cost(shard)
-        return max(min(run.threads or min(run.cores, -(-cost // self.fair_share)), cost // _WORTH_A_THREAD) - 1, 0)
+
+class _ShardEncoder:
+    """Encodes one shard. Threads take its batches in turn, and write their ids in the same order."""
+
+    def __init__(self, source: Source, shard: Shard, encoder: TextEncoder, bos_and_eos: BosAndEos, run: Run) -> None:
+        self._source = source
+        self._shard = shard
+        self._encoder = encoder
+        self._bos_and_eos = bos_and_eos
+        self._run = run
+        self.readings = [Reading.of(source, piece.file) for piece in shard.pieces]
+        self._batches_written = 0
+        self._has_failed = False
+        self._changed = threading.Condition()
+
+    def write_to(self, writer: PartWriter, threads: int) -> int:
+        """Encode the shard into `writer`. Return the number of bytes that were dropped because they have no token."""
+        batches = SharedStream(enumerate(join_small(self._read(), lambda batch: batch.opens and batch.closes)))
+
+        def encode_batches(is_helper: bool) -> int:
+            try:
+                return sum(self._encode(number, batch, writer) for number, batch in batches)
+            except BaseException:
+                with self._changed:
+                    self._has_failed = True
+                    self._changed.notify_all()
+                raise
+
+        return sum(batches.consume(encode_batches, threads, self._run))
+
+    def _read(self) -> Iterator[Batch]:
+        """Yield the shard's batches. Only the next batch tells whether a batch ends its last document."""
+        readers = [self._read_piece(index) for index in range(len(self.readings))]
+        previous = None
+        for batch in chain_pieces(self._source, self._shard, readers):
+            if previous is not None:
+                yield previous._replace(closes=batch.opens)
+            previous = batch
+        if previous is not None:
+            yield previous
+
+    def _read_piece(self, index: int) -> Iterator[Batch]:
+        """Yield a piece's batches, without empty documents.
+
+        A plain-text file is one document in several batches, and only the first adds to the number of documents.
+        """
+        reading = self.readings[index]
+        advance = functools.partial(self._run.progress.advance, "encode")
+        documents_before = 0
+        for documents in read_piece(self._shard.pieces[index], reading, self._encoder.splitter, advance):
+            if not documents.lengths.all():
+                documents = Texts(documents.data, np.unique(documents.offsets))
+            for start, stop in itertools.pairwise(_batch_bounds(documents)):
+                yield Batch(documents.slice(start, stop), index, reading.statistics.documents > documents_before)
+            if len(documents):
+                documents_before = reading.statistics.documents
+
+    def _encode(self, number: int, batch: Batch, writer: PartWriter) -> int:
+        where = self.readings[batch.piece].location
+        _refuse_long_words(batch.documents, self._encoder.splitter, where)
+        bos_and_eos = self._bos_and_eos._replace(opens=batch.opens, closes=batch.closes)
+        ids, dropped = self._encoder.encode_leniently(batch.documents, bos_and_eos)
+        with self._changed:
+            self._changed.wait_for(lambda: self._batches_written == number or self._has_failed)
+            if not self._has_failed:
+                writer.add(ids, batch.closes, where)
+            self._batches_written += 1
+            self._changed.notify_all()
+        return dropped
 
 
-class _Batch(NamedTuple):
-    documents: Texts
-    where: Location
-    opens: bool  # or else it goes on with the document of the batch before
-    closes: bool = True
-
-
-def _cuts(documents: Texts) -> list[int]:
-    """Into batches whose ids stay in the processor's cache."""
+def _batch_bounds(documents: Texts) -> list[int]:
+    """Return the indexes that divide documents into batches of about `_BATCH` bytes, from 0 to their number."""
     places = documents.offsets.searchsorted(range(documents.offsets[0], documents.offsets[-1], _BATCH))
     return sorted({*places.tolist(), len(documents)})
 
 
-def _of_piece(piece: Piece, reading: Reading, encoder: TextEncoder, advance: Callable[[int], None]) -> Iterator[_Batch]:
-    """A plain-text file comes in several batches, of which only the first adds to the number of documents."""
-    seen = 0
-    for documents in read_piece(piece, reading, encoder.splitter, advance):
-        if not documents.lengths.all():
-            documents = Texts(documents.data, np.unique(documents.offsets))
-        for start, stop in itertools.pairwise(_cuts(documents)):
-            yield _Batch(documents.slice(start, stop), reading.location, reading.statistics.documents > seen)
-        seen = reading.statistics.documents if len(documents) else seen
+def _refuse_long_words(documents: Texts, splitter: Splitter, where: object) -> None:
+    """Refuse a word above the limit before it is encoded, which would take some 40 bytes for each of its own.
 
-
-def _batches(
-    source: Source,
-    pieces: Sequence[Piece],
-    readings: Sequence[Reading],
-    encoder: TextEncoder,
-    advance: Callable[[int], None],
-) -> Iterator[_Batch]:
-    """Small files go on together."""
-    readers = [_of_piece(piece, reading, encoder, advance) for piece, reading in zip(pieces, readings, strict=True)]
-    batches = itertools.chain.from_iterable(opened_ahead(pieces, readers) if source.is_far else readers)
-    small: list[_Batch] = []
-    for batch, following in itertools.pairwise(itertools.chain(batches, [None])):
-        assert batch
-        batch = batch._replace(closes=not following or following.opens)
-        is_small = batch.opens and batch.closes and len(batch.documents.data) <= _SMALL_BATCH
-        small += [batch] * is_small
-        if small and not (is_small and following and len(small) < _SMALL_BATCHES):
-            yield small[0]._replace(documents=Texts.concatenated([one.documents for one in small]))
-            small = []
-        if not is_small:
-            yield batch
-
-
-class _Encoding:
-    """Threads take batches in turn, and write them in the same order."""
-
-    def __init__(
-        self, batches: Iterator[_Batch], encoder: TextEncoder, bos_and_eos: BosAndEos, writer: PartWriter
-    ) -> None:
-        self._turns = Turns(enumerate(batches))
-        self._encoder = encoder
-        self._frame = bos_and_eos
-        self._writer = writer
-        self._written = 0
-        self._has_failed = False
-        self._changed = threading.Condition()
-
-    def run(self, helpers: int, run: Run) -> int:
-        """Returns the number of bytes that have no token."""
-        with contextlib.nullcontext(run.pool) if run.pool else ThreadPoolExecutor(helpers or 1) as pool:
-            return sum(self._turns.share(self._take_part, pool, helpers))
-
-    def _take_part(self, _: bool) -> int:
-        try:
-            return sum(self._encode(number, batch) for number, batch in self._turns)
-        except BaseException:
-            with self._changed:
-                self._has_failed = True
-                self._changed.notify_all()
-            raise
-
-    def _encode(self, number: int, batch: _Batch) -> int:
-        bos_and_eos = self._frame._replace(opens=batch.opens, closes=batch.closes)
-        ids, dropped = self._encoder.encode_leniently(batch.documents, bos_and_eos)
-        with self._changed:
-            self._changed.wait_for(lambda: self._written == number or self._has_failed)
-            if not self._has_failed:
-                self._writer.add(ids, batch.closes, batch.where)
-            self._written += 1
-            self._changed.notify_all()
-        return dropped
+    Only a batch with a document that is long enough to hold such a word is split an extra time.
+    """
+    longest = int(documents.lengths.max(initial=0))
+    if longest * _MAX_GROWTH.get(splitter.rules.normalize, 1) < MAX_WORD:
+        return
+    fragments, _ = splitter.fragments(documents)
+    if fragments.lengths.max(initial=0) >= MAX_WORD:
+        words, _ = splitter.chain.words(fragments)
+        check_word_lengths(words, splitter, where)

@@ -1,7 +1,7 @@
-"""A chain of steps as a Beam graph, the same on every runner.
+"""Turn a chain of steps into a Beam graph, which is the same on every runner.
 
-The graph does not branch, because Dask's runner runs only the last leaf. An element is
-`(key, (run, message))`: the run's name travels with the messages, so that it need not be fixed in the graph.
+The graph does not branch, because Dask's runner runs only the last leaf. An element is `(key, (run, message))`.
+The run's name travels with the messages, so that one graph can be launched many times.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 
 from bpe.errors import BpeError
+from pipelines.steps import beam_internals
 from pipelines.steps.chain import Run, Step, Steps
 from pipelines.steps.tickets import Ticket
 from pipelines.work.pickling import Shared
@@ -23,15 +24,17 @@ from pipelines.work.progress import Failure
 METRICS_NAMESPACE = "beam-bpe"
 GATHERED = 0  # the key that brings all messages to one step
 
+beam_internals.make_thread_pool_fork_safe()
+
 
 def shards(pipeline: beam.Pipeline, tickets: list[Ticket], run: Run) -> beam.PCollection:
-    """A local run's threads take the shards by themselves. Elsewhere, a shuffle deals them out."""
+    """Start a graph with one element for each shard. Except in a local run, a shuffle deals them to the workers."""
     groups = [(ticket.number, [(run.work.run, ticket)]) for ticket in tickets]
     return pipeline | "Shards" >> beam.Create(groups, reshuffle=not run.threads).with_output_types(Any)
 
 
 def apply(elements: beam.PCollection, chain: Steps[Any, Any], run: Run, memory: int | None) -> beam.PCollection:
-    """Add the steps to a graph. `memory` is what to ask for where a step needs much."""
+    """Add a chain of steps to a graph. `memory` is the number of bytes to request for steps that need much."""
     steps = chain.steps
     starts = [number for number, step in enumerate(steps) if step.shuffled or not number]
     for start, stop in itertools.pairwise([*starts, len(steps)]):
@@ -46,25 +49,33 @@ def apply(elements: beam.PCollection, chain: Steps[Any, Any], run: Run, memory: 
 
 
 def count(counters: Mapping[str, int]) -> None:
+    """Add these amounts to Beam's counters."""
     for name, amount in counters.items():
         Metrics.counter(METRICS_NAMESPACE, name).inc(amount)
 
 
 class _SharedSteps(Shared, list[Step[Any, Any]]):
-    """Spares a local run the copying of sources and vocabularies."""
+    """Steps that are not copied when Beam pickles them. A local run thus copies no sources or vocabularies."""
 
 
 @beam.typehints.with_output_types(tuple[int, Any])
 class Fused(beam.DoFn):
-    """Runs steps in turn on a group of messages, and lets an error reach the user as its own message."""
+    """Runs consecutive steps on one group of messages, and reports an error to the launcher in its own words.
+
+    `later` holds the job's publishing step, whose `outcome` tells whether the job has finished already.
+    """
 
     def __init__(self, steps: Sequence[Step[Any, Any]], later: Sequence[Step[Any, Any]], run: Run) -> None:
         super().__init__()
-        held = _SharedSteps if run.threads else list
-        self._steps = held(steps)
-        self._later = held(later)
+        container = _SharedSteps if run.threads else list
+        self._steps = container(steps)
+        self._later = container(later)
         self._run = run
         self.spreads = steps[-1].spreads
+
+    def start_bundle(self) -> None:
+        if self._run.threads:
+            beam_internals.stop_bundle_profiler()
 
     def process(self, group: Any) -> list[Any]:
         names, messages = zip(*group[1], strict=True)
@@ -80,7 +91,7 @@ class Fused(beam.DoFn):
             keys = itertools.count() if self.spreads else itertools.repeat(GATHERED)
             return [(key, (run.work.run, result)) for key, result in zip(keys, results, strict=False)]
         if not failure.is_lasting:
-            gc.collect()  # what the step held, before a retry takes as much again
+            gc.collect()  # free what the step held, before a retry allocates as much again
         with contextlib.suppress(BpeError):
             if any(step.outcome(run) for step in self._later):
                 return []  # a late repeat of a step, whose files the finished job has tidied away

@@ -1,30 +1,32 @@
-"""Run the merge loop, with checkpoints."""
+"""The steps that run the merge loop, first on words and then on phrases, and save its checkpoints."""
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from bpe.formats.manifest import JobStatistics, Settings
+from bpe.formats.manifest import JobStatistics, Manifest, Settings
 from bpe.model.alphabet import Alphabet
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.pre_tokenizers import PreTokenizer
 from bpe.training.letters import new_letters
 from bpe.training.limits import Limits
-from bpe.training.trainer import MergeRules, Trainer
+from bpe.training.trainer import MergeRules, Trainer, with_merges
 from bpe.types import Json
+from bpe.words.texts import Array
 from pipelines import memory
 from pipelines.steps.balance import Balance
 from pipelines.steps.chain import Run, Step
-from pipelines.steps.messages import Learned, Stage
-from pipelines.steps.sample import Sample
+from pipelines.steps.messages import Draft
+from pipelines.steps.sample import TrainingTable
 from pipelines.work import keys
 from pipelines.work.checkpoint import Checkpoint
 from pipelines.work.pickling import Packed
 
-_LETTERS = "new_bytes"  # their key in a checkpoint
+_LETTERS = "new_bytes"  # the key in a checkpoint's notes for the letters that were added to the alphabet
 _USUAL_TOKEN = 64  # bytes; on average, tokens of real text have under 10
 _LONG_TOKENS = (
     "the tokens are growing very long, so the model's files may take hundreds of MB. The text repeats some long word, "
@@ -32,84 +34,136 @@ _LONG_TOKENS = (
 )
 
 
-def _rules(settings: Settings, size: int, unit: int, max_words: int | None = None) -> MergeRules:
-    longest = settings.max_piece_length if settings.rules.spacing else None
-    limits = Limits(tuple(settings.ban), settings.whole_characters, max_words, longest, Alphabet.of(settings.rules))
+class Merged(NamedTuple):
+    """What one merge loop added to a vocabulary."""
+
+    new_letters: list[int]  # the bytes or characters that had no token before
+    merges: Array
+    phrase_steps: tuple[PreTokenizer, ...] = ()  # how text is split into phrases, if the merges make superwords
+
+
+class Learned(NamedTuple):
+    """The result of the merge loops so far. It is far smaller than the vocabulary, so it can cross shuffles."""
+
+    draft: Draft  # of the output, which has the table of words and never that of phrases
+    loops: list[Merged]
+    stop_reason: str
+
+    def vocabulary(self, start: Vocabulary) -> Vocabulary:
+        """Return `start` with all that was learned."""
+        vocabulary = start
+        for loop in self.loops:
+            vocabulary = vocabulary.with_letters(loop.new_letters)
+            if loop.phrase_steps and len(loop.merges):
+                vocabulary = vocabulary.for_phrases(loop.phrase_steps)
+            vocabulary = with_merges(vocabulary, loop.merges)
+        return vocabulary
+
+
+@dataclass(frozen=True)
+class PhraseDraft(Draft):
+    """The table of phrases that superwords are learned from. It is never published."""
+
+    from_words: Learned  # the result of the first merge loop
+
+    entries: ClassVar[str] = "phrases"
+
+
+def _merge_rules(settings: Settings, size: int, unit: int, max_words: int | None = None) -> MergeRules:
+    alphabet = Alphabet.of(settings.rules)
+    max_characters = alphabet.max_characters(settings.max_piece_length)
+    limits = Limits(tuple(settings.ban), settings.whole_characters, max_words, max_characters, alphabet)
     return MergeRules(size, settings.min_frequency, settings.max_token_bytes, settings.tie_break, unit, limits)
 
 
 @dataclass(frozen=True)
-class Learn(Step[Sample, Learned]):
+class Learn(Step[TrainingTable, Learned]):
     """Learns all tokens but the superwords."""
 
-    start: Packed[Vocabulary]  # the bytes and added tokens, or a base model
+    start: Packed[Vocabulary]  # the bytes and added tokens, or a base tokenizer
     balance: Balance
     checkpoint_seconds: float
 
     needs_memory = True
 
-    def __call__(self, messages: Iterable[Sample], run: Run) -> Iterator[Learned]:
-        (sample,) = messages
-        draft = sample.draft
+    def __call__(self, messages: Iterable[TrainingTable], run: Run) -> Iterator[Learned]:
+        (table,) = messages
+        draft = table.draft
         start = self.start.value
-        settings = sample.draft.manifest.settings
-        rules = _rules(settings, settings.vocab_size - settings.superwords, draft.mix.unit)
-        if settings.superwords and rules.vocab_size == len(start):
+        settings = draft.manifest.settings
+        rules = _merge_rules(settings, settings.vocab_size - settings.superwords, draft.mix.unit)
+        if settings.superwords and rules.vocab_size == len(start):  # every new token is to be a superword
             yield Learned(draft, [], "vocab_size")
             return
-        loop = _Loop(sample, start, rules, self.balance, run)
-        stage, stop_reason, facts = loop.finish(self.checkpoint_seconds, keep=bool(settings.superwords))
-        draft = replace(draft, manifest=draft.manifest.but(statistics=facts))
-        yield Learned(draft if facts.merges_resumed else draft.with_table_checked(), [stage], stop_reason)
+        loop = _MergeLoop(table, start, rules, self.balance.ready(start.rules, draft.manifest), run)
+        merged, stop_reason, statistics = loop.run(self.checkpoint_seconds, save_result=bool(settings.superwords))
+        draft = replace(draft, manifest=draft.manifest.but(statistics=statistics))
+        if not statistics.merges_resumed:  # a loop that resumes does not read the table
+            draft = draft.with_table_checked()
+        yield Learned(draft, [merged], stop_reason)
 
 
 @dataclass(frozen=True)
 class LearnSuperwords(Learn):
-    steps_of_phrases: tuple[PreTokenizer, ...] = ()
+    """Learns the superwords from the table of phrases, and adds them to what was learned from words."""
 
-    def __call__(self, messages: Iterable[Sample], run: Run) -> Iterator[Learned]:
-        (sample,) = messages
-        words = sample.draft.tally.learned
-        settings = sample.draft.manifest.settings
-        assert words
-        start = words.vocabulary(self.start.value).for_phrases(self.steps_of_phrases)
-        rules = _rules(settings, len(start) + settings.superwords, sample.draft.mix.unit, settings.max_token_words)
-        balance = self.balance.after(len(start.merges) - len(self.start.value.merges))
-        stage, stop_reason, facts = _Loop(sample, start, rules, balance, run).finish(self.checkpoint_seconds)
+    steps_of_phrases: tuple[PreTokenizer, ...] = ()  # the pre-tokenizers that split text into phrases
 
-        draft = words.draft
-        before = words.draft.manifest.statistics
-        phrases = facts.model_dump(exclude_unset=True, exclude={"warnings", "merges_resumed"})
-        resumed = before.merges_resumed + facts.merges_resumed
-        after = before.warned(*facts.warnings).but(
-            merges_resumed=resumed, superwords=len(stage.merges), phrases=phrases
+    def __call__(self, messages: Iterable[TrainingTable], run: Run) -> Iterator[Learned]:
+        (table,) = messages
+        phrases = table.draft
+        assert isinstance(phrases, PhraseDraft)
+        from_words = phrases.from_words
+        output = from_words.draft
+        settings = output.manifest.settings
+        start = from_words.vocabulary(self.start.value).for_phrases(self.steps_of_phrases)
+        rules = _merge_rules(settings, len(start) + settings.superwords, output.mix.unit, settings.max_token_words)
+        word_merges = len(start.merges) - len(self.start.value.merges)
+        balance = self.balance.after(word_merges).ready(start.rules, output.manifest)
+        merged, stop_reason, statistics = _MergeLoop(table, start, rules, balance, run).run(self.checkpoint_seconds)
+
+        output = replace(
+            output,
+            stored_keys=sorted({*output.stored_keys, *phrases.stored_keys}),
+            manifest=_with_phrase_statistics(output.manifest, statistics, len(merged.merges)),
         )
-        tally = replace(draft.tally, phrase_shards=list(sample.draft.tally.shards.values()))
-        draft = replace(draft, tally=tally, manifest=draft.manifest.but(statistics=after))
-        stages = [*words.stages, stage._replace(phrase_steps=self.steps_of_phrases)]
-        yield Learned(draft, stages, words.stop_reason if stop_reason == "vocab_size" else stop_reason)
+        if stop_reason == "vocab_size":  # the first loop may still have stopped early
+            stop_reason = from_words.stop_reason
+        yield Learned(output, [*from_words.loops, merged._replace(phrase_steps=self.steps_of_phrases)], stop_reason)
 
 
-class _Loop:
-    """One merge loop, from its table or its checkpoint."""
+def _with_phrase_statistics(manifest: Manifest, phrases: JobStatistics, superwords: int) -> Manifest:
+    """Add the statistics of the pass over phrases to the output's manifest."""
+    statistics = manifest.statistics.warned(*phrases.warnings).but(
+        merges_resumed=manifest.statistics.merges_resumed + phrases.merges_resumed,
+        superwords=superwords,
+        phrases=phrases.model_dump(exclude_unset=True, exclude={"warnings", "merges_resumed"}),
+    )
+    return manifest.but(statistics=statistics)
 
-    def __init__(self, sample: Sample, start: Vocabulary, rules: MergeRules, balance: Balance, run: Run) -> None:
-        self._sample = sample
+
+class _MergeLoop:
+    """One merge loop, which starts from its checkpoint if it has one, and otherwise from its table."""
+
+    def __init__(self, table: TrainingTable, start: Vocabulary, rules: MergeRules, balance: Balance, run: Run) -> None:
+        self._table = table
         self._start = start
         self._rules = rules
         self._run = run
-        self._balance = balance.ready(start.rules, (sample.draft.tally.learned or sample).draft.manifest)
-        draft = sample.draft
+        self._balance = balance
+        draft = table.draft
         self._coverage = draft.manifest.settings.character_coverage
-        of_characters = start.rules.spacing and (self._coverage, rules.limits.max_characters, astuple(start.alphabet))
-        more = self._balance.key or of_characters
-        key = keys.checkpoint_key(draft.tally.totals(), draft.mix, sample.key, rules, start, more)
+        more = balance.key or start.alphabet.checkpoint_key(self._coverage, rules.limits.max_characters)
+        key = keys.checkpoint_key(draft.totals, draft.mix, table.key, rules, start, more)
         self._checkpoint = Checkpoint(run.work.checkpoint(key))
-        self._facts = draft.manifest.statistics
+        self._statistics = draft.manifest.statistics
         self._notes: Json = {}  # what a checkpoint holds beside the arrays
 
-    def finish(self, checkpoint_seconds: float, keep: bool = False) -> tuple[Stage, str, JobStatistics]:
-        """With `keep`, the result is left as a checkpoint, for a job that has more long work to do."""
+    def run(self, checkpoint_seconds: float, save_result: bool = False) -> tuple[Merged, str, JobStatistics]:
+        """Run the loop to its end. Return what it merged, why it stopped, and the draft's updated statistics.
+
+        `save_result` leaves the result as a checkpoint, for a job that has more long work ahead.
+        """
         layouts, merges, self._notes = self._checkpoint.load() or ([], np.empty((0, 3), np.int64), {})
         resumed = len(merges)
         if "stop_reason" not in self._notes:
@@ -122,27 +176,29 @@ class _Loop:
             self._merge(trainer, checkpoint_seconds)
             merges = trainer.merges()
             self._notes = self._notes | {"stop_reason": trainer.stop_reason}
-            if keep:
+            if save_result:
                 self._checkpoint.save([], merges, self._notes)
         notes = self._notes
-        facts = self._facts.but(
+        statistics = self._statistics.but(
             merges_resumed=resumed, table_words=notes["table_words"], table_bytes=notes["table_bytes"]
         )
-        return Stage(notes.get(_LETTERS, []), merges), notes["stop_reason"], facts
+        return Merged(notes.get(_LETTERS, []), merges), notes["stop_reason"], statistics
 
     def _begin(self) -> Trainer:
+        """Load the table, add the letters that the vocabulary lacks, and return a trainer for it."""
         _release_memory()
         start = self._start
-        groups = self._sample.load(self._run)
-        tables = [table for group in groups.values() for table in group]
+        by_source = self._table.load(self._run)
+        tables = [table for of_source in by_source.values() for table in of_source]
         self._notes = {"table_words": sum(map(len, tables)), "table_bytes": sum(t.words.size for t in tables)}
         if letters := new_letters(start, tables, self._rules.vocab_size, self._coverage):
             start = start.with_letters(letters)
             self._notes = self._notes | {_LETTERS: letters}
         del tables
-        return self._balance.begin(start, self._rules, groups, self._run.cores)
+        return self._balance.begin(start, self._rules, by_source, self._run.cores)
 
     def _merge(self, trainer: Trainer, checkpoint_seconds: float) -> None:
+        """Make all the merges, report progress, and save a checkpoint at each interval."""
         _release_memory()
         progress = self._run.progress
         start = self._start
@@ -153,8 +209,11 @@ class _Loop:
         for made in trainer.run():
             progress.advance("merge", made - reported)
             reported = made
-            if trainer.token_bytes > usual_bytes + _USUAL_TOKEN * made and _LONG_TOKENS not in self._facts.warnings:
-                self._facts = self._facts.warned(_LONG_TOKENS)
+            if (
+                trainer.token_bytes > usual_bytes + _USUAL_TOKEN * made
+                and _LONG_TOKENS not in self._statistics.warnings
+            ):
+                self._statistics = self._statistics.warned(_LONG_TOKENS)
                 progress.note(_LONG_TOKENS)
             if time.monotonic() - saved_at >= checkpoint_seconds:
                 state = {"state": trainer.state} if trainer.state else {}
@@ -163,6 +222,6 @@ class _Loop:
 
 
 def _release_memory() -> None:
-    """Give what the stage before has freed back to the system, before the next takes its own."""
+    """Return freed memory to the system, before the next stage allocates its own."""
     pa.default_memory_pool().release_unused()
     memory.release()

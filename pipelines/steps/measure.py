@@ -1,8 +1,9 @@
-"""Measure models on counted text. Workers encode each distinct word once, and keep only the sums."""
+"""Measure tokenizers on counted text. The workers encode each distinct word once, and keep only the totals."""
 
 import base64
 import zlib
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -10,17 +11,19 @@ from bpe.formats.manifest import Record
 from bpe.judging.usage import Meter, Usage
 from bpe.words.table import WordTable
 from pipelines.steps.chain import Run, Step
-from pipelines.steps.messages import Tally
+from pipelines.steps.sum import Summed
 from pipelines.work.pickling import Packed
 
 
 class Usages(Record):
-    by_source: dict[str, list[str]]  # for each meter, its `Usage`, packed
-    parts: dict[str, list[str]]  # of each source: itself, or its groups
+    """How often each tokenizer uses its tokens on each source, in a form that JSON can hold."""
+
+    by_source: dict[str, list[str]]  # by source or group: the packed `Usage` of each meter
+    groups: dict[str, list[str]]  # by source: the names of its groups, or its own name if it has none
     warnings: list[str]
 
     def of(self, sources: Iterable[str]) -> dict[str, list[Usage]]:
-        return {name: list(map(_unpacked, self.by_source[name])) for source in sources for name in self.parts[source]}
+        return {name: list(map(_unpacked, self.by_source[name])) for source in sources for name in self.groups[source]}
 
 
 def _packed(usage: Usage) -> str:
@@ -35,13 +38,14 @@ def _unpacked(text: str) -> Usage:
     return Usage(size, ids, counts, *sums)
 
 
-class Measure(Step[Tally, Usages]):
-    """The meters must all split text as it was counted. `keep` is for the summing steps."""
+class Measure(Step[Any, Usages]):
+    """Adds up the usage that the summing steps measured. All meters must split text as it was counted."""
 
     def __init__(self, meters: list[Meter]) -> None:
         self._meters = Packed(meters)
 
     def keep(self, tables: Iterable[tuple[str, WordTable]]) -> memoryview:
+        """Measure one partition. The summing steps store the result in place of the partition's words."""
         usages: dict[tuple[str, Meter], Usage] = {}
         for source, table in tables:
             for meter in self._meters.value:
@@ -49,19 +53,20 @@ class Measure(Step[Tally, Usages]):
                 usages[source, meter] = usages[source, meter] + usage if (source, meter) in usages else usage
         return memoryview(" ".join(map(_packed, usages.values())).encode())
 
-    def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Usages]:
-        (tally,) = messages
+    def __call__(self, messages: Iterable[Summed], run: Run) -> Iterator[Usages]:
+        (summed,) = messages
+        tally = summed.tally
         usages = {
             name: [meter.beside_words(seen.special_token_counts, seen.text_bytes) for meter in self._meters.value]
-            for name, seen in tally.by_part().items()
+            for name, seen in tally.statistics_by_group().items()
         }
-        for part in tally.parts:
-            kept = map(_unpacked, part.file(run.work).read().decode().split())
-            for source in dict.fromkeys(source for source, _ in part.groups):
+        for partition in summed.partitions:
+            kept = map(_unpacked, partition.file(run.work).read().decode().split())
+            for source in dict.fromkeys(source for source, _ in partition.row_groups):
                 usages[source] = [usage + next(kept) for usage in usages[source]]
         yield Usages(
             by_source={name: list(map(_packed, row)) for name, row in usages.items()},
-            parts={name: list(seen.by_group(name)) for name, seen in tally.statistics.items()},
+            groups={name: list(seen.by_group(name)) for name, seen in tally.statistics.items()},
             warnings=[
                 f"{name}: skipped {seen.bad_records:,} bad records and {seen.skipped_files:,} binary files"
                 for name, seen in tally.statistics.items()

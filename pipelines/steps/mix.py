@@ -1,7 +1,8 @@
-"""Weigh the sources, and begin the output with the word table and what is known of the text."""
+"""Decide how much each source weighs, and start the output's draft with the word table and its statistics."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from bpe.errors import InputError
 from bpe.formats.folder import COUNTS, INPUTS
@@ -11,29 +12,32 @@ from pipelines import units
 from pipelines.corpus.reading import Statistics
 from pipelines.corpus.source import group_source_name, owner_of
 from pipelines.steps.chain import Run, Step
-from pipelines.steps.messages import Draft, SourceTotals, Tally
+from pipelines.steps.messages import Draft, Tally
+from pipelines.steps.sum import Summed
 from pipelines.work.files import WorkFile
+from pipelines.work.partitions import SourceTotals
 
 _BY_LINE = "a plain text file is one document, unless you give --documents line"
 
 
 def weights_of(sources: Iterable[SourceSettings]) -> dict[str, SourceWeight]:
+    """Return the weight, share and temperature that the user gave each source."""
     return {one.name: SourceWeight(one.weight, one.share, one.temperature, bool(one.group_by)) for one in sources}
 
 
 def mix_of(settings: Settings, sizes: Mapping[str, int]) -> Mix:
-    """The mix of a table whose sources have these bytes of text."""
-    wishes = weights_of(settings.sources)
+    """Return the factors for a word table's counts. `sizes` has each source's bytes of text."""
+    weights = weights_of(settings.sources)
     grouped = settings.grouped
-    owners = {name: name if name in wishes else owner_of(name, grouped) for name in sizes}
-    if unknown := wishes.keys() - owners.values():
+    owners = {name: name if name in weights else owner_of(name, grouped) for name in sizes}
+    if unknown := weights.keys() - owners.values():
         raise InputError(f"the word table has no source {min(unknown)!r}; it has {', '.join([*sizes][:30])}")
-    wanted = {name: size for name, size in sizes.items() if size or name in wishes}
-    return mix_sources(wanted, wishes, settings.temperature, owners.__getitem__)
+    wanted = {name: size for name, size in sizes.items() if size or name in weights}
+    return mix_sources(wanted, weights, settings.temperature, owners.__getitem__)
 
 
 def groups_of(source: str, manifest: Manifest) -> list[str]:
-    """Those of a source in a word table, in order; the empty string alone if it has none."""
+    """Return the sorted names of a source's groups in a word table, or `[""]` if it is not grouped."""
     if source not in (grouped := manifest.settings.grouped):
         return [""]
     names = (name for name in manifest.statistics.sources if owner_of(name, grouped) == source)
@@ -42,25 +46,41 @@ def groups_of(source: str, manifest: Manifest) -> list[str]:
 
 
 @dataclass(frozen=True)
-class MixSources(Step[Tally, Draft]):
-    manifest: Manifest  # as far as the launcher knows it
-    known: Mapping[str, int]  # the sources that it knows of, each with its documents that are counted already
-    input_list: str | None = None  # the checksum of the list of files that it left in the run's folder
+class MixSources(Step[Any, Draft]):
+    """Computes the sources' weights from their sizes, and records the corpus's statistics in the manifest."""
 
-    def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Draft]:
-        (tally,) = messages
+    manifest: Manifest  # with the settings and the inputs, which the launcher knows
+    known: Mapping[str, int]  # the sources that the launcher knows, each with the documents that `--counts` covers
+    input_list: str | None = None  # the checksum of the list of input files that the launcher left in the run's folder
+
+    def __call__(self, messages: Iterable[Summed], run: Run) -> Iterator[Draft]:
+        (summed,) = messages
+        tally = summed.tally
         manifest = self.manifest.but(run=run.work.run, job=run.work.job)
-        if not (manifest.version and manifest.version.parent):  # else the checks say it
-            check_not_empty(Statistics.sum(tally.statistics.values()), bool(tally.parts))
-        names = (part for name in self.known for part in tally.statistics.get(name, Statistics()).by_group(name))
-        totals = dict.fromkeys(names, SourceTotals()) | tally.totals()
+        if not (manifest.version and manifest.version.parent):  # a later version's checks report an empty corpus
+            check_not_empty(Statistics.sum(tally.statistics.values()), bool(summed.partitions))
+        names = [group for name in self.known for group in tally.statistics.get(name, Statistics()).by_group(name)]
+        counted = summed.totals()
+        totals = dict.fromkeys(names, SourceTotals()) | counted
         mix = mix_of(manifest.settings, {name: source.text_bytes for name, source in totals.items()})
-        parts = {f"{COUNTS}/part-{number:05}.parquet": part.file(run.work) for number, part in enumerate(tally.parts)}
-        inputs = {INPUTS: WorkFile(run.work.file(INPUTS), self.input_list)} if self.input_list else {}
-        manifest = manifest.but(statistics=self._facts(tally, totals, mix))
-        yield Draft(tally, mix, manifest, parts | inputs, [*parts, *inputs], {})
+        copies = {
+            f"{COUNTS}/part-{number:05}.parquet": partition.file(run.work)
+            for number, partition in enumerate(summed.partitions)
+        }
+        if self.input_list:
+            copies[INPUTS] = WorkFile(run.work.file(INPUTS), self.input_list)
+        yield Draft(
+            partitions=summed.partitions,
+            totals=counted,
+            stored_keys=tally.stored_keys,
+            mix=mix,
+            manifest=manifest.but(statistics=self._job_statistics(tally, totals, mix)),
+            copies=copies,
+            unchecked=list(copies),
+            files={},
+        )
 
-    def _facts(self, tally: Tally, totals: dict[str, SourceTotals], mix: Mix) -> JobStatistics:
+    def _job_statistics(self, tally: Tally, totals: dict[str, SourceTotals], mix: Mix) -> JobStatistics:
         whole = Statistics(sum(self.known.values()))
         for statistics in tally.statistics.values():
             whole.add(statistics)
@@ -68,10 +88,10 @@ class MixSources(Step[Tally, Draft]):
         raw_bytes = sum(source.text_bytes for source in totals.values())
         weighted_bytes = sum(weighted.values())
         whole.text_bytes = whole.text_bytes or raw_bytes
-        seen = tally.by_part()
+        by_group = tally.statistics_by_group()
         sources = {
             name: SourceStatistics(
-                documents=self.known.get(name, 0) + seen.get(name, Statistics()).documents,
+                documents=self.known.get(name, 0) + by_group.get(name, Statistics()).documents,
                 bytes=source.text_bytes,
                 raw_share=source.text_bytes / max(raw_bytes, 1),
                 weight=mix.factors.get(name, 0) / mix.unit,
@@ -97,6 +117,7 @@ class MixSources(Step[Tally, Draft]):
 
 
 def check_not_empty(whole: Statistics, has_text: bool) -> None:
+    """Refuse a corpus that has no text, with the likely cause. `whole` covers all sources."""
     if not has_text:
         hint = f" (binary files were skipped, such as {whole.skipped_file_examples[0]})" if whole.skipped_files else ""
         if whole.unsampled:
@@ -105,6 +126,7 @@ def check_not_empty(whole: Statistics, has_text: bool) -> None:
 
 
 def reading_warnings(whole: Statistics, empty: Collection[str]) -> Iterator[str]:
+    """Yield a warning for each of the `empty` sources, and for whatever the readers skipped."""
     yield from (f"the source {name!r} has no text" for name in empty)
     if whole.unsampled and whole.documents < 10:
         yield f"--sample kept only {whole.documents} of {whole.documents + whole.unsampled:,} documents; {_BY_LINE}"

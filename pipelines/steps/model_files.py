@@ -1,4 +1,4 @@
-"""From what was learned to a model's files."""
+"""The step that builds the vocabulary from the learned merges, and renders the tokenizer's files."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from bpe.formats import ours, readers, tiktoken
 from bpe.model.vocabulary import Vocabulary
 from pipelines.steps.chain import Run, Step
-from pipelines.steps.messages import Learned, Trained
+from pipelines.steps.learn import Learned
+from pipelines.steps.messages import Trained
 from pipelines.work.pickling import Packed
 
 
 @dataclass(frozen=True)
 class MakeFiles(Step[Learned, Trained]):
+    """Adds the vocabulary and the tokenizer's files to the draft, and completes its manifest."""
+
     start: Packed[Vocabulary]
 
     def __call__(self, messages: Iterable[Learned], run: Run) -> Iterator[Trained]:
@@ -22,11 +25,21 @@ class MakeFiles(Step[Learned, Trained]):
         base_size = base.vocab_size if base else None
         vocabulary = learned.vocabulary(self.start.value).with_last_in_place(base_size or 0)
         files = ours.model_files(vocabulary, base_size)
-        facts = draft.manifest.statistics.warned(*_gained_bytes(self.start.value, vocabulary))
+        statistics = draft.manifest.statistics.warned(*_gained_bytes(self.start.value, vocabulary))
         notes = [*readers.of_rules(vocabulary.rules), *readers.of_files(vocabulary, files), *_lacking_bytes(vocabulary)]
-        facts = facts.but(notes=notes)
-        manifest = ours.described(draft.manifest.but(statistics=facts), vocabulary, learned.stop_reason)
-        yield Trained(draft.tally, draft.mix, manifest, draft.copies, draft.unchecked, files, vocabulary)
+        statistics = statistics.but(notes=notes)
+        manifest = ours.described(draft.manifest.but(statistics=statistics), vocabulary, learned.stop_reason)
+        yield Trained(
+            partitions=draft.partitions,
+            totals=draft.totals,
+            stored_keys=draft.stored_keys,
+            mix=draft.mix,
+            manifest=manifest,
+            copies=draft.copies,
+            unchecked=draft.unchecked,
+            files=files,
+            vocabulary=vocabulary,
+        )
 
 
 def _gained_bytes(start: Vocabulary, trained: Vocabulary) -> Iterator[str]:

@@ -1,10 +1,14 @@
-"""The steps between the two merge loops of a job with superwords: count a sample of the corpus's phrases."""
+"""The steps between the two merge loops of a job with superwords, which read the corpus again to count phrases.
+
+Phrases seldom repeat, so a table of all of them would be about as large as the corpus. Only a sample of the corpus's
+passages is counted. The result of the first merge loop travels beside the shards in a `Carried` message.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bpe.formats.manifest import JobStatistics
 from bpe.splitting.phrases import SAMPLE_VERSION, Passages
@@ -15,11 +19,14 @@ from pipelines.corpus.groups import group_of
 from pipelines.corpus.plan import Shard
 from pipelines.corpus.reading import Statistics
 from pipelines.corpus.source import Source
+from pipelines.steps.batches import map_shards, text_size
 from pipelines.steps.chain import Run, Step
-from pipelines.steps.count import CountWords
+from pipelines.steps.count import CountWords, counters
 from pipelines.steps.counting import CountWriter
-from pipelines.steps.messages import Draft, Learned, Tally
+from pipelines.steps.learn import Learned, PhraseDraft
+from pipelines.steps.messages import Draft, Tally
 from pipelines.steps.mix import groups_of
+from pipelines.steps.sum import Carried, Summed
 from pipelines.steps.tickets import Ticket, read_plan
 from pipelines.work import keys
 from pipelines.work.files import WorkFile
@@ -27,9 +34,10 @@ from pipelines.work.folder import PHRASE_PLAN
 
 
 def one_in(draft: Draft) -> dict[str, int]:
-    """For each source, of how many passages one is kept. Powers of two, so that most nights can reuse their counts.
+    """Return N for each source, such that one in N of its passages is counted.
 
-    A kept passage then weighs about the same in all sources; with parity, each source gets an even share of the sample.
+    N is a power of two, so that it seldom changes as the corpus grows and `retrain` can reuse its counts. A counted
+    passage weighs about the same in all sources. With parity, each source gets an even share of the sample instead.
     """
     settings = draft.manifest.settings
     factors = draft.mix.factors
@@ -37,42 +45,62 @@ def one_in(draft: Draft) -> dict[str, int]:
     if not settings.phrase_sample:
         return dict.fromkeys(sizes, 1)
     if settings.balance == "parity":
-        excess = {name: Fraction(size * len(sizes)) for name, size in sizes.items()}
+        weighted_sizes = {name: Fraction(size * len(sizes)) for name, size in sizes.items()}
     else:
         weighted = sum(sizes[name] * factor for name, factor in factors.items())
-        excess = {name: Fraction(weighted, factors.get(name, weighted)) for name in sizes}
-    return {name: 1 << max(math.ceil(x / settings.phrase_sample) - 1, 0).bit_length() for name, x in excess.items()}
+        weighted_sizes = {name: Fraction(weighted, factors.get(name, weighted)) for name in sizes}
+    return {name: _power_of_two_above(size / settings.phrase_sample) for name, size in weighted_sizes.items()}
 
 
-class _Task(NamedTuple):
+def _power_of_two_above(number: Fraction) -> int:
+    """Return the smallest of 1, 2, 4, ... that is at least `number`."""
+    return 1 << max(math.ceil(number) - 1, 0).bit_length()
+
+
+class _PhraseShard(NamedTuple):
     ticket: Ticket
-    one_in: Mapping[str, int]  # by group; under the empty string for a source that has none
+    one_in: Mapping[str, int]  # by group; under the empty string for a source that is not grouped
+
+
+class _PhraseTask(NamedTuple):
+    """The shards whose phrases one worker is to count."""
+
+    shards: list[_PhraseShard]
 
 
 @dataclass(frozen=True)
-class DealShards(Step[Learned, _Task | Tally]):
-    """What was learned from words travels beside the shards, in a tally of its own."""
+class DealShards(Step[Learned, _PhraseTask | Carried]):
+    """Hands out the corpus's shards for the second pass.
+
+    On a cluster each shard is a task. A local run gets one task with all shards, so that they share one thread pool.
+    """
 
     sources: Sequence[Source]
-    plan: str  # the checksum of the file of shards that the launcher left
+    plan: str  # the checksum of the list of shards that the launcher left in the run's folder
 
     spreads = True
 
-    def __call__(self, messages: Iterable[Learned], run: Run) -> Iterator[_Task | Tally]:
+    def __call__(self, messages: Iterable[Learned], run: Run) -> Iterator[_PhraseTask | Carried]:
         (learned,) = messages
         rates = one_in(learned.draft)
         plan = read_plan(WorkFile(run.work.file(PHRASE_PLAN), self.plan))
-        run.progress.expect("count", sum(max(piece.size, 0) for _, shard in plan for piece in shard.pieces))
+        run.progress.expect("count", sum(text_size(shard) for _, shard in plan))
         by_source = [
             {group: rates[source.group_source_name(group)] for group in groups_of(source.name, learned.draft.manifest)}
             for source in self.sources
         ]
-        yield from (_Task(ticket, by_source[shard.source]) for ticket, shard in plan)
-        yield Tally(learned=learned)
+        shards = [_PhraseShard(ticket, by_source[shard.source]) for ticket, shard in plan]
+        if run.threads:
+            yield _PhraseTask(shards)
+        else:
+            yield from (_PhraseTask([shard]) for shard in shards)
+        yield Carried(learned)
 
 
 @dataclass(frozen=True)
 class _CountSample(CountWords):
+    """Counts the phrases of one in N passages, and weights them to stand for all passages."""
+
     one_in: Mapping[str, int] = field(default_factory=dict)
 
     def key(self, pieces: Sequence[keys.PieceId]) -> str:
@@ -89,7 +117,9 @@ class _CountSample(CountWords):
 
 
 @dataclass(frozen=True)
-class CountPhrases(Step[_Task | Tally, Tally]):
+class CountPhrases(Step[_PhraseTask | Carried, Any]):
+    """Counts the phrases of each shard. Its rules split text into phrases, which are then handled as words are."""
+
     sources: Sequence[Source]
     rules: SplitRules
     fair_share: int
@@ -97,35 +127,54 @@ class CountPhrases(Step[_Task | Tally, Tally]):
     label = "Count"
     shuffled = True
 
-    def __call__(self, messages: Iterable[_Task | Tally], run: Run) -> Iterator[Tally]:
+    def __call__(self, messages: Iterable[_PhraseTask | Carried], run: Run) -> Iterator[Tally | Carried]:
         for message in messages:
-            yield from [message] if isinstance(message, Tally) else self._step(message.one_in)([message.ticket], run)
+            if isinstance(message, Carried):
+                yield message
+            else:
+                yield from map_shards(self._count, message.shards, run)
 
-    def _step(self, one_in: Mapping[str, int]) -> CountWords:
-        if max(one_in.values()) == 1:
-            return CountWords(self.sources, self.rules, self.fair_share)
-        return _CountSample(self.sources, self.rules, self.fair_share, one_in=one_in)
+    def counters(self, messages: Sequence[Tally | Carried]) -> dict[str, int]:
+        return counters(Tally.sum(message for message in messages if isinstance(message, Tally)))
+
+    def _count(self, shard: _PhraseShard, run: Run) -> Tally:
+        if max(shard.one_in.values()) == 1:
+            step = CountWords(self.sources, self.rules, self.fair_share)
+        else:
+            step = _CountSample(self.sources, self.rules, self.fair_share, one_in=shard.one_in)
+        (tally,) = step([shard.ticket], run)
+        return tally
 
 
-class MixPhrases(Step[Tally, Draft]):
-    """A draft for the table of phrases, which is not published. The sources weigh as they did for words."""
+class MixPhrases(Step[Any, PhraseDraft]):
+    """Joins the table of phrases with the result of the first merge loop. Sources weigh as they did for words."""
 
-    def __call__(self, messages: Iterable[Tally], run: Run) -> Iterator[Draft]:
-        (tally,) = messages
-        assert tally.learned
-        words = tally.learned.draft
-        totals = tally.totals().values()
-        facts = JobStatistics(
-            bytes_read=tally.bytes_read,
-            shards_counted=tally.counted,
-            shards_reused=tally.reused,
-            table_words=sum(source.words for source in totals),
-            table_bytes=sum(source.word_bytes for source in totals),
+    def __call__(self, messages: Iterable[Any], run: Run) -> Iterator[PhraseDraft]:
+        summed: Summed
+        summed, carried = messages
+        from_words: Learned = carried.value
+        totals = summed.totals()
+        statistics = JobStatistics(
+            bytes_read=summed.tally.bytes_read,
+            shards_counted=summed.tally.counted,
+            shards_reused=summed.tally.reused,
+            table_words=sum(source.words for source in totals.values()),
+            table_bytes=sum(source.word_bytes for source in totals.values()),
             warnings=[],
         )
-        yield Draft(tally, words.mix, words.manifest.but(statistics=facts.but(one_in=one_in(words))), {}, [], {})
+        yield PhraseDraft(
+            partitions=summed.partitions,
+            totals=totals,
+            stored_keys=summed.tally.stored_keys,
+            mix=from_words.draft.mix,
+            manifest=from_words.draft.manifest.but(statistics=statistics.but(one_in=one_in(from_words.draft))),
+            copies={},
+            unchecked=[],
+            files={},
+            from_words=from_words,
+        )
 
 
 def whole_shards(shards: Iterable[Shard]) -> list[Shard]:
-    """A plan for words, less what it says of their stored counts. A shard that stays the same finds its phrases."""
+    """Return the shards without their references to stored word counts. Phrase counts are found by their own keys."""
     return [Shard(shard.source, shard.pieces) for shard in shards]

@@ -1,5 +1,10 @@
-"""The word table for the merge loop: weighted, and sampled if it would not fit."""
+"""Prepare the word table for the merge loop: weight its counts, and sample its rare words if it would not fit.
 
+The budget is the number of bytes of distinct words that the coordinator can merge. For a table above the budget,
+words with a count below a threshold are sampled. The threshold is the lowest at which the table fits.
+"""
+
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -26,96 +31,113 @@ _MEMORY_PER_BYTE = 16
 _FIXED_MEMORY = 10**9
 _SMALLEST_BUDGET = 8 * 10**6
 
-ALL = ""  # the group of all sources together
-Groups = dict[str, list[WordTable]]
+_PARALLEL_READS = 16  # from a remote store
+
+ALL = ""  # stands for a source's name once all sources are added together
+TablesBySource = dict[str, list[WordTable]]
 
 
 def budget_for(memory: int) -> int:
-    """The bytes of distinct words that a coordinator with this much memory can merge."""
+    """Return the bytes of distinct words that a coordinator with this much memory can merge."""
     return max((memory - _FIXED_MEMORY) // _MEMORY_PER_BYTE, _SMALLEST_BUDGET)
 
 
-class _Weighted(NamedTuple):
-    """A part of the word table, with the factor for each of its row groups."""
+class _WeightedPartition(NamedTuple):
+    """A partition of the word table, with what is needed to weight and sample it."""
 
     file: WorkFile
-    sources: list[str]
+    sources: list[str]  # of each row group
     factors: Mapping[str, int]
     apart: bool
     thresholds: Mapping[str, int]
 
     def read(self) -> list[tuple[str, WordTable]]:
-        """Tables with the group that each is in."""
-        tables = [(name, table.times(self.factors[name])) for name, table in read_part(self.file.read(), self.sources)]
+        return self.decode(self.file.read())
+
+    def decode(self, data: bytes) -> list[tuple[str, WordTable]]:
+        """Return the file's weighted tables, each with the name of its source or with `ALL`."""
+        tables = [(name, table.times(self.factors[name])) for name, table in read_part(data, self.sources)]
         if self.apart:
             return tables
-        together = [table for _, table in tables]
-        return [(ALL, table) for table in ([WordCounter.sum(together)] if len(self.factors) > 1 else together)]
+        if len(self.factors) > 1:
+            return [(ALL, WordCounter.sum([table for _, table in tables]))]
+        return [(ALL, table) for _, table in tables]
 
 
-class Sample(NamedTuple):
-    """A table that is not read until it is needed: a checkpoint may make that needless."""
+class TrainingTable(NamedTuple):
+    """The words that a merge loop learns from. They are loaded on demand, since a checkpoint makes that needless."""
 
     draft: Draft
     budget: int
-    apart: bool  # whether each source is a group of its own, and not part of ALL
-    thresholds: Mapping[str, int] = {}  # by group, for those that are sampled
-    files: list[CountFile] | None = None  # of the words that were kept, if some were not
+    apart: bool  # whether each source keeps a table of its own, as parity needs
+    thresholds: Mapping[str, int] = {}  # by source or `ALL`, for the tables that are sampled
+    files: list[CountFile] | None = None  # the words that sampling kept, if there was any sampling
 
     @property
     def key(self) -> object:
-        """Stands for the sampling in a checkpoint's key."""
+        """The value that stands for the sampling in a checkpoint's key."""
         return sorted(self.thresholds.items()) if self.apart else self.thresholds.get(ALL, 1)
 
-    def parts(self, run: Run) -> Iterator[_Weighted]:
-        for part in self.draft.tally.parts:
-            sources = [source for source, _ in part.groups]
+    def partitions(self, run: Run) -> Iterator[_WeightedPartition]:
+        for partition in self.draft.partitions:
+            sources = [source for source, _ in partition.row_groups]
             factors = {source: self.draft.mix.factors[source] for source in sources}
-            yield _Weighted(part.file(run.work), sources, factors, self.apart, self.thresholds)
+            yield _WeightedPartition(partition.file(run.work), sources, factors, self.apart, self.thresholds)
 
-    def load(self, run: Run) -> Groups:
-        def read(part: _Weighted | CountFile) -> list[tuple[str, WordTable]]:
-            if isinstance(part, _Weighted):
-                tables = part.read()
+    def load(self, run: Run) -> TablesBySource:
+        """Read the words into memory. Many files may be fetched at once, but only `run.cores` are decoded at once."""
+        decoding = threading.Semaphore(run.cores)
+
+        def read(file: _WeightedPartition | CountFile) -> list[tuple[str, WordTable]]:
+            if isinstance(file, _WeightedPartition):
+                data = file.file.read()
+                with decoding:
+                    tables = file.decode(data)
             else:
-                tables = [(part.source, Blocks(run.work.root, part).table().trimmed())]
+                blocks = Blocks(run.work.root, file)
+                with decoding:
+                    tables = [(file.source, blocks.table().trimmed())]
             run.progress.advance("load", 1)
             return tables
 
-        parts: Sequence[_Weighted | CountFile] = self.files or [*self.parts(run)]
-        run.progress.expect("load", len(parts))
-        with ThreadPoolExecutor(run.cores if run.work.root.is_local else 16) as pool:
-            return _grouped(table for tables in pool.map(read, parts) for table in tables)
+        files: Sequence[_WeightedPartition | CountFile] = self.files or list(self.partitions(run))
+        run.progress.expect("load", len(files))
+        with ThreadPoolExecutor(run.cores if run.work.root.is_local else _PARALLEL_READS) as pool:
+            return _by_source(table for tables in pool.map(read, files) for table in tables)
 
 
-def _grouped(tables: Iterable[tuple[str, WordTable]]) -> Groups:
-    groups: Groups = {}
+def _by_source(tables: Iterable[tuple[str, WordTable]]) -> TablesBySource:
+    by_source: TablesBySource = {}
     for name, table in tables:
-        groups.setdefault(name, []).append(table)
-    return groups
+        by_source.setdefault(name, []).append(table)
+    return by_source
 
 
-def sample_table(exact: bool, memory: int | None, on_workers: bool, apart: bool) -> Steps[Draft, Sample]:
-    """`exact` refuses where sampling would be needed. `memory` is what was asked for the coordinator, if any."""
-    return _SetBudget(memory, apart) | _MeasureParts(exact).steps(on_workers) | _SampleParts().steps(on_workers)
+def sample_table(exact: bool, memory: int | None, on_workers: bool, apart: bool) -> Steps[Draft, TrainingTable]:
+    """Return the steps that fit the word table to the coordinator's budget.
+
+    With `exact`, a table that would need sampling is refused. `memory` is what was requested for the coordinator, if
+    anything. `on_workers` has the workers read the partitions. `apart` keeps a table for each source.
+    """
+    return _SetBudget(memory, apart) | _ChooseThresholds(exact).steps(on_workers) | _SampleWords().steps(on_workers)
 
 
 @dataclass(frozen=True)
-class _SetBudget(Step[Draft, Sample]):
-    """A cloud may give more memory than was asked for. That must not change the model, so it is not used."""
+class _SetBudget(Step[Draft, TrainingTable]):
+    """Decides the budget. Memory beyond what was requested is not used, since it must not change the result."""
 
     memory: int | None
     apart: bool
 
-    def __call__(self, messages: Iterable[Draft], run: Run) -> Iterator[Sample]:
+    def __call__(self, messages: Iterable[Draft], run: Run) -> Iterator[TrainingTable]:
         (draft,) = messages
         asked = draft.manifest.settings.max_table_size or (self.memory and budget_for(self.memory))
         budget = asked or _own_budget(run)
-        yield Sample(draft, min(budget, MAX_TABLE_BYTES) if self.apart else budget, self.apart)
+        yield TrainingTable(draft, min(budget, MAX_TABLE_BYTES) if self.apart else budget, self.apart)
 
 
 def _own_budget(run: Run) -> int:
-    """What the first attempt's machine has room for. It holds for the run, so that all attempts give one model."""
+    """Return the budget of the first attempt's machine. It is stored, so that all attempts give the same result."""
     stored = run.work.file(BUDGET).create(b"%d\n" % budget_for(machine.memory()))
     if not (stored.endswith(b"\n") and stored.strip().isdigit()):
         raise DamagedWork(f"the work file {run.work.file(BUDGET)} is damaged")
@@ -123,7 +145,7 @@ def _own_budget(run: Run) -> int:
 
 
 @dataclass(frozen=True)
-class _MeasureParts(Spread[Sample, _Weighted, dict[str, Array], Sample]):
+class _ChooseThresholds(Spread[TrainingTable, _WeightedPartition, dict[str, Array], TrainingTable]):
     """Finds the lowest threshold at which the table fits."""
 
     exact: bool
@@ -131,26 +153,26 @@ class _MeasureParts(Spread[Sample, _Weighted, dict[str, Array], Sample]):
     label = "Measure"
     stage = "measure"
 
-    def tasks(self, message: Sample, run: Run) -> list[_Weighted]:
+    def tasks(self, message: TrainingTable, run: Run) -> list[_WeightedPartition]:
         fits = message.draft.manifest.statistics.table_bytes <= message.budget
-        return [] if fits else list(message.parts(run))
+        return [] if fits else list(message.partitions(run))
 
-    def do(self, task: _Weighted, run: Run) -> dict[str, Array]:
+    def do(self, task: _WeightedPartition, run: Run) -> dict[str, Array]:
         return _added_up((name, sampling.bytes_kept(table)) for name, table in task.read())
 
-    def finish(self, message: Sample, results: list[dict[str, Array]], run: Run) -> Sample:
-        kept = _added_up(group for result in results for group in result.items())
+    def finish(self, message: TrainingTable, results: list[dict[str, Array]], run: Run) -> TrainingTable:
+        kept = _added_up(item for result in results for item in result.items())
         draft = message.draft
         chosen = sampling.choose_thresholds(kept, message.budget)
-        facts = draft.manifest.statistics
-        thresholds = {name: t for name, t in chosen.items() if t > 1}
+        statistics = draft.manifest.statistics
+        thresholds = {name: threshold for name, threshold in chosen.items() if threshold > 1}
         sampled = None
         if thresholds:
             full = sum(int(sizes[0]) for sizes in kept.values())
             sampled = Sampling(threshold=max(thresholds.values()), full_table_bytes=full, max_table_size=message.budget)
-            facts = facts.warned(self._warning(sampled, draft.mix.unit, "phrases" if draft.tally.learned else "words"))
-            run.progress.note(facts.warnings[-1])
-        manifest = draft.manifest.but(sampling=sampled, statistics=facts.but(sampling=sampled))
+            statistics = statistics.warned(self._warning(sampled, draft.mix.unit, draft.entries))
+            run.progress.note(statistics.warnings[-1])
+        manifest = draft.manifest.but(sampling=sampled, statistics=statistics.but(sampling=sampled))
         draft = replace(draft.with_table_checked() if results else draft, manifest=manifest)
         return message._replace(draft=draft, thresholds=thresholds)
 
@@ -176,19 +198,21 @@ def _added_up(sizes: Iterable[tuple[str, Array]]) -> dict[str, Array]:
     return totals
 
 
-class _SampleParts(Spread[Sample, _Weighted, list[CountFile], Sample]):
+class _SampleWords(Spread[TrainingTable, _WeightedPartition, list[CountFile], TrainingTable]):
+    """Writes the words that the thresholds keep to count files."""
+
     label = "Sample"
     stage = "sample"
 
-    def tasks(self, message: Sample, run: Run) -> list[_Weighted]:
-        return list(message.parts(run)) if message.thresholds else []
+    def tasks(self, message: TrainingTable, run: Run) -> list[_WeightedPartition]:
+        return list(message.partitions(run)) if message.thresholds else []
 
-    def do(self, task: _Weighted, run: Run) -> list[CountFile]:
-        kept = _grouped((name, sampling.sample(table, task.thresholds.get(name, 1))) for name, table in task.read())
+    def do(self, task: _WeightedPartition, run: Run) -> list[CountFile]:
+        kept = _by_source((name, sampling.sample(table, task.thresholds.get(name, 1))) for name, table in task.read())
         return [
             write_count_file(run.work.root, run.work.new_name("samples"), name, [(0, table) for table in tables])
             for name, tables in kept.items()
         ]
 
-    def finish(self, message: Sample, results: list[list[CountFile]], run: Run) -> Sample:
+    def finish(self, message: TrainingTable, results: list[list[CountFile]], run: Run) -> TrainingTable:
         return message._replace(files=[file for files in results for file in files])

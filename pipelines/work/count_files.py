@@ -13,21 +13,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from bpe.errors import NotFound
 from bpe.kernels import packing
 from bpe.kernels.jit import frozen
 from bpe.storage import Location
 from bpe.words.table import WordTable
-from bpe.words.texts import Texts, from_arrow
+from bpe.words.texts import Texts
+from pipelines.compat.counts import read_arrow_blocks
+from pipelines.compat.work_files import ARROW_SUFFIX
 from pipelines.work.files import DamagedWork
 
 DIGIT_BITS = 5
 BLOCKS = 2**DIGIT_BITS
 SUFFIX = ".counts"
 _HEADER = np.frombuffer(b"beam-bpe counts 2\n", np.uint8)
-_FIRST_SCHEMA = pa.schema({"word": pa.large_binary(), "count": pa.int64(), "piece": pa.int32()})
 
 
 class CountFile(NamedTuple):
@@ -100,9 +100,9 @@ class Blocks:
         """The wanted rows of these blocks."""
         offsets = self._offsets[start : None if stop is None else stop + 1]
         pieces = self.file.pieces
-        if not self.file.name.endswith(SUFFIX):
+        if self.file.name.endswith(ARROW_SUFFIX):
             blocks = (self._data[begin:end] for begin, end in itertools.pairwise(offsets))
-            return WordTable.joined([_first_format(block, pieces) for block in blocks if block])
+            return read_arrow_blocks(blocks, pieces)
         rows = np.frombuffer(self._data[offsets[0] : offsets[-1]], np.uint8)
         is_wanted = np.empty(0, bool) if pieces is None else np.bincount(pieces, minlength=1) > 0
         most = len(rows) // packing.SMALLEST_ROW + 1
@@ -112,9 +112,3 @@ class Blocks:
         if (words := packing.unpack_rows(rows, is_wanted, data, ends, counts)) < 0:
             raise DamagedWork(f"the work file {self._location} is damaged")
         return WordTable(Texts(data, ends[: words + 1]), counts[:words])
-
-
-def _first_format(block: memoryview, wanted: list[int] | None) -> WordTable:
-    words, counts, pieces = pa.ipc.read_record_batch(pa.py_buffer(block), _FIRST_SCHEMA).columns
-    table = WordTable(Texts.from_arrow(words), from_arrow(counts, np.int64))
-    return table if wanted is None else table.take(np.flatnonzero(np.isin(from_arrow(pieces, np.int32), wanted)))

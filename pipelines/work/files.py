@@ -7,9 +7,11 @@ from bpe.errors import BpeError
 from bpe.formats.manifest import sha256
 from bpe.storage import Location
 from bpe.types import Json
+from pipelines.compat.work_files import OLD_RECORD_FORMAT
 from pipelines.work.keys import digest_of
 
-_FORMATS = (1, 2)  # of the records; those of 2 may list count files that 1.0 cannot read
+_RECORD_FORMAT = 2
+_FORMATS = (OLD_RECORD_FORMAT, _RECORD_FORMAT)  # those that can be read; the last is written
 RECORD_STARTS = [f'{{"format_version": {number}, "checksum": "' for number in _FORMATS]
 
 

@@ -22,6 +22,7 @@ from datetime import UTC, datetime, timedelta
 from bpe import machine
 from bpe.formats.folder import INPUTS
 from bpe.storage import Location, whole_name
+from pipelines.compat.work_files import ARROW_SUFFIX
 from pipelines.work.files import RECORD_STARTS, read_record
 from pipelines.work.progress import STOPPED
 
@@ -37,14 +38,15 @@ _KEY = "[0-9a-f]{32}"
 _UNIQUE = "[0-9a-f]{12}"
 _JOB = f"(?:{_KEY}|{_UNIQUE})"
 _RUN = rf"\d{{8}}T\d{{6}}-{_UNIQUE}"
-_SHARD_FILE = re.compile(rf"shards/({_KEY})(?:\.json|-({_UNIQUE})-\d+\.(?:counts|arrow))")
+_COUNT_SUFFIX = rf"(?:\.counts|{re.escape(ARROW_SUFFIX)})"
+_SHARD_FILE = re.compile(rf"shards/({_KEY})(?:\.json|-({_UNIQUE})-\d+{_COUNT_SUFFIX})")
 _SUMS_RECORD = "sums.json"
 _SUMS_FILE = re.compile(rf"(shards/sums/{_KEY}/{_RUN})/(?:{re.escape(_SUMS_RECORD)}|{_UNIQUE}\.counts)")
 _NAMED_FILES = (PLAN, PHRASE_PLAN, RESULT, STOP, BUDGET, INPUTS, _PROCESS, _JOINED)
 _RUN_FILE = re.compile(
     rf"(runs/{_JOB}/checkpoint-{_KEY})/(?:checkpoint\.json|{_UNIQUE}/\d+-\d+)"
     rf"|(runs/{_JOB}/{_RUN})/(?:{'|'.join(map(re.escape, _NAMED_FILES))}"
-    rf"|(?:progress|sums|samples|parts|tables|bundles)/{_UNIQUE}(?:-\d+)?(?:\.json|\.counts|\.arrow)?|dataflow/bpe-.+)"
+    rf"|(?:progress|sums|samples|parts|tables|bundles)/{_UNIQUE}(?:-\d+)?(?:\.json|{_COUNT_SUFFIX})?|dataflow/bpe-.+)"
 )
 _RUN_TIME = "%Y%m%dT%H%M%S"
 _LONGEST_RUN = timedelta(days=2)

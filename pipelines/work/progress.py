@@ -131,21 +131,24 @@ class LocalProgress(Shared, Progress):
         self.stop()  # the local runner tries no step again
 
 
-class Renamed(Progress):
+class SuffixedProgress(Progress):
     """Passes on what a step reports, with a word after the name of each stage."""
 
-    def __init__(self, progress: Progress, word: str) -> None:
+    def __init__(self, progress: Progress, suffix: str) -> None:
         self._progress = progress
-        self._word = word
+        self._suffix = suffix
 
     def expect(self, stage: str, total: int) -> None:
-        self._progress.expect(f"{stage} {self._word}", total)
+        self._progress.expect(f"{stage} {self._suffix}", total)
 
     def advance(self, stage: str, amount: int) -> None:
-        self._progress.advance(f"{stage} {self._word}", amount)
+        self._progress.advance(f"{stage} {self._suffix}", amount)
 
     def note(self, text: str) -> None:
         self._progress.note(text)
+
+    def fail(self, failure: Failure) -> None:
+        self._progress.fail(failure)
 
     def flush(self) -> None:
         self._progress.flush()

@@ -13,6 +13,7 @@ import functools
 import itertools
 import json
 import math
+import os
 import time
 from typing import Any
 
@@ -141,3 +142,8 @@ class _Mirror(RemoteProgress):
 @functools.lru_cache(16)
 def _of_this_process(work: WorkFolder) -> _Mirror:
     return _Mirror(work)
+
+
+if hasattr(os, "register_at_fork"):
+    # A forked child must not report under its parent's name, or wait for a lock that the parent held.
+    os.register_at_fork(after_in_child=_of_this_process.cache_clear)

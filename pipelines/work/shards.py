@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from bpe.splitting import unicode
 from bpe.splitting.rules import SplitRules
-from pipelines.corpus.plan import Ranges
+from pipelines.compat.counts import unvetted_pieces, vet
+from pipelines.corpus.plan import Ranges, Shard
 from pipelines.corpus.reading import Statistics
-from pipelines.corpus.source import Listing, Piece
+from pipelines.corpus.source import Listing, Piece, Source
 from pipelines.work.count_files import Blocks, CountFile
 from pipelines.work.files import DamagedWork, read_record, write_record
 from pipelines.work.folder import WorkFolder
@@ -24,7 +25,7 @@ class StoredShard(NamedTuple):
     by_piece: bool  # whether the files tell the pieces apart
     statistics: list[Statistics]  # for each piece, or one for all
     files: list[CountFile]  # each one's source is its group, or empty
-    unvetted: Collection[int] = ()  # the pieces that 1.0 counted, and that are not yet known to have been read rightly
+    unvetted: Collection[int] = ()  # indexes of pieces; see `pipelines.compat.counts`
 
     def files_for(self, wanted: Sequence[int], summed: Sequence[int]) -> Iterator[CountFile]:
         """What turns the counts of the pieces with the indexes `summed` into those of the `wanted`."""
@@ -49,8 +50,7 @@ class ShardStore:
         statistics = [Statistics.from_json(fields) for fields in content["statistics"]]
         pieces = [(file, start, end) for file, start, end in content["pieces"]]
         files = [CountFile(*file) for file in content["runs"]]
-        unvetted = content.get("unvetted", range(len(pieces)))
-        return StoredShard(pieces, content["by_piece"], statistics, files, unvetted)
+        return StoredShard(pieces, content["by_piece"], statistics, files, unvetted_pieces(content))
 
     def load(self, key: str) -> StoredShard | None:
         """The shard, if it is there and every byte of it is sound."""
@@ -62,6 +62,19 @@ class ShardStore:
             self.forget(key)
             return None
         return shard
+
+    def load_for(self, key: str, source: Source, planned: Shard) -> StoredShard | None:
+        """Like `load`, but also return None if the counts that the `planned` shard wants cannot be trusted."""
+        stored = self.load(key)
+        if not (stored and stored.unvetted):
+            return stored
+        unvetted = vet(source, planned, stored.unvetted, stored.statistics)
+        if unvetted is None:
+            self.forget(key)
+            return None
+        if len(unvetted) < len(stored.unvetted):
+            self.save(key, stored._replace(unvetted=unvetted))
+        return stored
 
     def forget(self, key: str) -> None:
         self._work.shard_record(key).remove()

@@ -17,7 +17,7 @@ from pipelines.work.folder import WorkFolder
 from pipelines.work.keys import PieceId
 
 
-class Held(NamedTuple):
+class SummedPieces(NamedTuple):
     """The pieces of a stored shard that are in a source's counts."""
 
     source: str
@@ -27,7 +27,7 @@ class Held(NamedTuple):
 
 
 class Sums(NamedTuple):
-    held: list[Held]
+    held: list[SummedPieces]
     pieces: Mapping[str, list[PieceId]]  # all those of each shard, by its key: this spares reading the shards' records
     files: list[CountFile]
 
@@ -40,7 +40,8 @@ class Sums(NamedTuple):
         if (content := read_record(work.root / record)) is None:
             return None
         held = [
-            Held(source, key, indexes, Statistics.from_json(seen)) for source, key, indexes, seen in content["held"]
+            SummedPieces(source, key, indexes, Statistics.from_json(seen))
+            for source, key, indexes, seen in content["held"]
         ]
         pieces = {key: [(file, start, end) for file, start, end in ids] for key, ids in content["pieces"].items()}
         return cls(held, pieces, [CountFile(*file) for file in content["files"]])

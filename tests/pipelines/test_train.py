@@ -193,15 +193,15 @@ def test_files_that_are_not_a_finished_output_are_not_replaced_either(corpus, tm
 
 
 def test_an_output_that_another_job_finished_meanwhile_stays(corpus, model, tmp_path, monkeypatch):
-    from pipelines.steps.learn import _Loop
+    from pipelines.steps.learn import _MergeLoop
 
-    run = _Loop._merge
+    run = _MergeLoop._merge
 
     def overtaken(*arguments):
         pipelines.cut(model, vocab_size=300, output=tmp_path)
         return run(*arguments)
 
-    monkeypatch.setattr(_Loop, "_merge", overtaken)
+    monkeypatch.setattr(_MergeLoop, "_merge", overtaken)
     with pytest.raises(InputError, match="another job"):
         train(corpus, tmp_path)
     assert Tokenizer.load(tmp_path).vocab_size == 300
