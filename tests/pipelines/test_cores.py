@@ -1,8 +1,9 @@
-"""What is done beside what, and where."""
+"""How work is divided among threads and processes, and between the workers and the coordinator."""
 
 import collections
 import gzip
 import lzma
+import os
 import random
 import subprocess
 import sys
@@ -11,13 +12,15 @@ import threading
 import pytest
 
 import pipelines
-from bpe import InputError
+from bpe import InputError, Tokenizer
 from bpe.errors import StorageError
+from bpe.model.text_encoder import TextEncoder
 from bpe.storage import Location
 from pipelines.corpus import streams
 from pipelines.jobs.invocation import Invocation
 from pipelines.runners.local import LocalRunner
-from pipelines.steps import count, counting, graph, sample
+from pipelines.steps import batches, count, counting, encode, graph, sample
+from tests.ids import npy_documents
 from tests.support import jsonl, model_bytes, real_documents, run_bpe, word_counts, write
 
 OPTIONS = {"vocab_size": 2000, "quiet": True}
@@ -58,6 +61,7 @@ def test_counting_does_not_wait_for_beam(corpus, tmp_path):
     """Beam's import is held up until a shard has been stored."""
     program = f"""
 import sys, pathlib, pipelines
+from tests.ids import npy_documents
 from tests.support import wait_until
 def slow(event, arguments):
     if event == "import" and arguments[0] == "apache_beam":
@@ -66,6 +70,106 @@ sys.addaudithook(slow)
 pipelines.count({str(corpus)!r}, output={str(tmp_path)!r}, quiet=True)
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout == b"1\n"
+
+
+def test_the_pass_over_phrases_uses_no_more_threads_than_workers(small_batches, corpus, tmp_path, monkeypatch):
+    add = counting.CountWriter.add_documents
+    threads_by_rules = collections.defaultdict(set)
+
+    def noting_add(writer, documents, splitter, *rest):
+        threads_by_rules[splitter.rules].add(threading.current_thread())
+        add(writer, documents, splitter, *rest)
+
+    monkeypatch.setattr(counting.CountWriter, "add_documents", noting_add)
+    summary = pipelines.train(corpus, output=tmp_path, superwords=50, workers=3, shard_size="60kB", **OPTIONS)
+    assert summary["phrases"]["shards_counted"] > 3
+    for_words, for_phrases = threads_by_rules.values()
+    assert len(for_words) <= 3
+    assert len(for_phrases) <= 3
+
+
+def test_an_error_in_the_pass_over_phrases_reaches_the_user(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(counting, "MAX_WORD", 40)
+    monkeypatch.setattr(batches, "MAX_WORD", 40)
+    for number in range(6):
+        write(tmp_path / f"in/{number}.txt", "a short line\n" + "a long line " * 9 * (number == 4))
+    with pytest.raises(InputError, match=r"\.txt: a word of 1\d\d bytes"):
+        pipelines.train(tmp_path / "in", output=tmp_path / "out", superwords=5, workers=3, shard_size=1000, **OPTIONS)
+
+
+def test_beams_counters_cover_both_passes(corpus, tmp_path, monkeypatch):
+    counters = collections.Counter()
+
+    def submitted(runner, result, display):
+        for counter in result.metrics().query()["counters"]:
+            counters[counter.key.metric.name] += counter.committed
+        return {}
+
+    monkeypatch.setattr(LocalRunner, "submitted", submitted)
+    summary = pipelines.train(corpus, output=tmp_path, superwords=50, shard_size="200kB", **OPTIONS)
+    assert counters["documents"] == counters["documents_phrases"] == len(real_documents())
+    for name in ("bytes_read", "shards_counted"):
+        assert counters[name] == summary[name] > 0
+        assert counters[f"{name}_phrases"] == summary["phrases"][name] > 0
+
+
+FORKING = """
+import multiprocessing, sys
+corpus, folder, first = sys.argv[1:]
+
+def work(name):
+    import bpe, pipelines
+    pipelines.train(corpus, output=f"{folder}/{name}", vocab_size=300, superwords=10, workers=2, quiet=True)
+    pipelines.tokenize(corpus, model=f"{folder}/{name}", output=f"{folder}/{name}-ids", workers=2, quiet=True)
+    if not tokenizers:
+        tokenizers.append(bpe.Tokenizer.load(f"{folder}/{name}"))
+    ids = tokenizers[0].encode_batch(["some words " * 10_000] * 60, threads=2)
+    assert tokenizers[0].decode(ids[-1]) == "some words " * 10_000
+
+tokenizers = []
+if first == "our jobs":
+    work("parent")
+else:
+    import apache_beam as beam
+    with beam.Pipeline("FnApiRunner", beam.options.pipeline_options.PipelineOptions([])) as pipeline:
+        pipeline | beam.Create([1])
+child = multiprocessing.get_context("fork").Process(target=work, args=["child"])
+child.start()
+child.join(120)
+hangs = child.is_alive()
+child.kill()
+sys.exit("the child hangs" if hangs else child.exitcode)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
+@pytest.mark.parametrize("first", ["our jobs", "another pipeline"])
+def test_a_forked_child_runs_jobs_and_encodes(corpus, tmp_path, first):
+    done = subprocess.run([sys.executable, "-c", FORKING, corpus, tmp_path, first], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert Tokenizer.load(tmp_path / "child").vocab_size == 300
+
+
+@pytest.mark.parametrize("name", ["long.txt", "long.jsonl"])
+def test_tokenize_refuses_a_word_above_the_limit_before_encoding_it(model, tmp_path, monkeypatch, name):
+    word = "a" * (2**24 + 1)
+    file = write(tmp_path / name, word if name.endswith(".txt") else jsonl([word]))
+    monkeypatch.setattr(TextEncoder, "encode_leniently", lambda *_: 1 / 0)
+    with pytest.raises(InputError, match=f"{name}: a word of 16,777,217 bytes passes the limit of 16 MiB"):
+        pipelines.tokenize(file, model=model, output=tmp_path / "ids", quiet=True)
+
+
+def test_tokenize_limits_normalized_words_and_not_documents(corpus, tmp_path, monkeypatch):
+    pipelines.train(corpus, output=tmp_path / "nfkc", normalize="nfkc", vocab_size=300, quiet=True)
+    options = {"model": tmp_path / "nfkc", "quiet": True}
+    monkeypatch.setattr(encode, "MAX_WORD", 1000)
+    monkeypatch.setattr(batches, "MAX_WORD", 1000)
+    texts = ["short words " * 500, "a" * 1000]
+    pipelines.tokenize(write(tmp_path / "fits.jsonl", jsonl(texts)), output=tmp_path / "ids", to="npy", **options)
+    assert npy_documents(tmp_path / "ids") == Tokenizer.load(tmp_path / "nfkc").encode_batch(texts)
+    grows = write(tmp_path / "grows.jsonl", jsonl(["㍿" * 100]))  # each has 3 bytes, and becomes 12
+    with pytest.raises(InputError, match=r"grows\.jsonl: a word of 1,200 bytes"):
+        pipelines.tokenize(grows, output=tmp_path / "none", **options)
 
 
 @pytest.fixture

@@ -53,7 +53,9 @@ def test_every_model_is_extended_and_keeps_its_ids(name, tamil, tmp_path):
     old = shapes.makers_encoder(name)
     assert ours.encode(ENGLISH) == old(ENGLISH)
     assert len(ours.encode(tamil[1])) < len(old(tamil[1]))
-    for row in pq.read_table(tmp_path / "new_tokens.parquet").to_pylist():
+    new_tokens = pq.read_table(tmp_path / "new_tokens.parquet").to_pylist()
+    assert len(new_tokens) == 40
+    for row in new_tokens:
         assert max(row["base_ids"]) < size and ours.decode_bytes(row["base_ids"]) == row["token"]
     changes = pipelines.diff(shapes.path(name), tmp_path, quiet=True, **shapes.OPTIONS.get(name, {}))
     assert (changes["embeddings_compatible"], len(changes["added"]), changes["settings"]) == (True, 40, {})

@@ -121,6 +121,24 @@ def test_too_many_groups_are_refused(tmp_path, monkeypatch):
         pipelines.count(file, output=tmp_path / "out", group_by="lang", shard_size="9kB", quiet=True)
 
 
+def test_groups_that_are_spread_over_shards_are_refused_early(tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "MAX_GROUPS", 50)
+    for shard in range(25):
+        write(tmp_path / f"in/{shard}.jsonl", lines({"id": 20 * shard + n, "text": "a" * 50} for n in range(20)))
+    with pytest.raises(InputError, match="the corpus: --group-by finds more than 50"):
+        pipelines.count(tmp_path / "in", output=tmp_path / "out", group_by="id", shard_size=2000, workers=1, quiet=True)
+    assert 0 < len(list(tmp_path.glob("out/.bpe-work/shards/*.counts"))) <= 50
+
+
+def test_too_many_groups_in_stored_shards_are_refused_too(tmp_path, monkeypatch):
+    file = write(tmp_path / "a.jsonl", lines(ROWS))
+    options = {"group_by": "lang", "work_dir": tmp_path / "work", "quiet": True}
+    pipelines.count(file, output=tmp_path / "first", **options)
+    monkeypatch.setattr(groups, "MAX_GROUPS", 3)
+    with pytest.raises(InputError, match="the corpus: --group-by finds more than 3"):
+        pipelines.count(file, output=tmp_path / "second", **options)
+
+
 @pytest.mark.parametrize("where", ["job", "source"])
 def test_half_code_and_the_languages_at_a_temperature(tmp_path, where):
     web = {"name": "web", "paths": write(tmp_path / "a.jsonl", lines(ROWS)), "group_by": "lang"}
@@ -170,24 +188,24 @@ def test_held_out_figures_by_group(tmp_path, model):
     )
 
 
-def test_nights_with_groups(tmp_path):
+def test_retraining_with_groups(tmp_path):
     held, folder = write(tmp_path / "held.jsonl", lines(records(HELD))), tmp_path / "in"
     source = {"name": "web", "paths": folder, "heldout": held, "group_by": "lang"}
     options = {"sources": [source], "vocab_size": 700, "temperature": 3, "quiet": True}
 
-    def night():
+    def retrain():
         summary = pipelines.retrain(output=tmp_path / "root", max_regression=9, **options)
         fresh = train(tmp_path / "fresh", overwrite=True, **options)
         assert (model_bytes(tmp_path / "root/versions" / summary["version"]), summary["sources"]) == fresh
         return summary
 
     write(folder / "a.jsonl", lines(row for row in ROWS if row["lang"] != "el"))
-    assert list(night()["heldout"]) == [f"web/{language}" for language in SIZES]
+    assert list(retrain()["heldout"]) == [f"web/{language}" for language in SIZES]
     new = write(folder / "b.jsonl", lines(records({"el": TEXTS["el"], "de": HELD["de"]})))
-    summary = night()
+    summary = retrain()
     assert (summary["status"], summary["bytes_read"]) == ("published", new.stat().st_size)
     new.write_text(lines(records({"ru": HELD["ru"]})))
-    assert [check[:30] for check in night()["failed_checks"]] == ["size: the source web/el shrank"]
+    assert [check[:30] for check in retrain()["failed_checks"]] == ["size: the source web/el shrank"]
 
 
 def test_a_sample_is_of_the_same_documents_in_any_form(tmp_path):

@@ -159,7 +159,9 @@ def test_retraining_reads_only_new_files_and_grows_by_superwords(phrased, tmp_pa
     summary = pipelines.retrain(corpus, output=root, **JOB)
     assert summary["bytes_read"] == summary["phrases"]["bytes_read"] == new.stat().st_size
     assert model_bytes(root / "versions" / summary["version"]) == model_bytes(phrased)
-    assert (root / "versions" / summary["version"] / SHARDS).exists()
+    used = json.loads((root / "versions" / summary["version"] / SHARDS).read_text())
+    passes = (summary, summary["phrases"])
+    assert len(used) == sum(one["shards_counted"] + one["shards_reused"] for one in passes)
 
     write(corpus / "more.jsonl", jsonl(translations("nl")))
     summary = pipelines.retrain(corpus, output=root, grow_by=20, **JOB)

@@ -112,6 +112,7 @@ def test_summing_reads_each_file_a_bounded_number_of_times():
     files = [CountFile(str(n), "web", list(range(0, 33 * 2**19, 2**19)), [0] * 32) for n in range(10_000)]
     first = summing.sum_words(summing.rounds_for(10_000 * 2**26, 10_000), 10_000, 1).steps[0]
     *tasks, _ = first([Tally(files=files)], Run(None, Progress()))
+    assert sum(file.size for task in tasks for file in task.files) == sum(file.size for file in files)
     assert sum(len(task.files) for task in tasks) <= 32 * len(files)
     assert max(sum(file.size for file in task.files) for task in tasks) <= summing.STEP_BYTES
 
@@ -331,7 +332,9 @@ def test_extending_a_foreign_model_with_russian(request, name, tmp_path):
     assert new.encode("plain English <mask>").ids == old.encode("plain English <mask>").ids
     ids = Tokenizer.load(tmp_path / "out").encode(heldout)
     assert ids == new.encode(heldout, add_special_tokens=False).ids
-    for row in pq.read_table(tmp_path / "out/new_tokens.parquet").to_pylist()[1:]:
+    new_tokens = pq.read_table(tmp_path / "out/new_tokens.parquet").to_pylist()
+    assert len(new_tokens) == 500
+    for row in new_tokens[1:]:
         spelled = new.id_to_token(row["id"])
         assert [token.id for token in new.model.tokenize(spelled)] == [row["id"]]
         assert [token.id for token in old.model.tokenize(spelled)] == row["base_ids"]
