@@ -13,11 +13,15 @@ B = TypeVar("B")
 
 
 def in_order(function: Callable[[A], B], items: Iterator[A], threads: int | None) -> Iterator[B]:
-    """Only a few items are taken ahead. A single one starts no thread. None stands for all cores."""
+    """Yield `function(item)` for each item in order, computed on `threads` threads, or on all cores if that is None.
+
+    Only a few items are read ahead, and a single item starts no thread. Each call has a pool of its own, so a forked
+    child never inherits one whose threads are gone.
+    """
     first = list(itertools.islice(items, 2))
     items = itertools.chain(first, items)
-    threads = 1 if len(first) < 2 else threads or machine.cores()
-    if threads == 1:
+    threads = threads or machine.cores()
+    if threads == 1 or len(first) < 2:
         yield from map(function, items)
         return
     waiting: deque[Future[B]] = deque()

@@ -1,4 +1,4 @@
-"""Threads in this process, which is real parallelism because the kernels release the interpreter lock."""
+"""Run a job on threads of this process. They run in parallel, because the kernels release the interpreter lock."""
 
 import contextlib
 import threading
@@ -19,7 +19,7 @@ from pipelines.work.progress import Failure, LocalProgress
 
 
 class LocalRunner(Runner):
-    """Beam's FnApiRunner, in memory. `DirectRunner` would download a binary, and the other modes open ports."""
+    """Runs Beam's FnApiRunner in memory. `DirectRunner` would download a binary, and the other modes open ports."""
 
     is_local = True
     poll_seconds = 0.1
@@ -47,11 +47,12 @@ class LocalRunner(Runner):
 
     @contextlib.contextmanager
     def starting(self, tickets: list[Ticket], steps: Steps[Ticket, Any], run: Run) -> Iterator[Steps[Ticket, Any]]:
+        """Start the first step on all shards at once, and yield a chain that collects its results."""
         pool = ThreadPoolExecutor(self.workers)
-        (first, *rest) = steps.steps
+        first, *rest = steps.steps
         has_begun = threading.Event()
         if self.workers >= machine.cores() > 1:
-            pool.submit(has_begun.wait)  # leaves a core to the import, which all else will be waiting for
+            pool.submit(has_begun.wait)  # leaves one core free for importing Beam, which the job must wait for
         try:
             yield chained([_HeadStart(first, tickets, run, pool, has_begun), *rest])
         except BaseException:
@@ -62,14 +63,14 @@ class LocalRunner(Runner):
             pool.shutdown(cancel_futures=True)
 
     def cancel(self, result: Any) -> None:
-        """The steps stop when they next report their progress."""
+        """Do nothing: the steps stop by themselves when they next report their progress."""
 
 
 class _HeadStart(Shared, Step[Ticket, Any]):
-    """A job's first step, begun on all shards while Beam is being imported. In the graph, it hands on the results.
+    """Runs a job's first step on all shards while Beam is being imported. In the graph, it only passes on the results.
 
-    Each thread takes whichever shard is next, where Beam would deal them out in advance, and at the end idle
-    threads help with the shards that are left. So all finish together.
+    Beam would assign shards to threads in advance. Here each thread takes the next shard that is waiting, and at the
+    end idle threads help with the shards that are left, so all threads finish together.
     """
 
     def __init__(
@@ -87,7 +88,8 @@ class _HeadStart(Shared, Step[Ticket, Any]):
             run.progress.advance(self.label.lower(), 0)
             return list(self._step([ticket], run))
         except Exception as error:
-            run.progress.fail(failure := Failure.of(error))
+            failure = Failure.of(error)
+            run.progress.fail(failure)
             return failure
 
     def __call__(self, messages: Iterable[Ticket], run: Run) -> Iterator[Any]:
@@ -97,7 +99,7 @@ class _HeadStart(Shared, Step[Ticket, Any]):
                 raise result.error()
             yield from result
         if all(future.done() for future in reversed(self._results.values())):
-            self._pool.shutdown()  # so that other threads get the memory that these have kept
+            self._pool.shutdown()  # ending the threads frees the memory that the allocator keeps for each
 
     def counters(self, messages: Sequence[Any]) -> dict[str, int]:
         return self._step.counters(messages)

@@ -1,4 +1,8 @@
-"""How shards reach the counting steps."""
+"""How shards reach the workers.
+
+The list of all shards may be too large for a job request. So the launcher writes it to a plan file, one shard to a
+line, and the graph holds only a small ticket for each line.
+"""
 
 import itertools
 import json
@@ -14,7 +18,7 @@ from pipelines.work.folder import PLAN, WorkFolder
 
 
 class Ticket(NamedTuple):
-    """Where a shard is in the plan file. The plan itself may be too big for a job request."""
+    """A shard's number, with the byte range and the checksum of its line in a plan file."""
 
     number: int
     start: int
@@ -23,6 +27,7 @@ class Ticket(NamedTuple):
     plan: str = PLAN
 
     def shard(self, work: WorkFolder) -> Shard:
+        """Read the shard from the plan file."""
         plan = work.file(self.plan)
         try:
             line = plan.read(self.start, self.end)
@@ -32,10 +37,10 @@ class Ticket(NamedTuple):
             ) from None
         if zlib.crc32(line) != self.checksum:
             raise DamagedWork(f"the work file {plan} is damaged")
-        return _shard(line)
+        return _parse_shard(line)
 
 
-def _shard(line: bytes) -> Shard:
+def _parse_shard(line: bytes) -> Shard:
     source, pieces, stored, summed = json.loads(line)
     return Shard(source, [Piece(InputFile(*file), start, end) for file, start, end in pieces], stored, summed)
 
@@ -50,11 +55,13 @@ def _tickets(lines: list[bytes], plan: str) -> list[Ticket]:
 
 
 def write_plan(work: WorkFolder, shards: Iterable[Shard]) -> list[Ticket]:
+    """Write the run's plan file, and return a ticket for each shard."""
     lines = plan_lines(shards)
     work.file(PLAN).write(b"".join(lines))
     return _tickets(lines, PLAN)
 
 
 def read_plan(file: WorkFile) -> list[tuple[Ticket, Shard]]:
+    """Return each shard of a plan file with its ticket."""
     lines = file.read().splitlines(keepends=True)
-    return list(zip(_tickets(lines, file.location.name), map(_shard, lines), strict=True))
+    return list(zip(_tickets(lines, file.location.name), map(_parse_shard, lines), strict=True))

@@ -1,1 +1,1 @@
-"""The work folder: what a job stores on its way, and what a later run may reuse."""
+"""The work folder, where a job keeps its intermediate files, some of which a later run may reuse."""

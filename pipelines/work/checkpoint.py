@@ -1,4 +1,4 @@
-"""Save and restore the merge loop: the lanes' cells as they stand, so that nothing is replayed."""
+"""Save and restore the merge loop's state. The words are stored as merged so far, so no merge has to be replayed."""
 
 import zlib
 
@@ -15,16 +15,19 @@ _CHUNK = 2**27
 
 
 class Checkpoint:
+    """A folder of arrays in chunks, and a record, written last, that lists the chunks with their checksums."""
+
     def __init__(self, folder: Location) -> None:
         self._folder = folder
         self._record = folder / "checkpoint.json"
 
-    def save(self, layouts: list[Layout], merges: Array, facts: Json) -> None:
+    def save(self, layouts: list[Layout], merges: Array, notes: Json) -> None:
+        """Store each thread's words, the merges and any notes, and then remove the previous checkpoint."""
         before = read_record(self._record)
         name = unique()
         arrays = [merges, *(array for layout in layouts for array in layout)]
         saved = [self._save_array(f"{name}/{index}", array) for index, array in enumerate(arrays)]
-        write_record(self._record, {"name": name, "arrays": saved, "facts": facts})
+        write_record(self._record, {"name": name, "arrays": saved, "facts": notes})
         if before:
             self._folder.remove_files(chunk for array in before["arrays"] for chunk in array["chunks"])
 
@@ -37,7 +40,7 @@ class Checkpoint:
         return {"dtype": array.dtype.str, "shape": array.shape, "chunks": checksums}
 
     def load(self) -> tuple[list[Layout], Array, Json] | None:
-        """What `save` was given; None if there is no sound checkpoint."""
+        """Return what `save` was given, or None if the checkpoint is missing or damaged."""
         if (record := read_record(self._record)) is None:
             return None
         try:

@@ -1,8 +1,7 @@
-"""A count file: word counts, divided by hash so that each summing step reads only its share.
+"""Count files, which hold word counts divided by hash, so that each summing task reads only its share.
 
-It holds the words whose hash starts with `prefix` (`depth` digits in base 32), and its blocks divide them by the
-next digit. A word may occur in it more than once. `bpe.kernels.packing` draws a block; in the `.arrow` files of
-release 1.0, a block is an Arrow record batch.
+A file holds the words whose hash starts with `prefix`, a number of `depth` digits in base 32. Its 32 blocks divide
+the words by the next digit. A word may occur more than once. `bpe.kernels.packing` shows the layout of a block.
 """
 
 from __future__ import annotations
@@ -31,25 +30,27 @@ _HEADER = np.frombuffer(b"beam-bpe counts 2\n", np.uint8)
 
 
 class CountFile(NamedTuple):
-    name: str  # in the work folder
+    """Describes a count file. Records store these fields by position, so their order must not change."""
+
+    name: str  # its path in the work folder
     source: str
-    offsets: list[int]  # of the blocks in the file
+    offsets: list[int]  # where each block starts in the file, and where the last one ends
     checksums: list[int]
     depth: int = 0
     prefix: int = 0
     pieces: list[int] | None = None  # if set, only rows from these pieces count
-    is_negative: bool = False  # its counts are to be taken away
+    is_negative: bool = False  # whether its counts are to be subtracted
 
     @property
     def size(self) -> int:
         return self.offsets[-1] - self.offsets[0]
 
     def has_any(self, start: int, stop: int) -> bool:
-        """Whether there are words in these blocks."""
+        """Return whether the blocks from `start` to `stop` hold any words."""
         return self.offsets[start] < self.offsets[stop]
 
     def blocks(self, start: int, stop: int) -> CountFile:
-        """The same file, with only some of its blocks."""
+        """Describe only the blocks from `start` to `stop` of this file."""
         return self._replace(offsets=self.offsets[start : stop + 1], checksums=self.checksums[start:stop])
 
 
@@ -61,7 +62,7 @@ def write_count_file(
     depth: int = 0,
     prefix: int = 0,
 ) -> CountFile:
-    """`tables` come with the index of the piece that each was counted from."""
+    """Write tables to a count file. Each table comes with the index of the piece that it was counted from."""
     arguments = [(table.words.data, table.words.offsets, frozen(table.counts), piece) for piece, table in tables]
     blocks = [np.empty(len(table), np.uint8) for _, table in tables]
     sizes = np.zeros(BLOCKS, np.int64)
@@ -83,7 +84,7 @@ def _checksums(data: memoryview, offsets: Sequence[int]) -> list[int]:
 
 
 class Blocks:
-    """A count file's blocks, fetched by one request, and checked."""
+    """A count file's blocks, fetched with one request and checked against their checksums."""
 
     def __init__(self, work: Location, file: CountFile) -> None:
         self.file = file
@@ -97,7 +98,7 @@ class Blocks:
             raise DamagedWork(f"the work file {self._location} is damaged")
 
     def table(self, start: int = 0, stop: int | None = None) -> WordTable:
-        """The wanted rows of these blocks."""
+        """Decode the blocks from `start` to `stop`, keeping only the rows of the file's `pieces`."""
         offsets = self._offsets[start : None if stop is None else stop + 1]
         pieces = self.file.pieces
         if self.file.name.endswith(ARROW_SUFFIX):

@@ -11,7 +11,7 @@ from pipelines.compat.work_files import OLD_RECORD_FORMAT
 from pipelines.work.keys import digest_of
 
 _RECORD_FORMAT = 2
-_FORMATS = (OLD_RECORD_FORMAT, _RECORD_FORMAT)  # those that can be read; the last is written
+_FORMATS = (OLD_RECORD_FORMAT, _RECORD_FORMAT)  # the formats that can be read; the last one is written
 RECORD_STARTS = [f'{{"format_version": {number}, "checksum": "' for number in _FORMATS]
 
 
@@ -20,6 +20,8 @@ class DamagedWork(BpeError):
 
 
 class WorkFile(NamedTuple):
+    """A work file with the checksum that it must have."""
+
     location: Location
     sha256: str
 
@@ -37,7 +39,7 @@ def write_record(file: Location, content: Json) -> None:
 
 
 def read_record(file: Location) -> Json | None:
-    """What `write_record` was given; None if the file is missing, damaged or in another format."""
+    """Return what `write_record` was given, or None if the file is missing, damaged or in an unknown format."""
     try:
         record = json.loads(file.read_if_there() or b"")
         checksum = digest_of(json.dumps(record["content"]))

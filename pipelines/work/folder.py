@@ -1,7 +1,7 @@
 """The work folder's paths, and their removal.
 
     shards/KEY.json, shards/KEY-ATTEMPT-N.counts    a counted shard: see `shards`
-    shards/sums/HISTORY/RUN/...                     the sum of a night's shards: see `sums`
+    shards/sums/HISTORY/RUN/...                     the sum of a `retrain` run's shards: see `sums`
     runs/JOB/checkpoint-KEY/...                     the merge loop's state, for the job's next run
     runs/JOB/RUN/...                                what one run needs while it lasts
 
@@ -31,8 +31,8 @@ RESULT = "result.json"
 STOP = "stop"
 BUDGET = "budget"
 PHRASE_PLAN = "phrases.jsonl"
-_PROCESS = "process"  # of a local run
-_JOINED = "joined"  # other runs whose files this one has taken over
+_PROCESS = "process"  # names the process of a local run
+_JOINED = "joined"  # lists other runs whose files this one has taken over
 
 _KEY = "[0-9a-f]{32}"
 _UNIQUE = "[0-9a-f]{12}"
@@ -53,11 +53,12 @@ _LONGEST_RUN = timedelta(days=2)
 
 
 def unique() -> str:
-    """A step may run twice, even at once, so each attempt writes under a name of its own."""
+    """Return a random name. A step may run twice, even at once, so each attempt writes under a name of its own."""
     return secrets.token_hex(6)
 
 
 def new_run() -> str:
+    """Return a name for a new run. Names sort by their time."""
     return f"{datetime.now(UTC):{_RUN_TIME}}-{unique()}"
 
 
@@ -74,11 +75,11 @@ class WorkFolder:
         return f"runs/{self.job}/{self.run}"
 
     def file(self, name: str) -> Location:
-        """One of this run's files."""
+        """Return the location of one of this run's files."""
         return self.root / self._own / name
 
     def new_name(self, kind: str) -> str:
-        """A path from the root for one more of this run's files."""
+        """Return a new path, relative to the root, in this run's subfolder `kind`."""
         return f"{self._own}/{kind}/{unique()}"
 
     def checkpoint(self, key: str) -> Location:
@@ -91,7 +92,7 @@ class WorkFolder:
         return f"shards/{key}-{unique()}"
 
     def shard_files(self) -> dict[str, list[str]]:
-        """Paths from the root, by the shard's key."""
+        """Return the paths of the stored shards' files, relative to the root, by shard key."""
         files = defaultdict(list)
         for name in (self.root / "shards").children():
             if found := _SHARD_FILE.fullmatch(whole_name(f"shards/{name}")):
@@ -110,7 +111,10 @@ class WorkFolder:
         return next((record for record in records if (self.root / record).entry()), None)
 
     def _spare_sums_files(self, history: str = "") -> list[str]:
-        """Those of all sums but the newest whole one of each history, or of just this one."""
+        """Return the files of all stored sums but the newest complete one of each history.
+
+        If a `history` is given, the sums of all other histories are spare too.
+        """
         names = [f"shards/sums/{name}" for name in (self.root / "shards/sums").files()]
         folders = {name: found[1] for name in names if (found := _SUMS_FILE.fullmatch(whole_name(name)))}
         whole = sorted(folder for name, folder in folders.items() if name.endswith(_SUMS_RECORD))
@@ -130,11 +134,11 @@ class WorkFolder:
         self.file(_JOINED).write(json.dumps([f"runs/{self.job}/{run}" for run in runs]).encode())
 
     def was_killed(self) -> bool:
-        """Whether this run has left files that it is not known to be still using."""
+        """Return whether this run has left files behind and is not known to be running."""
         return bool(self.file("").files()) and not self._is_alive(self._own)
 
     def _run_files(self) -> dict[str, list[str]]:
-        """Paths from the root, by the folder of their run or checkpoint."""
+        """Return the paths of the files of all runs and checkpoints, relative to the root, by their folder."""
         files = defaultdict(list)
         for job in filter(re.compile(_JOB).fullmatch, (self.root / "runs").children()):
             for name in (self.root / "runs" / job).files():
@@ -143,7 +147,7 @@ class WorkFolder:
         return files
 
     def _is_alive(self, folder: str) -> bool | None:
-        """Whether the run in this folder goes on; None if that cannot be told from here."""
+        """Return whether the run in this folder is still running, or None if this machine cannot tell."""
         if (self.root / folder / STOP).read_if_there() == STOPPED:
             return False
         process = (self.root / folder / _PROCESS).read_if_there()
@@ -154,11 +158,11 @@ class WorkFolder:
     def _is_over(self, folder: str) -> bool:
         return self._is_alive(folder) is False
 
-    def _takes_checkpoint(self, folder: str, others_run: bool) -> bool:
+    def _may_remove_checkpoint(self, folder: str, others_are_running: bool) -> bool:
         return folder.startswith(f"runs/{self.job}/")
 
     def _spare_shard_files(self, key: str, names: list[str]) -> list[str]:
-        """What killed or repeated attempts at a shard have left."""
+        """Return the files that killed or repeated attempts at a shard have left."""
         record = f"shards/{key}.json"
         if record in names and len({name.rpartition("-")[0] for name in names}) <= 2:  # a single attempt
             return []
@@ -166,7 +170,7 @@ class WorkFolder:
         return sorted(set(names) - {record, *(file[0] for file in listed)})
 
     def _all_shard_files(self, key: str, names: list[str]) -> list[str]:
-        """A name like a record's is not rare enough to go by, so its beginning is read."""
+        """Return all of a shard's files. A user's file could be named like a record, so its first bytes are checked."""
         record = self.shard_record(key)
         is_ours = record.entry() and record.read(0, len(RECORD_STARTS[0])).decode("latin-1") in RECORD_STARTS
         return sorted((name for name in names if is_ours or not name.endswith(".json")), reverse=True)
@@ -177,22 +181,22 @@ class WorkFolder:
                 (self.root / folder).remove_files(below)
 
     def tidy(self) -> None:
-        """After a success: remove this run's files and checkpoints, and what dead runs have left."""
+        """Clean up after a success: remove this run's files, the job's checkpoints, and what dead runs have left."""
         shards = self.shard_files()
         sums = self._spare_sums_files()
-        runs = self._run_files()  # in this order: a run is there before its shards
+        runs = self._run_files()  # listed last, so that the run that wrote any listed shard is seen too
         joined = {self._own, *json.loads(self.file(_JOINED).read_if_there() or b"[]")}
         checkpoints = [folder for folder in runs if "/checkpoint-" in folder]
         others = runs.keys() - joined - set(checkpoints)
-        living = {folder for folder in others if not self._is_over(folder)}
-        spare = (runs.keys() - living - set(checkpoints) - {self._own}) | {
-            folder for folder in checkpoints if self._takes_checkpoint(folder, bool(living))
+        running = {folder for folder in others if not self._is_over(folder)}
+        spare = (runs.keys() - running - set(checkpoints) - {self._own}) | {
+            folder for folder in checkpoints if self._may_remove_checkpoint(folder, bool(running))
         }
         self._remove([name for folder in spare for name in runs[folder]])
-        if not living:
+        if not running:
             found = self.root.each(lambda key: self._spare_shard_files(key, shards[key]), list(shards))
             self._remove([name for names in found for name in names] + sums)
-        self.abandon()  # last: while its files are there, the same command may finish this job
+        self.abandon()  # last, because this run's files tell a repeated command that there is cleaning left to do
 
     def abandon(self) -> None:
         """Remove this run's own files. Counts and checkpoints stay for the next run."""
@@ -211,7 +215,8 @@ class WorkFolder:
         recent = [name for name in runs if "/checkpoint-" not in name and (not _is_old(name) or self._is_alive(name))]
         busy_jobs = {folder.rpartition("/")[0] for folder in recent}
         names = [name for folder in runs if folder.rpartition("/")[0] not in busy_jobs for name in runs[folder]]
-        names += [] if recent else sums
+        if not recent:
+            names += sums
 
         def unneeded(key: str) -> list[str]:
             if key not in needed:
@@ -228,16 +233,16 @@ class WorkFolder:
 
 
 class ScratchFolder(WorkFolder):
-    """The default work folder of `train` and `count`, inside their output. Nothing stays once that is done."""
+    """The default work folder of `train` and `count`, inside their output. It is emptied when the job succeeds."""
 
     def _is_over(self, folder: str) -> bool:
-        # The same command, killed on another machine, cannot be told from one that runs. That one is redundant.
+        # A run on another machine may be running or killed. If it is of this same job, it is redundant either way.
         is_alive = self._is_alive(folder)
         is_same = folder.startswith(f"runs/{self.job}/") and (self.root / folder / PLAN).entry()
         return not is_alive if is_same else is_alive is False
 
-    def _takes_checkpoint(self, folder: str, others_run: bool) -> bool:
-        return not others_run
+    def _may_remove_checkpoint(self, folder: str, others_are_running: bool) -> bool:
+        return not others_are_running
 
     def _spare_shard_files(self, key: str, names: list[str]) -> list[str]:
         return self._all_shard_files(key, names)
@@ -248,4 +253,5 @@ class ScratchFolder(WorkFolder):
 
 
 def _is_old(run_folder: str) -> bool:
+    """Return whether a run began longer ago than any run is assumed to last."""
     return run_folder.rpartition("/")[2] < f"{datetime.now(UTC) - _LONGEST_RUN:{_RUN_TIME}}"

@@ -1,7 +1,6 @@
-"""The keys by which stored work is found again. A change of spelling here orphans what users have stored.
+"""The keys by which stored work is found again. Any change in what they hash orphans what users have stored.
 
-Each key hashes plain values that are named in this file. The settings of release 1.0 are always spelled
-out. Any later one counts only when it is not at its default, so that adding a setting changes no key.
+Each key hashes plain values that are named here or in `pipelines.compat.keys`, which spells the settings.
 """
 
 from __future__ import annotations
@@ -20,7 +19,7 @@ from bpe.words.mix import Mix
 from pipelines.compat.keys import spell_object, spell_read_settings, spell_rules, spell_settings
 from pipelines.corpus.source import InputFile, Piece, Source
 
-if TYPE_CHECKING:  # it would bring Numba
+if TYPE_CHECKING:  # importing it would load Numba
     from bpe.training.trainer import MergeRules
 
 _KEY_FORMAT = 1
@@ -30,11 +29,12 @@ InputRow = tuple[str, str, int, str]  # a file's source, URL, size and version
 
 
 def digest_of(*values: object) -> str:
+    """Hash the `repr` of some plain values to 32 hex digits."""
     return sha256(ascii(values).encode())[:32]
 
 
 def piece_ids(source: Source, rules: SplitRules, pieces: Iterable[Piece]) -> list[PieceId]:
-    """Equal ids promise equal counts: they cover the file's version and every setting that matters."""
+    """Return an id for each piece. Equal ids mean equal counts: they cover the file's version and the settings."""
     spelled = spell_read_settings(source.settings), spell_rules(rules), unicode.VERSION
     settings = hashlib.sha256(repr(spelled).encode())
     roots = [root.url for root in source.roots]
@@ -50,19 +50,22 @@ def piece_ids(source: Source, rules: SplitRules, pieces: Iterable[Piece]) -> lis
 
 
 def shard_key(pieces: Sequence[PieceId], by_piece: bool) -> str:
+    """Return the key of a shard's stored counts."""
     return digest_of(_KEY_FORMAT, by_piece, *pieces)
 
 
 def inputs_key(rows: list[InputRow]) -> str:
+    """Return a hash of a list of input files and their versions."""
     return sha256(ascii(rows).encode())
 
 
 def model_key(vocabulary: Vocabulary) -> str:
+    """Return a hash of a vocabulary's tokens and merges."""
     return sha256(ascii((vocabulary.tokens, [merge[:3] for merge in vocabulary.merges])).encode())
 
 
 def token_config_key(start: Vocabulary) -> str | None:
-    """Stands for what a model's settings do not say of it. None if there is nothing of the kind."""
+    """Hash the special-token config and the added tokens' order, which settings omit. Return None for defaults."""
     order = [token.text for token in start.added_by_id]
     if has_plain_token_config(start) and order == [token.text for token in start.rules.added]:
         return None
@@ -70,21 +73,22 @@ def token_config_key(start: Vocabulary) -> str | None:
 
 
 def job_key(output: str, settings: Settings, inputs: str) -> str:
-    """The same when the same command is run again."""
+    """Return the key of a job, which stays the same when the same command is run again."""
     return digest_of(output, spell_settings(settings), inputs)
 
 
 def history_key(root: str) -> str:
+    """Return the key of the stored sums of the history at this URL."""
     return digest_of("history", root)
 
 
 def fingerprint(settings: Settings, grow_by: int | None, inputs: str) -> str:
-    """The same on a night when nothing has changed."""
+    """Return a hash that stays the same while the settings and the inputs of `retrain` do not change."""
     return digest_of(spell_settings(settings), grow_by, inputs)
 
 
 def check_fingerprint(fingerprint: str, parent: str | None, *checked: object) -> str:
-    """The same when a version would be made and checked as before."""
+    """Return a hash that stays the same while a version would be trained and checked in the same way."""
     return digest_of(fingerprint, parent, *checked)
 
 
@@ -96,7 +100,7 @@ def checkpoint_key(
     start: Vocabulary,
     more: object,
 ) -> str:
-    """Stands for a word table and all the rules of merging. `more` is what parity or characters add to those."""
+    """Hash a word table and all the rules of merging. `more` holds the rules that parity or the alphabet adds."""
     first = rules.vocab_size, rules.min_frequency, rules.max_token_bytes, rules.tie_break, rules.unit
     limits = rules.limits and (rules.limits.bans, rules.limits.whole_characters, rules.limits.max_words)
     return digest_of(

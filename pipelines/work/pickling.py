@@ -1,4 +1,4 @@
-"""Two ways for a value to reach a step. Beam pickles every step, many times over, even for a local run."""
+"""Two ways to send a value to a step cheaply. Beam pickles every step many times, even for a local run."""
 
 import functools
 import pickle

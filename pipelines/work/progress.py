@@ -1,4 +1,4 @@
-"""Progress, errors and stopping. Beam reports none of them while a job runs, so they have their own way."""
+"""How steps report progress and errors, and learn that they should stop. Beam has no way to do so during a job."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ _KINDS = {
 
 
 def describe(error: BaseException) -> str:
+    """Return the message to show for an error, without any credentials."""
     if isinstance(error, BpeError):
         return redact(str(error))
     if isinstance(error, MemoryError):
@@ -37,7 +38,7 @@ def describe(error: BaseException) -> str:
 
 
 class Failure(NamedTuple):
-    """An error as text. The error itself would keep alive all that its step held."""
+    """An error as text. Keeping the exception itself would keep all of its step's memory alive."""
 
     kind: str
     message: str
@@ -50,7 +51,7 @@ class Failure(NamedTuple):
 
     @property
     def is_lasting(self) -> bool:
-        """Whether the step would fail alike if the runner tried it again."""
+        """Whether the step would fail in the same way if the runner tried it again."""
         return self.kind in ("InputError", "Forbidden", "Changed")
 
     def error(self) -> BpeError:
@@ -61,6 +62,8 @@ class Failure(NamedTuple):
 
 @dataclass
 class State:
+    """All that the steps have reported so far."""
+
     done: Counter[str] = field(default_factory=Counter)  # by stage
     totals: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -68,35 +71,38 @@ class State:
 
 
 class Progress:
-    """What the steps report to. This one is for a job that no launcher watches."""
+    """The object that steps report to. This base class is for a job that no launcher watches."""
 
     def __init__(self) -> None:
         self.state = State()
         self.began: dict[str, float] = {}  # by stage
         self._lock = threading.Lock()
-        self._verdict: bytes | None = None
+        self._decision: bytes | None = None
 
     def __reduce__(self) -> Any:
         return Progress, ()
 
     def expect(self, stage: str, total: int) -> None:
+        """Announce the total amount of work in a stage."""
         self.state.totals[stage] = total
         self.advance(stage, 0)
         self.flush()
 
     def advance(self, stage: str, amount: int) -> None:
-        """Also the place where a step learns that it should stop."""
+        """Report work that is done. Raise `Stopped` if the job has been told to stop."""
         with self._lock:
             self.began.setdefault(stage, time.monotonic())
             self.state.done[stage] += amount
-        if self._verdict == STOPPED:
+        if self._decision == STOPPED:
             raise Stopped("the job was stopped")
 
     def note(self, text: str) -> None:
+        """Show the user a warning while the job runs."""
         self.state.notes.append(text)
         self.flush()
 
     def fail(self, failure: Failure) -> None:
+        """Report a step's error. Only the first is kept."""
         if failure.kind != "Stopped":
             self.state.failure = self.state.failure or failure
             self.flush()
@@ -105,21 +111,22 @@ class Progress:
         """Let the launcher see the state."""
 
     def poll(self) -> State:
+        """Return the latest state, for the launcher."""
         return self.state
 
-    def _decide(self, wish: bytes) -> bytes:
-        """Stopping and publishing exclude each other: the first wish holds."""
+    def _decide(self, request: bytes) -> bytes:
+        """Decide between stopping and publishing, which exclude each other. Return the first request that was made."""
         with self._lock:
-            self._verdict = self._verdict or wish
-            return self._verdict
+            self._decision = self._decision or request
+            return self._decision
 
     def commit(self) -> None:
-        """Called by a step before it changes the output. From here on the job cannot be stopped."""
+        """Make the job unstoppable, before a step changes the output. Raise `Stopped` if it was stopped first."""
         if self._decide(_TOO_LATE) != _TOO_LATE:
             raise Stopped("the job was stopped")
 
     def stop(self) -> bool:
-        """Ask the steps to stop. False if it is too late for that."""
+        """Ask the steps to stop. Return False if publishing has already begun."""
         return self._decide(STOPPED) == STOPPED
 
 
@@ -132,7 +139,7 @@ class LocalProgress(Shared, Progress):
 
 
 class SuffixedProgress(Progress):
-    """Passes on what a step reports, with a word after the name of each stage."""
+    """Passes on what a step reports, with a suffix on the name of each stage."""
 
     def __init__(self, progress: Progress, suffix: str) -> None:
         self._progress = progress

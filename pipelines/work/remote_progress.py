@@ -1,4 +1,4 @@
-"""Progress of workers on other machines, by way of small files in the run's folder.
+"""Workers on other machines report their progress through small files in the run's folder.
 
     progress/PROCESS-SLOT.json      all that one worker process has done so far, with a serial number
 
@@ -23,13 +23,13 @@ from bpe.types import Json
 from pipelines.work.folder import PLAN, STOP, WorkFolder, unique
 from pipelines.work.progress import STOPPED, Failure, Progress, State
 
-MIRROR_SECONDS = 2.0
+REPORT_SECONDS = 2.0
 _SLOT_SECONDS = 1.2  # from the end of one write to a slot until the next
 _TROUBLED_SECONDS = 30.0  # between reports, once the store has failed or refused one
 
 
 class RemoteProgress(Progress):
-    """The launcher's side. A step that is sent this gets its own process's `_Mirror`."""
+    """The launcher's side, which reads the reports. In a worker it unpickles as that process's `_WorkerProgress`."""
 
     def __init__(self, work: WorkFolder) -> None:
         super().__init__()
@@ -41,8 +41,8 @@ class RemoteProgress(Progress):
     def __reduce__(self) -> Any:
         return _of_this_process, (self._work,)
 
-    def _decide(self, wish: bytes) -> bytes:
-        return self._work.file(STOP).create(wish)
+    def _decide(self, request: bytes) -> bytes:
+        return self._work.file(STOP).create(request)
 
     def poll(self) -> State:
         if self._is_refused:
@@ -69,7 +69,7 @@ class RemoteProgress(Progress):
 
     def _read_what_changed(self) -> None:
         def read(name: str) -> None:
-            with contextlib.suppress(ValueError):  # gone, or not whole yet
+            with contextlib.suppress(ValueError):  # the file is gone, or is still being written
                 self._seen[name] = listed[name], json.loads((self._folder / name).read_if_there() or b"")
 
         listed = {name: entry for name, entry in self._folder.files().items() if name.endswith(".json")}
@@ -77,19 +77,19 @@ class RemoteProgress(Progress):
         self._folder.each(read, [name for name, entry in listed.items() if entry != known.get(name)])
 
 
-class _Mirror(RemoteProgress):
+class _WorkerProgress(RemoteProgress):
     """A worker process's side. Progress is not worth failing for, so after an error it reports less often."""
 
     def __init__(self, work: WorkFolder) -> None:
         super().__init__(work)
         self._name = unique()
         self._serials = itertools.count()
-        self._free_at: list[float] = []  # by slot
-        self._pause = MIRROR_SECONDS
+        self._free_at: list[float] = []  # for each slot, the time from which it may be written again
+        self._pause = REPORT_SECONDS
         self._due = 0.0
-        self._mirrored = ""
+        self._reported = ""
         self._may_replace = True
-        self._is_sound = True
+        self._store_works = True
 
     def advance(self, stage: str, amount: int) -> None:
         super().advance(stage, amount)
@@ -101,27 +101,30 @@ class _Mirror(RemoteProgress):
             now = time.monotonic()
             state = json.dumps(vars(self.state))
             is_due = now >= self._due
-            if not is_due and (state == self._mirrored or not (self._is_sound or self.state.failure)):
+            if not is_due and (state == self._reported or not (self._store_works or self.state.failure)):
                 return
-            self._due = now + self._pause if is_due else self._due
+            if is_due:
+                self._due = now + self._pause
             report = json.loads(state) | {"serial": next(self._serials)}
         try:
             if is_due and self._work.file(STOP).read_if_there() == STOPPED:
-                self._verdict = STOPPED
-            elif state != self._mirrored and self._work.file(PLAN).entry():  # else the run has been tidied away
+                self._decision = STOPPED
+            elif state != self._reported and self._work.file(PLAN).entry():  # else the run has been tidied away
                 self._write(report)
-            self._mirrored = state
-            self._is_sound = True
+            self._reported = state
+            self._store_works = True
         except StorageError as error:
             log.warning("cannot report progress: %s", error)
-            self._is_sound = False
+            self._store_works = False
             self._due = math.inf if isinstance(error, Forbidden) else time.monotonic() + _TROUBLED_SECONDS
 
     def _write(self, report: Json) -> None:
         with self._lock:
             now = time.monotonic()
             free = (slot for slot, at in enumerate(self._free_at) if at <= now and self._may_replace)
-            if is_new := (slot := next(free, len(self._free_at))) == len(self._free_at):
+            slot = next(free, len(self._free_at))
+            is_new = slot == len(self._free_at)
+            if is_new:
                 self._free_at.append(math.inf)
             self._free_at[slot] = math.inf
         try:
@@ -140,8 +143,8 @@ class _Mirror(RemoteProgress):
 
 
 @functools.lru_cache(16)
-def _of_this_process(work: WorkFolder) -> _Mirror:
-    return _Mirror(work)
+def _of_this_process(work: WorkFolder) -> _WorkerProgress:
+    return _WorkerProgress(work)
 
 
 if hasattr(os, "register_at_fork"):

@@ -21,6 +21,8 @@ from pipelines.work.keys import PieceId, piece_ids
 
 
 class StoredShard(NamedTuple):
+    """The contents of a counted shard's record."""
+
     pieces: list[PieceId]
     by_piece: bool  # whether the files tell the pieces apart
     statistics: list[Statistics]  # for each piece, or one for all
@@ -28,13 +30,16 @@ class StoredShard(NamedTuple):
     unvetted: Collection[int] = ()  # indexes of pieces; see `pipelines.compat.counts`
 
     def files_for(self, wanted: Sequence[int], summed: Sequence[int]) -> Iterator[CountFile]:
-        """What turns the counts of the pieces with the indexes `summed` into those of the `wanted`."""
+        """Yield the files to add and to subtract, to turn the counts of the `summed` pieces into the `wanted`."""
         for is_negative, indexes in ((False, {*wanted} - {*summed}), (True, {*summed} - {*wanted})):
-            pieces = sorted(indexes) if len(indexes) < len(self.statistics) else None
-            yield from (file._replace(pieces=pieces, is_negative=is_negative) for file in self.files if indexes)
+            if indexes:
+                pieces = sorted(indexes) if len(indexes) < len(self.statistics) else None
+                yield from (file._replace(pieces=pieces, is_negative=is_negative) for file in self.files)
 
 
 class ShardStore:
+    """Saves and finds counted shards by their keys."""
+
     def __init__(self, work: WorkFolder) -> None:
         self._work = work
 
@@ -53,10 +58,12 @@ class ShardStore:
         return StoredShard(pieces, content["by_piece"], statistics, files, unvetted_pieces(content))
 
     def load(self, key: str) -> StoredShard | None:
-        """The shard, if it is there and every byte of it is sound."""
+        """Return the shard, or None if it is missing or any of its files fails its checksum."""
         shard = self._read(key)
+        if shard is None:
+            return None
         try:
-            for file in shard.files if shard else ():
+            for file in shard.files:
                 Blocks(self._work.root, file)
         except DamagedWork:
             self.forget(key)
@@ -77,19 +84,21 @@ class ShardStore:
         return stored
 
     def forget(self, key: str) -> None:
+        """Remove a shard's record, so that the shard is counted again."""
         self._work.shard_record(key).remove()
 
     def pieces_of(self, keys: Sequence[str]) -> dict[str, list[PieceId]]:
-        """For those of these shards whose counts are stored piece by piece."""
+        """Return the pieces of each of these shards, leaving out shards that are not stored piece by piece."""
         shards = zip(keys, self._work.root.each(self._read, keys), strict=True)
         return {key: shard.pieces for key, shard in shards if shard and shard.by_piece}
 
     def counted_ranges(
         self, rules: SplitRules, keys: Collection[str], known: Mapping[str, list[PieceId]]
     ) -> Callable[[Listing], list[Ranges]]:
-        """A way to look up, for each file of a listing, the ranges whose counts were kept piece by piece.
+        """Return a function that finds, for each file of a listing, the byte ranges whose counts are stored.
 
-        Of the shards with these `keys`, those whose pieces are `known` go before the others.
+        It looks in the shards with these `keys`. `known` has the pieces of the shards in the stored sum. Their records
+        need not be read, and they are preferred where two shards hold the same range.
         """
         shards = self.pieces_of([key for key in keys if key not in known])
         places: dict[str, Ranges] = defaultdict(dict)

@@ -1,7 +1,7 @@
-"""The sum of a night's counts, kept so that the next night need only add what is new and take away what is gone.
+"""The summed word counts of a `retrain` run. The next run only adds the new files and subtracts the removed ones.
 
-It is some count files and a record, written last, that says which pieces of which stored shards they hold. It is
-only ever a short cut: without it, or if it is damaged, the shards' own counts are summed.
+A stored sum is some count files and a record, written last, that says which pieces of which stored shards they hold.
+It only saves time: if it is missing or damaged, the shards' own counts are summed.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from pipelines.work.keys import PieceId
 
 
 class SummedPieces(NamedTuple):
-    """The pieces of a stored shard that are in a source's counts."""
+    """The pieces of one stored shard that are included in a source's summed counts."""
 
     source: str
     key: str
@@ -27,8 +27,10 @@ class SummedPieces(NamedTuple):
 
 
 class Sums(NamedTuple):
+    """The contents of a stored sum's record."""
+
     held: list[SummedPieces]
-    pieces: Mapping[str, list[PieceId]]  # all those of each shard, by its key: this spares reading the shards' records
+    pieces: Mapping[str, list[PieceId]]  # all pieces of each shard by its key, so that its record is not read
     files: list[CountFile]
 
     def save(self, work: WorkFolder, history: str) -> None:
@@ -47,16 +49,17 @@ class Sums(NamedTuple):
         return cls(held, pieces, [CountFile(*file) for file in content["files"]])
 
     def changes(self, shards: Sequence[Shard], names: Sequence[str], stored: Collection[str]) -> list[Shard] | None:
-        """Of a plan's shards, those that differ from this sum, with more for what is gone. None if that saves nothing.
+        """Return the planned shards that differ from this sum, and a shard for each one that must be subtracted.
 
-        `names` are the sources', and `stored` has the keys of the shards whose counts are still there.
+        Return None if the sum cannot be used, or if more of it would be subtracted than kept. `names` are the names of
+        the sources, and `stored` has the keys of the shards whose counts still exist.
         """
         numbers = {name: number for number, name in enumerate(names)}
         summed = {(numbers[held.source], held.key): held.indexes for held in self.held if held.source in numbers}
         planned = {(shard.source, shard.stored[0]) for shard in shards if shard.stored}
         gone = [Shard(source, [], (key, [])) for source, key in summed if (source, key) not in planned]
-        changed = list[Shard]()
-        same = list[Shard]()
+        changed: list[Shard] = []
+        same: list[Shard] = []
         kept = 0
         taken_away = 0
         for shard in [*shards, *gone]:
@@ -66,8 +69,13 @@ class Sums(NamedTuple):
                 return None
             kept += self._bytes(key, {*before} & {*wanted})
             taken_away += self._bytes(key, {*before} - {*wanted})
-            (same if before and {*before} == {*wanted} else changed).append(shard._replace(summed=before))
-        return (changed or same[:1]) if kept > taken_away else None  # a job needs a shard
+            if before and {*before} == {*wanted}:
+                same.append(shard._replace(summed=before))
+            else:
+                changed.append(shard._replace(summed=before))
+        if kept <= taken_away:
+            return None
+        return changed or same[:1]  # a job needs at least one shard
 
     def _bytes(self, key: str, indexes: Collection[int]) -> int:
         return sum(end - start for _, start, end in (self.pieces[key][index] for index in indexes))
