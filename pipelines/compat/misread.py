@@ -1,28 +1,59 @@
-"""Files that release 1.0 read wrongly. Neither its counts of them are reused, nor its models left standing."""
+"""Find the input files that release 1.0 read wrongly.
 
+Its stored counts of such a file are not reused, and a tokenizer that it trained on one is not up to date. The names
+and patterns here describe release 1.0, so they do not follow changes to today's detection.
+"""
+
+import re
 from collections.abc import Sequence
 
 from bpe.errors import InputError
 from pipelines.corpus import detect
-from pipelines.corpus.opening import open_file
+from pipelines.corpus.opening import OpenFile, open_file
 from pipelines.corpus.reading import Reading
-from pipelines.corpus.source import InputFile, Source
+from pipelines.corpus.source import InputFile, ReadSettings, Source
+
+_LATER_EXTENSION = re.compile(r"\.(psv|wet)(\.\w+)?$", re.I)  # release 1.0 knew neither
+# Under an unknown extension, release 1.0 recognized JSON only if it began in one of these ways. %s is the text field.
+_KNOWN_JSON = rb'(?i:(?:\[\s*\{\s*|\{ *)(?="|$)[^\n]*?"%s[^"]*"\s*:)|\{ *"[^\n]*\}\s*\n\{ *"'
 
 
 def any_was_misread(source: Source, files: Sequence[InputFile], had_bad_records: bool) -> bool:
-    """Only each file's head is read. Some JSON records that 1.0 skipped as bad are good."""
+    """Return whether release 1.0 may have misread any of these files. Only the start of each file is read.
+
+    `had_bad_records` says that release 1.0 skipped some records. JSON records that it took for bad may be good.
+    """
 
     def was_misread(file: InputFile) -> bool:
+        reading = Reading.of(source, file)
         try:
-            with open_file(file, Reading.of(source, file)) as opened:
-                return opened.kind.was_text or (had_bad_records and opened.kind.format in ("json", "jsonl"))
-        except InputError:  # reading it anew will say why
+            with open_file(file, reading) as opened:
+                if had_bad_records and opened.type.name in ("json", "jsonl"):
+                    return True
+                return _was_taken_for_text(opened, reading.location.name, source.settings)
+        except InputError:  # reading the file again will report the error
             return True
 
     return bool(files) and any(source.roots[0].each(was_misread, list(dict.fromkeys(files))))
 
 
+def _was_taken_for_text(file: OpenFile, name: str, settings: ReadSettings) -> bool:
+    """Return whether release 1.0 read a file as plain text although it has another format."""
+    form = file.type.format
+    if settings.format or form is None or form.is_binary:
+        return False
+    if _LATER_EXTENSION.search(name):
+        return True
+    if form.is_fallback:
+        return False
+    if claimed := detect.format_by_name(name):
+        return claimed.is_fallback
+    text, _, _ = detect.decode_head(file.head, settings)
+    field = re.escape(settings.text_field.partition(".")[0].encode())
+    return not re.match(_KNOWN_JSON % field, text.lstrip())
+
+
 def is_suspect(source: Source, file: InputFile) -> bool:
-    """By its size and name, for when there are too many to open."""
-    name = source.file_name(file)
-    return file.size < detect.LARGEST_POINTER or detect.format_by_name(name) in (None, "wet", "csv")
+    """Return whether a file's size and name allow that it was misread. This is for when there are too many to open."""
+    claimed = detect.format_by_name(source.file_name(file))
+    return file.size < detect.LARGEST_POINTER or claimed is None or claimed.name in ("wet", "csv")

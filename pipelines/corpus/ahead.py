@@ -10,25 +10,29 @@ from pipelines.corpus.source import Piece
 
 T = TypeVar("T")
 
-_FILES = 32
-_BYTES = 2**25
-_MOST_HELD = _BYTES // 2  # what a large file counts as: of such, one is opened ahead
+_MAX_OPEN_FILES = 32  # the most files that are open at once
+_MAX_OPEN_BYTES = 2**25  # the most bytes that they may hold together
+_LARGE_FILE = _MAX_OPEN_BYTES // 2  # a larger file counts as this size, so that one more can be opened ahead
 
 
-def _begun(items: Iterator[T]) -> Iterator[T]:
+def _started(items: Iterator[T]) -> Iterator[T]:
+    """Read an iterator's first item now, and return an iterator over all its items."""
     return itertools.chain(list(itertools.islice(items, 1)), items)
 
 
 def opened_ahead(pieces: Sequence[Piece], readers: Sequence[Iterator[T]]) -> Iterator[Iterator[T]]:
-    """The readers in order, each with its first item read already. An error comes when its reader's turn does."""
-    sizes = [piece.size if 0 <= piece.size < _MOST_HELD else _MOST_HELD for piece in pieces]
+    """Yield the readers in order, each with its first item already read. A reader's error is raised in its turn."""
+    sizes = [piece.size if 0 <= piece.size < _LARGE_FILE else _LARGE_FILE for piece in pieces]
     waiting: deque[Future[Iterator[T]]] = deque()
-    pool = ThreadPoolExecutor(_FILES)
+    pool = ThreadPoolExecutor(_MAX_OPEN_FILES)
     following = 0
     try:
         for index in range(len(readers)):
-            while following < min(index + _FILES, len(readers)) and sum(sizes[index : following + 1]) <= _BYTES:
-                waiting.append(pool.submit(_begun, readers[following]))
+            while (
+                following < min(index + _MAX_OPEN_FILES, len(readers))
+                and sum(sizes[index : following + 1]) <= _MAX_OPEN_BYTES
+            ):
+                waiting.append(pool.submit(_started, readers[following]))
                 following += 1
             yield waiting.popleft().result()
     finally:

@@ -1,4 +1,4 @@
-"""The files in a zip or tar archive, in one pass, with a limit on what they unpack to."""
+"""Read the files in a zip or tar archive in one pass, with a limit on the size that they unpack to."""
 
 import contextlib
 import functools
@@ -16,42 +16,47 @@ from typing import IO, Any
 from bpe.errors import BpeError
 from pipelines.corpus import lakehouse, streams
 from pipelines.corpus.reading import Reading
-from pipelines.corpus.stored import expect
+from pipelines.corpus.remote_file import prefetch
 
-MOST_TIMES, ALWAYS_ALLOWED = 200, 2**28  # of its own size that an archive may unpack to, and bytes
-_IN_MEMORY = 2**25
+MAX_EXPANSION = 200  # an archive may unpack to this many times its size
+ALWAYS_ALLOWED = 2**28  # or to this many bytes, if that is more
+_IN_MEMORY = 2**25  # a larger member is unpacked to a temporary file
 _ERRORS = (OSError, EOFError, ValueError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 Member = tuple[str, int, Callable[[], Any] | None]  # a path, its size, and how to open it if it is a plain file
 
 
 class Archive:
-    def __init__(self, stored: Any, blocks: Iterator[bytes], size: int, reading: Reading) -> None:
-        """`blocks` are the file's, decompressed."""
-        self._stored = stored
+    """An open zip or tar archive."""
+
+    def __init__(self, raw: Any, blocks: Iterator[bytes], size: int, reading: Reading) -> None:
+        """A zip is read from the seekable file `raw`, and a tar from `blocks`, which are already decompressed."""
+        self._raw = raw
         self._blocks = blocks
         self._reading = reading
-        self._limit = max(MOST_TIMES * size, ALWAYS_ALLOWED)
+        self._limit = max(MAX_EXPANSION * size, ALWAYS_ALLOWED)
 
     def check_size(self, unpacked: int) -> None:
+        """Refuse an archive that has unpacked to more bytes than the limit."""
         if unpacked > self._limit:
-            limit = f"{MOST_TIMES} times its size and more than {ALWAYS_ALLOWED >> 20} MiB"
+            limit = f"{MAX_EXPANSION} times its size and more than {ALWAYS_ALLOWED >> 20} MiB"
             raise self._reading.error("", f"it unpacks to more than {limit}; if that is right, unpack it first")
 
-    def files(self, form: str) -> Iterator[tuple[str, IO[bytes]]]:
-        """Each wanted file with its path, open until the next is asked for."""
-        search = self._reading.members
+    def files(self, archive_type: str) -> Iterator[tuple[str, IO[bytes]]]:
+        """Yield each wanted file with its path. A file stays open until the next one is requested."""
+        path_filter = self._reading.members
         seen = set[str]()
         unpacked = 0
-        assert search
-        with self._explained(form):
-            for name, size, open_it in self._zipped() if form == "zip" else self._tarred():
+        assert path_filter
+        with self._explaining_errors(archive_type):
+            members = self._zip_members() if archive_type == "zip" else self._tar_members()
+            for name, size, open_it in members:
                 unpacked += size + tarfile.BLOCKSIZE
                 self.check_size(unpacked)
                 path = re.sub(r"^(\.?/)+", "", name)
                 if lakehouse.is_log(path):
                     raise self._reading.error("", f"it holds a table whose log, {path}, must be read; unpack it first")
-                if open_it and all(map(search.wants_name, path.split("/"))) and search.wants(path):
+                if open_it and all(map(path_filter.wants_name, path.split("/"))) and path_filter.wants(path):
                     if path in seen:
                         raise self._reading.error("", f"it holds two versions of {path}; unpack it first")
                     seen.add(path)
@@ -63,7 +68,7 @@ class Archive:
             raise self._reading.error("", "no matching file: it is empty, or all in it is hidden or excluded")
 
     @contextlib.contextmanager
-    def _explained(self, form: str) -> Iterator[None]:
+    def _explaining_errors(self, archive_type: str) -> Iterator[None]:
         try:
             yield
         except BpeError:
@@ -72,21 +77,21 @@ class Archive:
             cause = "it is encrypted" if "encrypted" in str(error) else error
             raise self._reading.error("", f"{cause}; unpack it first") from None
         except _ERRORS as error:
-            raise self._reading.error("", f"the {form} archive is truncated or corrupt ({error})") from None
+            raise self._reading.error("", f"the {archive_type} archive is truncated or corrupt ({error})") from None
 
-    def _zipped(self) -> Iterator[Member]:
-        with zipfile.ZipFile(self._stored) as archive:
+    def _zip_members(self) -> Iterator[Member]:
+        with zipfile.ZipFile(self._raw) as archive:
             members = sorted(archive.infolist(), key=lambda member: member.header_offset)
             self.check_size(sum(member.file_size for member in members))
-            expect(self._stored, [(0, archive.start_dir)])
+            prefetch(self._raw, [(0, archive.start_dir)])
             for member in members:
                 is_file = not member.is_dir() and not stat.S_ISLNK(member.external_attr >> 16)
                 opener = functools.partial(archive.open, member) if is_file else None
                 yield member.filename.replace("\\", "/"), member.file_size, opener
 
-    def _tarred(self) -> Iterator[Member]:
+    def _tar_members(self) -> Iterator[Member]:
         file = streams.as_file(self._blocks)
-        with tarfile.open(fileobj=file, mode="r|", tarinfo=_Header, ignore_zeros=True, bufsize=2**16) as archive:
+        with tarfile.open(fileobj=file, mode="r|", tarinfo=_StrictTarInfo, ignore_zeros=True, bufsize=2**16) as archive:
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
                 self.check_size(archive.offset)
@@ -97,8 +102,8 @@ class Archive:
                 )
 
 
-class _Header(tarfile.TarInfo):
-    """tarfile takes a damaged header for padding, and a cut between two files for the end."""
+class _StrictTarInfo(tarfile.TarInfo):
+    """A tar header that reports damage. tarfile would take a damaged header for padding, and a cut for the end."""
 
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:

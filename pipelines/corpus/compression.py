@@ -1,4 +1,4 @@
-"""Decompress as each format's own tool does: all members or frames, and an error for a file that is cut short."""
+"""Decompress files as each compression's own tool does: read all members or frames, and refuse a truncated file."""
 
 import bz2
 import itertools
@@ -22,14 +22,16 @@ _MAGIC = {
     "lz4": rb"\x04\x22\x4d\x18",
 }
 _ERRORS: Any = (OSError, EOFError, lzma.LZMAError, pa.ArrowException, zlib_ng.error, zstandard.ZstdError)
-_END = b"\xff" + b"the end of the stream " * 8
+_END_MARKER = b"\xff" + b"the end of the stream " * 8
 
 
 def compression_of(head: bytes) -> str | None:
+    """Return the name of the compression that these first bytes show, if any."""
     return next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
 
 
 def decompress(blocks: Iterator[bytes], compression: str, name: Callable[[], str]) -> Iterator[bytes]:
+    """Yield the decompressed blocks. `name` returns the file's name for an error message."""
     try:
         yield from _READERS[compression](blocks)
     except StorageError:
@@ -39,7 +41,7 @@ def decompress(blocks: Iterator[bytes], compression: str, name: Callable[[], str
 
 
 def _blocks_of(stream: Any) -> Iterator[bytes]:
-    """The first is small, because some want only the head."""
+    """Read a stream in blocks. The first block is small, because some callers want only the head of the file."""
     sizes = itertools.chain([min(streams.OVERHANG, streams.BLOCK)], itertools.repeat(streams.BLOCK))
     return itertools.takewhile(len, map(stream.read, sizes))
 
@@ -54,23 +56,27 @@ def _lz4(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _zstd(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """The library takes a cut for the end. So a frame of ours goes last, and comes out only after a whole one."""
-    packed = streams.as_file(itertools.chain(blocks, [zstandard.compress(_END)]))
+    """Decompress zstd, and notice truncation, which the library takes for the end of the data.
+
+    We append a frame of our own. Its content comes out only if the last frame of the file was complete.
+    """
+    packed = streams.as_file(itertools.chain(blocks, [zstandard.compress(_END_MARKER)]))
     decoder = zstandard.ZstdDecompressor(max_window_size=2**zstandard.WINDOWLOG_MAX)
     held = b""
     for block in _blocks_of(decoder.stream_reader(packed, read_size=2**20, read_across_frames=True)):
-        if len(block) < len(_END):
+        if len(block) < len(_END_MARKER):
             held += block
         else:
-            yield from [held] if held else ()
+            if held:
+                yield held
             held = block
-    if not held.endswith(_END):
+    if not held.endswith(_END_MARKER):
         raise EOFError("it ends in the middle of a frame")
-    yield held.removesuffix(_END)
+    yield held.removesuffix(_END_MARKER)
 
 
-def _in_streams(blocks: Iterator[bytes], new_decoder: Callable[[], Any]) -> Iterator[bytes]:
-    """`lzma.open` and `bz2.open` would silently drop a later stream whose start is damaged."""
+def _concatenated_streams(blocks: Iterator[bytes], new_decoder: Callable[[], Any]) -> Iterator[bytes]:
+    """Decompress bzip2 or xz. `bz2.open` and `lzma.open` would silently drop a later stream with a damaged start."""
     data = next(blocks, b"")
     size = min(streams.OVERHANG, streams.BLOCK)
     blocks = filter(None, blocks)
@@ -90,7 +96,7 @@ def _in_streams(blocks: Iterator[bytes], new_decoder: Callable[[], Any]) -> Iter
 _READERS: dict[str, Callable[[Iterator[bytes]], Iterator[bytes]]] = {
     "gzip": _gzip,
     "zstd": _zstd,
-    "bz2": lambda blocks: _in_streams(blocks, bz2.BZ2Decompressor),
-    "xz": lambda blocks: _in_streams(blocks, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ)),
+    "bz2": lambda blocks: _concatenated_streams(blocks, bz2.BZ2Decompressor),
+    "xz": lambda blocks: _concatenated_streams(blocks, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ)),
     "lz4": _lz4,
 }

@@ -1,4 +1,4 @@
-"""Documents by the value of a field. Each value is a source of its own."""
+"""Group documents by the value of a field, for --group-by. Each group is then treated as a source of its own."""
 
 import datetime
 import math
@@ -20,48 +20,54 @@ _LONGEST_NAME = 200
 
 
 @dataclass(slots=True)
-class OfGroup(Texts):
-    """Documents that have one value."""
+class GroupTexts(Texts):
+    """A batch of documents that are all in one group."""
 
     group: str
 
 
-def of_group(documents: Texts, group: str) -> Texts:
-    """The empty string stands for a source that is not grouped."""
-    return OfGroup(documents.data, documents.offsets, group, opens=documents.opens) if group else documents
+def with_group(documents: Texts, group: str) -> Texts:
+    """Label a batch with its group. The empty string, which means that the source is not grouped, adds no label."""
+    return GroupTexts(documents.data, documents.offsets, group, opens=documents.opens) if group else documents
 
 
 def group_of(documents: Texts) -> str:
-    return documents.group if isinstance(documents, OfGroup) else ""
+    """Return the group of a batch, or the empty string if its source is not grouped."""
+    return documents.group if isinstance(documents, GroupTexts) else ""
 
 
 def check_number(groups: int, where: object) -> None:
+    """Refuse a number of groups that is past the limit. `where` names the file or source in the message."""
     if groups > MAX_GROUPS:
         raise InputError(f"{where}: --group-by finds more than {MAX_GROUPS:,} values, the limit; name another field")
 
 
 def name_of(value: Any) -> str | None:
-    """A value's group, which is the same in every format. None for what is not one plain value.
+    """Return the name of a value's group, which is the same in every format. Return None for a compound value.
 
     >>> [name_of(value) for value in ("de", 2026, 2026.0, True, None, ["en"], ["en", "de"])]
     ['de', '2026', '2026', 'true', '(none)', 'en', None]
     """
     while isinstance(value, list) and len(value) < 2:
         value = value[0] if value else None
-    if isinstance(value, float):
-        value = None if math.isnan(value) else int(value) if value.is_integer() else value
+    if isinstance(value, float) and math.isnan(value):
+        value = None
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
     if isinstance(value, list | dict):
         return None
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, datetime.date):
         return value.isoformat()
-    data = value if isinstance(value, bytes) else str("" if value is None else value).encode(errors="backslashreplace")
+    if value is None:
+        return NO_VALUE
+    data = value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace")
     return data.decode(errors="backslashreplace") or NO_VALUE
 
 
 def in_path(path: str, key: str) -> str | None:
-    """The value of a folder such as `lang=de`, as Hive and Spark name them.
+    """Return the value of `key` in a path with a folder such as `lang=de`, as Hive and Spark name their partitions.
 
     >>> in_path("/data/lang=pt%2FBR/day=1/part-0.parquet", "lang")
     'pt/BR'
@@ -74,7 +80,7 @@ def in_path(path: str, key: str) -> str | None:
 
 
 def rows_by_group(values: pa.Array, where: object) -> Iterator[tuple[str, Array]]:
-    """Each group among some plain values, with its rows in order."""
+    """Yield each group in a column of values, with the indices of the group's rows in ascending order."""
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if str(values.type) in ("null", "string_view", "binary_view"):
@@ -90,12 +96,13 @@ def rows_by_group(values: pa.Array, where: object) -> Iterator[tuple[str, Array]
         yield name, own
 
 
-def divided(documents: Texts, values: Texts, where: object) -> Iterator[Texts]:
-    """`values` has one for each document."""
+def split_by_group(documents: Texts, values: Texts, where: object) -> Iterator[Texts]:
+    """Yield one batch for each group. `values` holds the group of each document."""
     groups = list(rows_by_group(values.to_arrow(), where)) if len(documents) else []
     if len(groups) > 1:
         documents = documents.take(np.concatenate([rows for _, rows in groups]))
     start = 0
     for name, rows in groups:
-        part = documents.slice(start, start := start + len(rows))
-        yield OfGroup(part.joined(), part.offsets - part.offsets[0], name)
+        part = documents.slice(start, start + len(rows))
+        start += len(rows)
+        yield GroupTexts(part.joined(), part.offsets - part.offsets[0], name)

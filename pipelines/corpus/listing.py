@@ -1,28 +1,28 @@
-"""Find a source's files: recursively, in a stable order, each once."""
+"""List a source's files: recursively, in a stable order, and each file once."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from bpe import machine
 from bpe.errors import InputError, StorageError
 from bpe.formats import ours
 from bpe.formats.folder import COUNTS, INPUTS, VERSIONS
 from bpe.formats.manifest import LATEST, MANIFEST
 from bpe.storage import Location
-from pipelines.corpus import strays
-from pipelines.corpus.globs import MAGIC
+from pipelines.corpus import passed_over
+from pipelines.corpus.folder_walk import FoundFile, walk_disk, walk_store
+from pipelines.corpus.passed_over import ID_PART
+from pipelines.corpus.path_filter import WILDCARD, PathFilter
 from pipelines.corpus.source import InputFile, Listing, ReadSettings, Source, Unpacking, is_named_archive
-from pipelines.corpus.walking import Found, Search, walk_disk, walk_store
 
 _OUTPUT_NAMES = (*ours.NAMES, MANIFEST, LATEST, VERSIONS, INPUTS, COUNTS)
 _WORK_NAMES = ("shards", "runs")
-ID_PART = re.compile(r"(part|offsets)-\d+\.(npy|bin|idx|parquet)")  # what `tokenize` writes
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which of the files in a folder or glob to read."""
+    """The options that choose among the files in a folder or glob. The job's output and work folder are left out."""
 
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
@@ -30,7 +30,7 @@ class Selection:
     work: Location | None = None
 
     def _own(self, root: Location) -> Iterator[tuple[str, Location, Sequence[str]]]:
-        """The job's own folders at or below a root: each one's path from there, and the names that it writes."""
+        """Yield the job's own folders at or below a root, with their relative paths and the names written there."""
         for folder, names in ((self.output, _OUTPUT_NAMES), (self.work, _WORK_NAMES)):
             if folder and folder.store == root.store:
                 inner = folder.identity[1]
@@ -38,22 +38,30 @@ class Selection:
                 if inner == outer or inner.startswith(outer.rstrip("/") + "/"):
                     yield inner[len(outer) :].lstrip("/"), folder, names
 
-    def search(self, root: Location, glob: str) -> Search:
-        own = [f"{name}/" for path, _, names in self._own(root) for name in ([path] if path else names)]
-        return Search(glob, self.include, self.exclude, own)
+    def path_filter(self, root: Location, glob: str) -> PathFilter:
+        own = []
+        for path, _, names in self._own(root):
+            own += [f"{path}/"] if path else [f"{name}/" for name in names]
+        return PathFilter(glob, self.include, self.exclude, own)
 
     def notes(self, root: Location, glob: str) -> Iterator[str]:
-        """Of what would have been read, if it were not in one of the job's own folders."""
-        search = Search(glob, self.include, self.exclude, ())
+        """Yield a warning for each of the job's own folders that hides a file of the corpus."""
+        path_filter = PathFilter(glob, self.include, self.exclude, ())
         own = list(self._own(root))
         for path, folder, names in own:
-            there = set(filter(search.wants_name, folder.children()))
-            there -= {name for name in there if MANIFEST in there and ID_PART.fullmatch(name)}
-            is_ours = folder is self.work or there & {MANIFEST, LATEST}
-            others = {*_OUTPUT_NAMES, *_WORK_NAMES, *(other[len(path) + 1 :].split("/")[0] for other, _, _ in own)}
-            for name in sorted(there - others if path else () if is_ours else there.intersection(names)):
+            there = set(filter(path_filter.wants_name, folder.children()))
+            if MANIFEST in there:
+                there = {name for name in there if not ID_PART.fullmatch(name)}
+            if path:  # the whole folder is left out
+                nested = (other[len(path) + 1 :].split("/")[0] for other, _, _ in own)
+                hidden = there - {*_OUTPUT_NAMES, *_WORK_NAMES, *nested}
+            elif folder is self.work or there & {MANIFEST, LATEST}:
+                hidden = set()
+            else:  # the root is a new output, so files with the output's names are the user's
+                hidden = there.intersection(names)
+            for name in sorted(hidden):
                 inside = [name] if (folder / name).entry() else [f"{name}/{file}" for file in (folder / name).files()]
-                if any(search.wants(f"{path}/{file}".lstrip("/")) for file in inside):
+                if any(path_filter.wants(f"{path}/{file}".lstrip("/")) for file in inside):
                     flag = "--work-dir" if folder is self.work else "--output"
                     yield f"{folder / name} is not read, because {flag} is {folder}; choose a folder outside the corpus"
                     break
@@ -67,6 +75,7 @@ def list_source(
     *,
     may_be_empty: bool = False,
 ) -> Listing:
+    """List the files, folders and globs of one source. Unless `may_be_empty`, each of them must match a file."""
     roots: list[Location] = []
     notes: list[str] = []
     files: dict[tuple[str, str, str], InputFile] = {}
@@ -80,29 +89,30 @@ def list_source(
             raise InputError(f"no matching file: {path}" + (f" ({more[0]})" if more else _hint(path, root)))
         for relative, real, entry in found:
             key = protocols.setdefault(root.store, root.protocol), real, root.store
-            if not relative or key not in files:  # being named outright counts for more
+            if not relative or key not in files:  # a file that is also named outright is treated as named
                 files[key] = InputFile(len(roots), relative, *entry)
         roots.append(root)
         notes += more
     archives = frozenset(number for number, path in enumerate(paths) if is_named_archive(path.name))
     unpacking = Unpacking(tuple(selection.include), tuple(selection.exclude), archives)
-    source = Source(name, tuple(roots), settings, unpacking, tuple(notes))
-    listing = _without_strays(Listing(source, [files[key] for key in sorted(files)]))
+    source = Source(name, tuple(roots), settings, unpacking, tuple(notes), machine.this_process())
+    listing = _without_passed_over(Listing(source, [files[key] for key in sorted(files)]))
     if files and not listing.files and not may_be_empty:
         cause = next(iter(listing.source.notes), "the table has no live rows there")
         raise InputError(f"no matching file: {paths[0]} ({cause})")
     return listing
 
 
-def _without_strays(listing: Listing) -> Listing:
+def _without_passed_over(listing: Listing) -> Listing:
     source, files = listing
-    found = list(strays.strays_of(source, files))
-    passed = {file for _, some in found for file in some}
-    source = replace(source, notes=(*source.notes, *(note for note, _ in found if note)))
+    found = list(passed_over.find_passed_over(source, files))
+    passed = {file for group in found for file in group.files}
+    source = replace(source, notes=(*source.notes, *(group.warning for group in found if group.warning)))
     return Listing(source, [file for file in files if file not in passed] if passed else files)
 
 
 def _hint(path: Location, root: Location) -> str:
+    """Return the likely reason why a path matched no file, in parentheses, or the empty string."""
     if path.is_http:
         return " (over HTTP, name each file)"
     if root == path and path.is_folder():
@@ -113,22 +123,23 @@ def _hint(path: Location, root: Location) -> str:
 
 
 class HeldOut:
-    """Files that must not be trained on."""
+    """The held-out files, which must not be trained on."""
 
     def __init__(self, listings: Sequence[Listing]) -> None:
         self._identities = {source.locate(file).identity for source, files in listings for file in files}
         self._sizes = {file.size for _, files in listings for file in files}  # far cheaper to compare
 
     def taken_from(self, listing: Listing) -> Listing:
+        """Return a listing without the held-out files."""
         source, files = listing
         kept = (f for f in files if f.size not in self._sizes or source.locate(f).identity not in self._identities)
         return Listing(source, list(kept))
 
 
-def _expand(path: Location, selection: Selection) -> tuple[Location, list[Found], list[str]]:
-    """A root, the files that are found from there, and what the user should be told."""
+def _expand(path: Location, selection: Selection) -> tuple[Location, list[FoundFile], list[str]]:
+    """Return the root of a file, folder or glob, the files that are found from that root, and any warnings."""
     if entry := path.entry():  # a name that exists is never a glob, whatever brackets it has
-        return path, [Found("", path.identity[1], entry)], []
+        return path, [FoundFile("", path.identity[1], entry)], []
     if path.is_local and os.path.exists(path.path) and not os.path.isdir(path.path):
         raise InputError(
             f"{path} is a pipe or a device; workers need files that they can read again. For standard input, give -"
@@ -136,9 +147,9 @@ def _expand(path: Location, selection: Selection) -> tuple[Location, list[Found]
     if path.is_http:
         return path, [], []
     root = path
-    while MAGIC.search(root.path) and not root.is_folder():
-        root = root.parent if "/" in root.path else root.at("")  # an archive's paths have no slash before them
+    while WILDCARD.search(root.path) and not root.is_folder():
+        root = root.parent if "/" in root.path else root.at("")  # paths inside an archive have no leading slash
     glob = path.path[len(root.path) :].strip("/")
-    search = selection.search(root, glob)
-    found = walk_disk(root.path, search) if root.is_local else walk_store(root, search)
-    return root, strays.without_dataset_notes(root, found), list(selection.notes(root, glob))
+    path_filter = selection.path_filter(root, glob)
+    found = walk_disk(root.path, path_filter) if root.is_local else walk_store(root, path_filter)
+    return root, passed_over.without_dataset_notes(root, found), list(selection.notes(root, glob))

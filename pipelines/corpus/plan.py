@@ -1,6 +1,6 @@
 """Divide a corpus into shards of about equal work: big files are cut, and small ones grouped."""
 
-import bisect
+import functools
 import itertools
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
-from pipelines.corpus.formats import columnar
+from pipelines.corpus.formats import registry
 from pipelines.corpus.opening import open_file
 from pipelines.corpus.reading import Reading
 from pipelines.corpus.source import InputFile, Listing, Piece, Source
@@ -18,22 +18,33 @@ from pipelines.corpus.source import InputFile, Listing, Piece, Source
 SMALLEST_SHARD = 4 * 10**6
 LARGEST_SHARD = 256 * 10**6
 _FILE_COST = 4096  # opening a file costs about as much as counting this many bytes
-_FAR_FILE_COST = 2**17  # and this many more over a network, with many requests under way
-_PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|parquet|zip|tgz)$", re.I)
+_REMOTE_FILE_COST = 2**17  # the further cost of opening a remote file, with many requests under way
+_COMPRESSED_EXTENSIONS = ("gz", "zst", "zstd", "bz2", "xz", "lz4", "zip", "tgz")
 
-Ranges = dict[tuple[int, int], tuple[str, int]]  # of a file, whose counts are stored: their key, and an index there
+# The byte ranges of a file whose counts are stored. Each maps to the stored shard's key, and its index in that shard.
+Ranges = dict[tuple[int, int], tuple[str, int]]
 
 
 class Shard(NamedTuple):
+    """The pieces of one source that one worker reads together. `source` is the index of the source."""
+
     source: int
     pieces: list[Piece]
-    # If stored counts cover the pieces, perhaps among others: their key, and each piece's index there.
+    # If a stored shard already counts these pieces, and perhaps others, this is its key and each piece's index in it.
     stored: tuple[str, list[int]] | None = None
-    summed: Sequence[int] = ()  # the indexes there whose counts are in a stored sum already
+    summed: Sequence[int] = ()  # the indices in that shard whose counts are already in a stored sum
+
+
+@functools.cache
+def _compressed_name() -> re.Pattern[str]:
+    of_formats = [extension for form in registry().formats for extension in form.compressed_extensions]
+    return re.compile(rf"\.({'|'.join([*_COMPRESSED_EXTENSIONS, *of_formats])})$", re.I)
 
 
 def _cost(piece: Piece) -> int:
-    return max(piece.size, 0) * (3 if _PACKED.search(piece.file.path) else 1) + _FILE_COST
+    """Estimate the work of counting a piece, in bytes of plain text."""
+    expansion = 3 if _compressed_name().search(piece.file.path) else 1
+    return max(piece.size, 0) * expansion + _FILE_COST
 
 
 def shard_cost(shard: Shard) -> int:
@@ -41,11 +52,15 @@ def shard_cost(shard: Shard) -> int:
 
 
 def choose_shard_size(listings: Sequence[Listing], workers: int) -> int:
-    """Enough shards to keep the workers evenly busy, and no more: each repeats the common words."""
+    """Return a shard size that keeps the workers evenly busy.
+
+    More shards than that would cost time, because each shard counts and stores the common words again.
+    """
     total = sum(_cost(Piece(file, 0, file.size)) for listing in listings for file in listing.files)
-    total += sum(_FAR_FILE_COST * len(files) for source, files in listings if source.is_far)
-    each = 1 if any(source.settings.group_by for source, _ in listings) else 8  # a shard writes a file for each group
-    return min(max(total // (each * workers), SMALLEST_SHARD), LARGEST_SHARD)
+    total += sum(_REMOTE_FILE_COST * len(files) for source, files in listings if source.is_far)
+    is_grouped = any(source.settings.group_by for source, _ in listings)
+    shards_per_worker = 1 if is_grouped else 8  # a shard writes a file for each group
+    return min(max(total // (shards_per_worker * workers), SMALLEST_SHARD), LARGEST_SHARD)
 
 
 def plan_shards(
@@ -54,7 +69,7 @@ def plan_shards(
     shard_size: int,
     stored: Callable[[Listing], list[Ranges]] | None = None,
 ) -> list[Shard]:
-    """Divide the listed files into shards. What `stored` says is counted already is not planned anew."""
+    """Divide the listed files into shards. `stored` returns the ranges that are counted already and keep their cuts."""
     shards = []
     for number, (source, files) in enumerate(listings):
         wholes = [Piece(file, 0, file.size) for file in files]
@@ -68,18 +83,18 @@ def plan_shards(
                 else:
                     fresh.append(piece)
         shards += [Shard(number, [p for p, _ in held], (key, [i for _, i in held])) for key, held in reused.items()]
-        shards += [Shard(number, pieces) for pieces in _group(fresh, shard_size, _FAR_FILE_COST * source.is_far)]
-    return sorted(shards, key=lambda shard: 0 if shard.stored else -shard_cost(shard))  # the small ones fill the gaps
+        shards += [Shard(number, pieces) for pieces in _pack_into_shards(fresh, shard_size, source)]
+    return sorted(shards, key=lambda shard: 0 if shard.stored else -shard_cost(shard))  # the largest start first
 
 
 def plan_in_order(listings: Sequence[Listing], rules: SplitRules, shard_size: int) -> list[Shard]:
-    """Shards that follow each other as the corpus runs, and cut no document."""
+    """Divide the listed files into shards that are in the order of the corpus, and that cut no document."""
     shards = []
     for number, (source, files) in enumerate(listings):
         wholes = [Piece(file, 0, file.size) for file in files]
         cut = _cut_files(source, wholes, [{}] * len(files), rules, shard_size, cuts_documents=False)
         pieces = list(itertools.chain.from_iterable(cut))
-        shards += [Shard(number, group) for group in _group(pieces, shard_size, _FAR_FILE_COST * source.is_far)]
+        shards += [Shard(number, group) for group in _pack_into_shards(pieces, shard_size, source)]
     return shards
 
 
@@ -91,8 +106,10 @@ def _cut_files(
     shard_size: int,
     cuts_documents: bool = True,
 ) -> Iterator[list[Piece]]:
-    """Each file's pieces. Only the big files are opened, to see whether they can be cut."""
-    tilings = [_tiling(whole.file, ranges) if ranges else None for whole, ranges in zip(wholes, known, strict=True)]
+    """Return the pieces of each file. Only files that are larger than a shard are opened, to find where to cut them."""
+    tilings = [
+        _stored_pieces(whole.file, ranges) if ranges else None for whole, ranges in zip(wholes, known, strict=True)
+    ]
     big = [w.file for w, tiling in zip(wholes, tilings, strict=True) if not tiling and w.size > shard_size]
     splitter = Splitter(rules) if big else None
     with ThreadPoolExecutor(16) as pool:
@@ -102,8 +119,8 @@ def _cut_files(
     return (tiling or cuts.get(whole.file) or [whole] for whole, tiling in zip(wholes, tilings, strict=True))
 
 
-def _tiling(file: InputFile, ranges: Iterable[tuple[int, int]]) -> list[Piece] | None:
-    """Pieces from among these ranges that make up the whole file, if there are such."""
+def _stored_pieces(file: InputFile, ranges: Iterable[tuple[int, int]]) -> list[Piece] | None:
+    """Return pieces from among these ranges that cover the whole file exactly, or None if there are no such pieces."""
     ways: dict[int, list[Piece]] = {0: []}
     for start, end in sorted(ranges):
         if start in ways:
@@ -114,25 +131,23 @@ def _tiling(file: InputFile, ranges: Iterable[tuple[int, int]]) -> list[Piece] |
 def _cut(
     source: Source, file: InputFile, splitter: Splitter | None, shard_size: int, cuts_documents: bool
 ) -> list[Piece] | None:
+    """Cut a file into pieces of about a shard's size, as far as its format allows. None stands for the whole file."""
     reading = Reading.of(source, file)
     if not splitter or not reading.location.serves_ranges(file.size):
         return None
     parts = -(-file.size // shard_size)
-    cuts = [file.size * part // parts for part in range(1, parts)]
+    wanted = [file.size * part // parts for part in range(1, parts)]
     with open_file(file, reading) as opened:
-        if opened.kind.format == "parquet" and not opened.compression:
-            with columnar.explained(reading, "Parquet"):
-                starts = sorted(columnar.row_group_starts(columnar.open_parquet(opened.stored)))[1:]
-            cuts = [starts[min(bisect.bisect_left(starts, cut), len(starts) - 1)] for cut in cuts if starts]
-        elif opened.can_cut_anywhere(splitter) and (cuts_documents or not opened.is_one_document):
-            cuts = [cut for cut in cuts if cut > opened.kind.mark]
-        else:
+        form = opened.type.format
+        if form is None or (form.is_one_document(source.settings) and not cuts_documents):
             return None
+        cuts = form.cut_points(opened, wanted, reading, splitter)
     return [Piece(file, start, end) for start, end in itertools.pairwise(sorted({0, *cuts, file.size}))]
 
 
-def _group(pieces: list[Piece], shard_size: int, extra: int) -> Iterator[list[Piece]]:
-    """A piece joins the shard before it if that leaves the shard nearer to the size wanted."""
+def _pack_into_shards(pieces: list[Piece], shard_size: int, source: Source) -> Iterator[list[Piece]]:
+    """Pack consecutive pieces into shards. A piece joins a shard if that brings the shard nearer to the wanted size."""
+    extra = _REMOTE_FILE_COST if source.is_far else 0
     group: list[Piece] = []
     size = 0
     for piece in pieces:

@@ -1,8 +1,8 @@
-"""What a look at some of a corpus's files shows: for --dry-run, and of options that have no effect."""
+"""Look at a few of a corpus's files, for --dry-run and to warn of options that have no effect."""
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.types import Json
 from pipelines.corpus import detect
-from pipelines.corpus.opening import OpenFile, open_file
+from pipelines.corpus.formats.base import Format
+from pipelines.corpus.opening import open_file
 from pipelines.corpus.plan import Shard
 from pipelines.corpus.reader import member_formats, read_files
 from pipelines.corpus.reading import Reading
@@ -20,14 +21,19 @@ _FILES_SAMPLED = 20
 _MEMBERS_SAMPLED = 1000
 
 
-class _Form(NamedTuple):
-    format: str
-    encoding: str | None
+class _Detected(NamedTuple):
+    """The type and compression of a file."""
+
+    type: detect.FileType
     compression: str | None
+
+    def __str__(self) -> str:
+        encoding = None if self.type.encoding == "utf-8" else self.type.encoding
+        return " + ".join(filter(None, [self.type.name, encoding, self.compression]))
 
 
 def describe_plan(listings: Sequence[Listing], shards: Sequence[Shard], rules: SplitRules, sample: bool) -> Json:
-    """For --dry-run."""
+    """Return the result of --dry-run. With `sample`, it includes the start of each source's first document."""
     shards_of = Counter(shard.source for shard in shards)
     splitter = Splitter(replace(rules, steps=SplitRules.of("gpt2").steps)) if sample else None
     sources = {
@@ -36,8 +42,8 @@ def describe_plan(listings: Sequence[Listing], shards: Sequence[Shard], rules: S
             "bytes": sum(max(file.size, 0) for file in listing.files),
             "shards": shards_of[number],
             "first_files": [str(listing.source.locate(file)) for file in listing.files[:5]],
-            "formats": _formats(listing),
-            "sample": _sample(listing, splitter) if splitter else None,
+            "formats": _count_formats(listing),
+            "sample": _first_document(listing, splitter) if splitter else None,
         }
         for number, listing in enumerate(listings)
     }
@@ -45,46 +51,44 @@ def describe_plan(listings: Sequence[Listing], shards: Sequence[Shard], rules: S
     return {"dry_run": True, **totals, "sources": sources}
 
 
-def _formats(listing: Listing) -> dict[str, int]:
-    return dict(Counter(" + ".join(filter(None, form)) for form in _forms(listing)))
+def _count_formats(listing: Listing) -> dict[str, int]:
+    return dict(Counter(map(str, _detect_files(listing))))
 
 
-def _forms(listing: Listing) -> Iterator[_Form]:
-    """Each file's. Beyond the first few of each extension, a file is taken to be like the last opened."""
-    opened: dict[str, list[_Form]] = {}
+def _detect_files(listing: Listing) -> Iterator[_Detected]:
+    """Yield each file's type. Only the first few files of each extension are opened, and the rest are assumed alike."""
+    opened: dict[str, list[_Detected]] = {}
     for file in listing.files:
         name = listing.source.file_name(file)
-        extension = ".".join(name.lower().split(".")[1:][-1 - detect.is_named_compressed(name) :])
+        suffixes = name.lower().split(".")[1:]
+        extension = ".".join(suffixes[-2:] if detect.is_named_compressed(name) else suffixes[-1:])
         seen = opened.setdefault(extension if len(opened) < 200 or extension in opened else "", [])
         if len(seen) < _FILES_SAMPLED:
             with open_file(file, Reading.of(listing.source, file)) as found:
-                seen.append(_form(found))
+                seen.append(_Detected(found.type, found.compression))
         yield seen[-1]
-
-
-def _form(file: OpenFile) -> _Form:
-    return _Form(file.kind.format, file.kind.encoding if file.kind.encoding != "utf-8" else None, file.compression)
 
 
 def reads_fields(listing: Listing) -> bool:
     """Return whether `text_field` has an effect on some file of this source."""
-    return _has_any(listing, detect.WITH_FIELDS, needs_header=True)
+    return _has_format(listing, lambda form: form.uses_text_field(listing.source.settings))
 
 
 def reads_columns(listing: Listing) -> bool:
     """Return whether `text_column` has an effect on some file of this source."""
-    return _has_any(listing, detect.TABLES, needs_header=False)
+    return _has_format(listing, lambda form: form.has_numbered_columns)
 
 
-def _has_any(listing: Listing, formats: Sequence[str], needs_header: bool) -> bool:
-    wanted = set(formats) - set(detect.TABLES if needs_header and listing.source.settings.text_column else ())
+def _has_format(listing: Listing, is_wanted: Callable[[Format], bool]) -> bool:
+    """Return whether some file of a source, or some file in its archives, has a wanted format."""
     archives = filter(listing.source.unpacks, listing.files)
     members = (form for file in archives for form in member_formats(file, Reading.of(listing.source, file)))
-    found = itertools.chain((form.format for form in _forms(listing)), itertools.islice(members, _MEMBERS_SAMPLED))
-    return not wanted.isdisjoint(found)
+    files = (detected.type.format for detected in _detect_files(listing))
+    found = itertools.chain(files, itertools.islice(members, _MEMBERS_SAMPLED))
+    return any(form is not None and is_wanted(form) for form in found)
 
 
-def _sample(listing: Listing, splitter: Splitter) -> str | None:
+def _first_document(listing: Listing, splitter: Splitter) -> str | None:
     for documents in read_files(listing.source, listing.files[:_FILES_SAMPLED], splitter):
         if document := next(filter(bytes.strip, documents), None):
             return document[:800].decode(errors="ignore")[:200]

@@ -1,4 +1,4 @@
-"""What every reader shares: the limits, the statistics, and the treatment of bad records."""
+"""The state that every format shares while it reads a piece: the limits, the statistics and the bad records."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from bpe.errors import InputError
 from bpe.storage import Location
 from bpe.types import Json
 from pipelines.corpus import groups
+from pipelines.corpus.path_filter import PathFilter
 from pipelines.corpus.source import InputFile, ReadSettings, Source, group_source_name
-from pipelines.corpus.walking import Search
 
 MAX_RECORD = 128 * 2**20
 MAX_WORD = 16 * 2**20
@@ -20,11 +20,13 @@ _EXAMPLES = 5
 
 
 class BadRecord(Exception):
-    """One record cannot be read. The message is the cause."""
+    """One record cannot be read. The message gives the cause."""
 
 
 @dataclass
 class Statistics:
+    """Counts of what was read and skipped. They are stored with the word counts, under the names of the fields."""
+
     documents: int = 0
     text_bytes: int = 0
     bad_records: int = 0
@@ -33,7 +35,7 @@ class Statistics:
     skipped_file_examples: list[str] = field(default_factory=list)
     special_token_counts: list[int] = field(default_factory=list)
     unsampled: int = 0  # documents that `sample` left out
-    groups: dict[str, Statistics] = field(default_factory=dict)  # their documents, bytes and special tokens
+    groups: dict[str, Statistics] = field(default_factory=dict)  # each group's documents, bytes and special tokens
 
     @classmethod
     def from_json(cls, fields: Json) -> Statistics:
@@ -47,46 +49,51 @@ class Statistics:
         return total
 
     def add(self, other: Statistics, group: str = "") -> None:
-        """With a `group`, it is added to that one's too."""
+        """Add other statistics to these. With a `group`, also add them to the statistics of that group."""
         for name, theirs in vars(other).items():
             mine = getattr(self, name)
             if not theirs or name == "groups":
                 continue
             if name == "special_token_counts":
                 self.special_token_counts = [sum(pair) for pair in itertools.zip_longest(mine, theirs, fillvalue=0)]
+            elif isinstance(mine, list):
+                setattr(self, name, sorted(mine + theirs)[:_EXAMPLES])
             else:
-                setattr(self, name, sorted(mine + theirs)[:_EXAMPLES] if isinstance(mine, list) else mine + theirs)
-        for name, part in ({group: other} if group else other.groups).items():
+                setattr(self, name, mine + theirs)
+        by_group = {group: other} if group else other.groups
+        for name, part in by_group.items():
             self.groups.setdefault(name, Statistics()).add(part)
 
     def by_group(self, source: str) -> dict[str, Statistics]:
-        """A source's groups by their names as sources; or else the source itself."""
+        """Return each group's statistics under its source name or, if there are no groups, these under `source`."""
         return {group_source_name(source, group): self.groups[group] for group in sorted(self.groups)} or {source: self}
 
     def to_json(self) -> Json:
-        """The fields that are not empty."""
+        """Return the fields that are not empty."""
         fields = vars(self) | {"groups": {name: part.to_json() for name, part in self.groups.items()}}
         return {name: value for name, value in fields.items() if value}
 
 
 @dataclass
 class Reading:
-    """The reading of one piece of a file."""
+    """The context in which one piece of a file is read. It collects the piece's statistics, and words its errors."""
 
     location: Location
     settings: ReadSettings
     statistics: Statistics = field(default_factory=Statistics)
     bytes_read: int = 0
-    members: Search | None = None  # for an archive that is read as a folder
+    members: PathFilter | None = None  # chooses the files in an archive that is read as a folder
+    listed_by: str | None = None  # see `Source.listed_by`
 
     @classmethod
     def of(cls, source: Source, file: InputFile) -> Reading:
         include, exclude, _ = source.unpacking
-        members = Search("", include, exclude, ()) if source.unpacks(file) else None
-        return cls(source.locate(file), source.settings, members=members)
+        members = PathFilter("", include, exclude, ()) if source.unpacks(file) else None
+        return cls(source.locate(file), source.settings, members=members, listed_by=source.listed_by)
 
     @functools.cached_property
     def group_in_path(self) -> str | None:
+        """The group of the whole file, if the name of a folder such as `lang=de` gives it."""
         return self.settings.group_by and groups.in_path(self.location.path, self.settings.group_by)
 
     @property
@@ -95,10 +102,11 @@ class Reading:
         return None if self.group_in_path else self.settings.group_by
 
     def error(self, place: str, cause: object) -> InputError:
+        """Return an error that names the file and, if `place` is not empty, the line, row or byte."""
         return InputError(f"{self.location}, {place}: {cause}" if place else f"{self.location}: {cause}")
 
     def bad_record(self, place: str, cause: object) -> None:
-        """Fail, or take note and go on."""
+        """Raise an error for a bad record or, with --on-bad-record skip, count it and return."""
         if self.settings.on_bad_record == "fail":
             raise self.error(place, f"{cause}\nTo lose only such records, use --on-bad-record skip.")
         self.statistics.bad_records += 1
@@ -109,6 +117,7 @@ class Reading:
         return self.error(place, f"{what} is longer than {MAX_RECORD >> 20} MiB, the limit for one record")
 
     def invalid_bytes(self) -> str:
+        """Return the message for bytes that are not valid in the file's encoding."""
         if self.settings.encoding == "utf-8":
             return "invalid UTF-8; if the file is in another encoding, give --encoding"
         return f"bytes that are not valid {self.settings.encoding}"

@@ -1,22 +1,24 @@
-"""Keep a share of the documents, by a hash of each: the same ones in any format, order or sharding."""
+"""Keep a share of the documents, chosen by a hash of each, so that format, order and sharding make no difference."""
 
 import numpy as np
 
 from bpe.words.table import WordTable
 from bpe.words.texts import Array, Texts
 
-DECIDING = 2**15  # bytes at a document's start. So whoever reads a piece of a huge one can tell too
+# Only this many bytes at a document's start are hashed, so that each piece of a huge document can decide alike.
+HASHED_BYTES = 2**15
 _MIXER = np.uint64(0xC2B2AE3D27D4EB4F)  # stored counts depend on the draws
 
 
 def is_drawn(documents: Texts, share: float) -> Array:
-    """What a smaller share keeps, a larger one keeps too."""
+    """Return for each document whether the sample keeps it. A larger share keeps all that a smaller share keeps."""
     offsets = documents.offsets.repeat(2)[:-1]
-    offsets[1::2] += np.minimum(documents.lengths, DECIDING)
-    halves = Texts(documents.data, offsets)
-    hashes = WordTable(halves, halves.lengths).hashes()[::2]
+    offsets[1::2] += np.minimum(documents.lengths, HASHED_BYTES)
+    starts_and_rests = Texts(documents.data, offsets)
+    hashes = WordTable(starts_and_rests, starts_and_rests.lengths).hashes()[::2]
     return (hashes ^ hashes >> np.uint64(32)) * _MIXER >> np.uint64(11) < share * 2**53
 
 
 def drawn(documents: Texts, share: float | None) -> Texts:
+    """Return the documents that the sample keeps. A share of None keeps all."""
     return documents if share is None else documents.take(np.flatnonzero(is_drawn(documents, share)))

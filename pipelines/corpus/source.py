@@ -1,4 +1,4 @@
-"""A named part of the corpus, its files, and the pieces that they are cut into."""
+"""The types that describe a corpus: its sources, their files, and the pieces that files are cut into."""
 
 import re
 from collections.abc import Iterable
@@ -16,20 +16,23 @@ def is_named_archive(name: str) -> bool:
 
 
 def group_source_name(source: str, group: str) -> str:
-    """
-    >>> part_name("web", "de"), part_name("default", "de"), part_name("web", "")
+    """Return the name under which a group of a source is reported and mixed.
+
+    >>> group_source_name("web", "de"), group_source_name("default", "de"), group_source_name("web", "")
     ('web/de', 'de', 'web')
     """
-    return group if group and source == DEFAULT_SOURCE else f"{source}/{group}" if group else source
+    if not group:
+        return source
+    return group if source == DEFAULT_SOURCE else f"{source}/{group}"
 
 
 def owner_of(name: str, grouped: Iterable[str]) -> str:
-    """The source that a group is of, among those that are `grouped`. Any other name is its own."""
+    """Return the source among `grouped` that has a group with this name. If there is none, return the name itself."""
     return next((source for source in grouped if source == DEFAULT_SOURCE or name.startswith(f"{source}/")), name)
 
 
 class ReadSettings(NamedTuple):
-    """Everything that decides which documents a file holds."""
+    """The settings that decide which documents a file holds. Keys of stored work depend on the names of the fields."""
 
     format: str | None = None
     text_field: str = "text"
@@ -42,15 +45,15 @@ class ReadSettings(NamedTuple):
 
 
 class Unpacking(NamedTuple):
-    """Which archives are read as folders, and which of their files."""
+    """The choice of archives that are read as folders, and of the files in them."""
 
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
-    roots: frozenset[int] = frozenset()  # those that the user wrote with an archive's extension
+    roots: frozenset[int] = frozenset()  # the indices of the roots that the user wrote with an archive's extension
 
 
 class InputFile(NamedTuple):
-    """A file's place is relative to a root, so that a stored plan holds none of a URL's secrets."""
+    """A listed file. Its path is relative to one of its source's roots, so a stored plan holds no secrets of a URL."""
 
     root: int
     path: str  # empty for a file that was named outright
@@ -59,7 +62,7 @@ class InputFile(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """The documents of a file that start in [start, end)."""
+    """A range of a file. It owns the documents that start in [start, end)."""
 
     file: InputFile
     start: int
@@ -72,15 +75,18 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
+    """A named part of the corpus, with the folders or files that it is found from and the settings for reading it."""
+
     name: str
     roots: tuple[Location, ...]
     settings: ReadSettings
     unpacking: Unpacking = field(default_factory=Unpacking)
-    notes: tuple[str, ...] = ()  # what the user should be told of its listing
+    notes: tuple[str, ...] = ()  # warnings about its listing
+    listed_by: str | None = field(default=None, compare=False, repr=False)  # the process, as `bpe.machine` names it
 
     @property
     def is_far(self) -> bool:
-        """Whether its files come over a network, where each request takes time."""
+        """Whether all its files are read over a network, where each request takes time."""
         return all(root.at_once > 1 for root in self.roots)
 
     def locate(self, file: InputFile) -> Location:
@@ -90,13 +96,16 @@ class Source:
         return file.path.rpartition("/")[2] or self.roots[file.root].name
 
     def unpacks(self, file: InputFile) -> bool:
+        """Return whether a file is an archive that is read as a folder."""
         return file.root in self.unpacking.roots and is_named_archive(self.file_name(file))
 
     def group_source_name(self, group: str) -> str:
-        """The name of one of its groups as a source; its own for the empty string."""
+        """Return the source name of one of its groups. The empty string gives the source's own name."""
         return group_source_name(self.name, group)
 
 
 class Listing(NamedTuple):
+    """A source and its files."""
+
     source: Source
     files: list[InputFile]

@@ -12,11 +12,14 @@ from bpe.words.texts import Texts
 from pipelines.corpus.formats.fields import documents_of
 from pipelines.corpus.reading import BadRecord
 
-_BATCH_BYTES, _BATCH_ROWS, _BATCHES = 2**22, 2**16, 8  # a file has up to so many batches
-_ROWS = 256  # taken from a table or a column at a time
+_BATCH_BYTES = 2**22
+_BATCH_ROWS = 2**16
+_BATCHES_PER_FILE = 8
+_ROWS = 256  # the number of rows that are taken from a table or a column at a time
 
 
 def check_iterable(texts: Any) -> None:
+    """Refuse an argument of `train_from_iterator` that is not an iterable of documents."""
     if isinstance(texts, os.PathLike | str | bytes):
         raise InputError("train_from_iterator takes many documents, such as a list; for a path, use pipelines.train")
     if isinstance(texts, Mapping):
@@ -26,7 +29,7 @@ def check_iterable(texts: Any) -> None:
 
 
 def _items(texts: Any, fields: set[str]) -> Iterator[Any]:
-    """Python's own values: a table gives its rows, with no more columns than may be wanted."""
+    """Yield the items of an iterable as Python values. A table yields its rows, with only the wanted columns."""
 
     def wanted(names: Iterable[Any]) -> list[Any]:
         return [name for name in names if str(name).casefold().partition(".")[0] in fields] or list(names)
@@ -43,30 +46,33 @@ def _items(texts: Any, fields: set[str]) -> Iterator[Any]:
         texts = texts.select(wanted(texts.schema.names)) if hasattr(texts, "schema") else texts
         for start in range(0, len(texts), _ROWS):
             yield from texts.slice(start, _ROWS).to_pylist()
-    elif hasattr(texts, "iter_rows"):  # a Polars frame, which would give its columns
+    elif hasattr(texts, "iter_rows"):  # iterating over a Polars frame would give its columns
         yield from texts.iter_rows(named=True)
     else:
         yield from texts.to_batches() if hasattr(texts, "to_batches") else texts
 
 
 class Spool:
+    """A writer of documents to Arrow files in a folder. `documents` and `files` count what it has written."""
+
     def __init__(self, folder: Location, text_field: str, group_field: str | None) -> None:
         self._folder = folder
         self._text_field = text_field
         self._group_field = group_field
         self._fields = {name.casefold().partition(".")[0] for name in (text_field, group_field) if name}
         self._schema = pa.schema({name: pa.large_binary() for name in (text_field, group_field) if name})
-        self.documents = self.files = 0
+        self.documents = 0
+        self.files = 0
 
     def write(self, texts: Any) -> Iterator[None]:
-        """Yields after each batch. An exception of the iterable's own passes through unchanged."""
+        """Write all the documents, and yield after each batch. The iterable's own exceptions pass through unchanged."""
         batches: list[pa.RecordBatch] = []
         for documents in self._batches(texts):
             columns = [documents]
             if self._group_field:
                 columns = [[text for text, _ in documents], [group.encode() for _, group in documents]]
             batches.append(pa.record_batch([Texts.of(column).to_arrow() for column in columns], self._schema))
-            if len(batches) == _BATCHES:
+            if len(batches) == _BATCHES_PER_FILE:
                 self._store(batches)
             yield
         self._store(batches)
@@ -86,6 +92,7 @@ class Spool:
         yield documents
 
     def _documents(self, item: Any, number: int, depth: int = 0) -> Iterable[Any]:
+        """Return the documents in one item, which may be a string, a record or a batch. `number` is for messages."""
         item = item.as_py() if isinstance(item, pa.Scalar) else item
         if isinstance(item, bytes):
             item = item.decode("utf-8", "surrogateescape")
@@ -94,8 +101,8 @@ class Spool:
         if item is None or type(item).__name__ == "NAType" or (isinstance(item, float) and item != item):
             return ()
         if not isinstance(item, Iterable | pa.RecordBatch | pa.Table) or depth > 8:
-            cure = "; to read files, use pipelines.train" if isinstance(item, os.PathLike) else ""
-            raise InputError(f"item {number:,} of the texts: expected text, and found {type(item).__name__}{cure}")
+            advice = "; to read files, use pipelines.train" if isinstance(item, os.PathLike) else ""
+            raise InputError(f"item {number:,} of the texts: expected text, and found {type(item).__name__}{advice}")
         return (one for inner in _items(item, self._fields) for one in self._documents(inner, number, depth + 1))
 
     def _of_record(self, record: Any, number: int) -> Iterable[Any]:
@@ -123,6 +130,6 @@ class Spool:
 
 
 def _plain(value: Any) -> Any:
-    """pandas has NumPy's arrays for lists, and NaN for null."""
+    """Convert a value from pandas, which has NumPy arrays for lists and NaN for null, to plain Python."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return None if isinstance(value, float) and value != value else value

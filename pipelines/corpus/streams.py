@@ -1,4 +1,4 @@
-"""Streams of bytes: in blocks, as files, and turned into UTF-8."""
+"""Convert between files and iterators of byte blocks, and re-encode blocks as UTF-8."""
 
 import codecs
 import contextlib
@@ -10,15 +10,15 @@ from typing import IO, Any
 
 import numpy as np
 
-BLOCK = 2**23  # each costs some 0.7 ms of Python, in which other threads may have to wait
+BLOCK = 2**23  # bytes; each block costs about 0.7 ms of Python, during which other threads may have to wait
 OVERHANG = 2**16  # how far a reader usually goes past its piece, to end its last document
 
-# What cannot be decoded becomes the byte 0xFF, so that only its record is found to be invalid.
+# Bytes that cannot be decoded become 0xFF, which is invalid in UTF-8, so that only their own record is bad.
 codecs.register_error("bpe-mark", lambda error: ("\udcff", error.end))
 
 
 def read_blocks(file: IO[bytes], start: int = 0, end: float = math.inf) -> Iterator[bytes]:
-    """To the file's end; but past `end`, where the reader is about to stop, the blocks start small again."""
+    """Yield blocks up to the end of the file. Near `end`, where the caller expects to stop, the blocks are small."""
     at = file.seek(start)
     while block := file.read(int(min(BLOCK, OVERHANG + abs(end - at)))):
         yield block
@@ -26,7 +26,7 @@ def read_blocks(file: IO[bytes], start: int = 0, end: float = math.inf) -> Itera
 
 
 class BlockReader(io.RawIOBase):
-    """Copies nothing under the interpreter lock."""
+    """A file that reads from an iterator of blocks. It copies no data while it holds the interpreter lock."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = blocks
@@ -36,7 +36,7 @@ class BlockReader(io.RawIOBase):
         return True
 
     def read(self, size: int = -1) -> Any:
-        """At most the rest of a block."""
+        """Return up to `size` bytes, but no more than the rest of the current block."""
         self._rest = self._rest or memoryview(next(filter(None, self._blocks), b""))
         part = self._rest[:size] if size >= 0 else self._rest
         self._rest = self._rest[len(part) :]
@@ -54,7 +54,7 @@ def as_file(blocks: Iterator[bytes]) -> io.BufferedReader:
 
 @contextlib.contextmanager
 def spooled(blocks: Iterator[bytes]) -> Iterator[IO[bytes]]:
-    """The blocks in a temporary file, for formats that must seek."""
+    """Write the blocks to a temporary file and open it, for formats that must seek."""
     with tempfile.TemporaryFile() as file:
         file.writelines(blocks)
         file.seek(0)

@@ -1,4 +1,4 @@
-"""Measure models on text that is small enough for one machine to read."""
+"""Measure tokenizers on text that is small enough for one machine to read."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +11,8 @@ from pipelines.corpus.source import Listing
 
 
 def measure_here(models: Sequence[AnyTokenizer], listings: Sequence[Listing], threads: int = 1) -> list[Measured]:
+    """Measure each tokenizer on each source or group, in this process and without Beam."""
+
     def by_source(meters: list[Meter]) -> dict[str, list[Usage]]:
         def read(listing: Listing) -> dict[str, list[Usage]]:
             source = listing.source

@@ -1,4 +1,4 @@
-"""Word tables as Parquet: ours, and plain `word`/`count` tables from Spark, BigQuery or DuckDB."""
+"""Read and write word tables as Parquet: our own, and plain `word`/`count` tables from Spark, BigQuery or DuckDB."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -9,19 +9,19 @@ import pyarrow.parquet as pq
 from bpe.words.table import WordTable
 from bpe.words.texts import Texts, from_arrow, to_arrow
 from pipelines.corpus import streams
-from pipelines.corpus.formats import columnar
+from pipelines.corpus.formats import arrow_formats
 from pipelines.corpus.formats.fields import same_name
 from pipelines.corpus.opening import open_file
 from pipelines.corpus.reading import BadRecord, Reading
+from pipelines.corpus.remote_file import prefetch
 from pipelines.corpus.source import DEFAULT_SOURCE, Piece
-from pipelines.corpus.stored import expect
 
 _COLUMNS = {"word": pa.large_binary(), "count": pa.int64(), "source": pa.dictionary(pa.int32(), pa.string())}
 _SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()])
 
 
 def write_part(tables: Iterable[tuple[str, WordTable]]) -> memoryview:
-    """One file of our word table. Each table becomes a row group, with its source."""
+    """Return one Parquet file of our word table. Each table becomes a row group, with its source as a column."""
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
@@ -41,7 +41,7 @@ def write_part(tables: Iterable[tuple[str, WordTable]]) -> memoryview:
 
 
 def read_part(data: bytes, sources: Sequence[str]) -> Iterator[tuple[str, WordTable]]:
-    """Read what `write_part` wrote; `sources` are its row groups'."""
+    """Read a file that `write_part` wrote. `sources` names the source of each row group."""
     parquet = pq.ParquetFile(pa.BufferReader(data), binary_type=pa.large_binary())
     for group, source in enumerate(sources):
         columns = parquet.read_row_group(group, ["word", "count"], use_threads=False).columns
@@ -50,19 +50,22 @@ def read_part(data: bytes, sources: Sequence[str]) -> Iterator[tuple[str, WordTa
 
 
 def read_any_table(piece: Piece, reading: Reading, advance: Callable[[int], None]) -> Iterator[tuple[str, WordTable]]:
-    """Rows of a table that anyone may have written, by source. Words may repeat."""
-    with open_file(piece.file, reading) as file, columnar.explained(reading, "Parquet"):
-        if file.kind.format != "parquet" or file.compression:
+    """Yield the rows of a word table that any program may have written, by source. Words may repeat."""
+    with open_file(piece.file, reading) as file, arrow_formats.explaining_errors(reading, "Parquet"):
+        if not isinstance(file.type.format, arrow_formats.ParquetFormat) or file.compression:
             raise BadRecord("a word table must be Parquet")
-        parquet = columnar.open_parquet(file.stored)
+        parquet = arrow_formats.open_parquet(file.raw)
         names = parquet.schema_arrow.names
         columns = [name for role in _SCHEMA.names for name in names if same_name(name, role)]
         if [name.strip().lower() for name in columns] not in (_SCHEMA.names, _SCHEMA.names[:2]):
             raise BadRecord(f"a word table has the columns word and count; this has {', '.join(names)}")
-        groups = [i for i, start in enumerate(columnar.row_group_starts(parquet)) if piece.start <= start < piece.end]
-        expect(file.stored, [(piece.start, piece.end)])
-        for batch in parquet.iter_batches(streams.BLOCK // 64, groups, columns, use_threads=False) if groups else ():
-            yield from _by_source(*(batch.column(name) for name in columns))
+        groups = [
+            i for i, start in enumerate(arrow_formats.row_group_starts(parquet)) if piece.start <= start < piece.end
+        ]
+        prefetch(file.raw, [(piece.start, piece.end)])
+        if groups:
+            for batch in parquet.iter_batches(streams.BLOCK // 64, groups, columns, use_threads=False):
+                yield from _by_source(*(batch.column(name) for name in columns))
     advance(piece.size)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bpe import InputError
 from bpe.storage import Location
 from bpe.words.texts import Texts
-from pipelines.corpus.formats import records, tabular, window
+from pipelines.corpus.formats import csv_formats, json_formats, registry, window
 from pipelines.corpus.formats.lines import Span
 from pipelines.corpus.reading import Reading
 from pipelines.corpus.source import ReadSettings
@@ -59,8 +59,8 @@ def in_python(reader, *arguments):
         return outcome(*arguments)
 
 
-def json_lines(blocks, reading):
-    return records.read_json_lines(blocks, Span(0, 0, float("inf"), True), reading)
+def reader_of(name):
+    return lambda blocks, reading: registry().by_name[name].read_blocks(blocks, Span(0, 0, float("inf"), True), reading)
 
 
 @settings(max_examples=600)
@@ -68,19 +68,19 @@ def json_lines(blocks, reading):
 def test_json_lines(lines, edits, field, block):
     def twin(blocks, reading):
         for number, line in enumerate(b"".join(blocks).split(b"\n"), 1):
-            yield records._unusual_line(line, f"line {number}", reading)
+            yield json_formats._read_line_in_python(line, f"line {number}", reading)
 
     data = edited(b"\n".join(lines), edits)
-    assert outcome(json_lines, data, block, field) == outcome(twin, data, block, field)
+    assert outcome(reader_of("jsonl"), data, block, field) == outcome(twin, data, block, field)
 
 
 @settings(max_examples=400)
 @given(st.lists(record(), max_size=4), st.booleans(), EDITS, FIELDS, st.sampled_from([9, 10**6]))
 def test_json(monkeypatch, values, is_array, edits, field, block):
-    monkeypatch.setattr(window, "_STRETCH", 0)
+    monkeypatch.setattr(window, "_PYTHON_STRETCH", 0)
     data = edited(b"[" + b",\n".join(values) + b"]" if is_array else b"\n".join(values), edits)
-    arguments = records.read_json, data, block, field
-    assert outcome(*arguments) == in_python(records._JsonRecords, *arguments)
+    arguments = reader_of("json"), data, block, field
+    assert outcome(*arguments) == in_python(json_formats._JsonRecords, *arguments)
 
 
 CELLS = st.sampled_from(["", "a", "text", "é", ' "b"', '"c,""\r\n"', '""', 'd"e', '"f"g', "x" * 70, f'"{"y" * 70}"'])
@@ -96,26 +96,26 @@ CELLS |= st.sampled_from(["h\\", r'"i\"\\"', r'"\j"', '"k\\\n"'])
     st.sampled_from([9, 10**6]),
 )
 def test_tables(monkeypatch, header, rows, edits, form, block):
-    monkeypatch.setattr(window, "_STRETCH", 0)
+    monkeypatch.setattr(window, "_PYTHON_STRETCH", 0)
     body = "".join(",".join(cells[: header.count(",") + 1]) + end for cells, end in rows)
     data = header.encode() + b"\n" + edited(body.encode(), edits)
-    arguments = lambda blocks, reading: tabular.read_table(blocks, form, reading), data, block
-    assert outcome(*arguments) == in_python(tabular._Table, *arguments)
+    arguments = reader_of(form), data, block
+    assert outcome(*arguments) == in_python(csv_formats._RowReader, *arguments)
 
 
 def test_usual_records_never_reach_python(monkeypatch):
     documents = real_documents()
     chats = [{"id": -1.5e3, "messages": [{"role": None, "content": text}], "x": {"y": [True]}} for text in documents]
     quoted = "".join('1,"' + text.replace('"', '""') + '"\r\n' for text in documents)
-    monkeypatch.setattr(records, "_unusual_line", None)
+    monkeypatch.setattr(json_formats, "_read_line_in_python", None)
     calls = []
-    for reader in (records._JsonRecords, tabular._Table):
-        monkeypatch.setattr(reader, "one", lambda self, one=reader.one: calls.append(1) or one(self))
+    for reader in (json_formats._JsonRecords, csv_formats._RowReader):
+        monkeypatch.setattr(reader, "read_one", lambda self, one=reader.read_one: calls.append(1) or one(self))
     for read, data, field in [
-        (json_lines, jsonl(documents), "text"),
-        (json_lines, "\n".join(map(json.dumps, chats)).encode(), "messages.content"),
-        (records.read_json, json.dumps(chats, indent=1).encode(), "messages.content"),
-        (lambda blocks, reading: tabular.read_table(blocks, "csv", reading), f"n,text\n{quoted}".encode(), "text"),
+        (reader_of("jsonl"), jsonl(documents), "text"),
+        (reader_of("jsonl"), "\n".join(map(json.dumps, chats)).encode(), "messages.content"),
+        (reader_of("json"), json.dumps(chats, indent=1).encode(), "messages.content"),
+        (reader_of("csv"), f"n,text\n{quoted}".encode(), "text"),
     ]:
         assert outcome(read, data, 100_000, field)[0] == [text.encode() for text in documents]
     assert len(calls) < len(documents) / 5  # those at the start and the end of a file

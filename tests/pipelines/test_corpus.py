@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import dataclasses
 import gzip
 import io
 import json
@@ -15,15 +16,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pipelines
-from bpe import BpeError, InputError, reference
+from bpe import BpeError, InputError, machine, reference
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
-from pipelines.corpus import detect, streams
-from pipelines.corpus.formats import lines, tabular, text, window
+from pipelines.corpus import opening, streams
+from pipelines.corpus.formats import csv_formats, lines, text_format, window
 from pipelines.corpus.listing import Selection
 from pipelines.corpus.plan import plan_shards
-from pipelines.corpus.reader import read_piece
+from pipelines.corpus.reader import read_files, read_piece
 from pipelines.corpus.reading import Reading, Statistics
 from pipelines.corpus.source import ReadSettings
 from tests.reading import COMPRESSORS, DOCUMENTS, LINES, RECORDS, ROWS, arrow, listing_of, parquet, read, table
@@ -116,13 +117,13 @@ def test_nested_fields_and_lists(tmp_path, form):
     assert read(file, text_field="messages.content") == ["two", "four", "five"]
     with pytest.raises(InputError, match="the fields are 'meta', 'messages'"):
         read(file)
-    with pytest.raises(InputError, match="text"):
+    with pytest.raises(InputError, match=r"expected text, and found 1|is int64, not text"):
         read(file, text_field="meta.n")
 
 
 def test_parquet_reads_only_its_column(tmp_path):
     file = write(tmp_path / "wide.parquet", parquet({"blob": [os.urandom(10**5)], "text": ["some text"]}))
-    assert pipelines.count(file, output=tmp_path / "out", quiet=True)["bytes_read"] < 1000
+    assert 0 < pipelines.count(file, output=tmp_path / "out", quiet=True)["bytes_read"] < 1000
 
 
 def test_legacy_encodings_and_raw_tabs(tmp_path):
@@ -138,7 +139,7 @@ def test_legacy_encodings_and_raw_tabs(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(streams, "BLOCK", 7)
-    monkeypatch.setattr(detect, "HEAD", 16)
+    monkeypatch.setattr(opening, "HEAD_SIZE", 16)
 
 
 @settings(max_examples=250)
@@ -172,11 +173,13 @@ def test_no_line_or_record_is_lost_or_doubled_at_any_shard_size(tmp_path, small_
     assert read(write(tmp_path / "a.json", json.dumps([{"n": 1.5e9, "text": d} for d in documents]))) == documents
 
 
-def test_a_big_text_file_is_cut_and_streamed(tmp_path):
-    content = "".join(real_documents()) * 6
-    parts = read(write(tmp_path / "big.txt", content), 2 * 10**6)
+@pytest.mark.parametrize(("shard_size", "block"), [(10**5, 10**9), (10**9, 50_000)], ids=["cut", "streamed"])
+def test_a_big_text_file_is_read_in_parts(tmp_path, monkeypatch, shard_size, block):
+    monkeypatch.setattr(streams, "BLOCK", block)
+    content = "".join(real_documents())
+    parts = read(write(tmp_path / "big.txt", content), shard_size)
     assert "".join(parts) == content
-    assert max(len(part.encode()) for part in parts) < 2 * streams.BLOCK + 10_000
+    assert max(len(part.encode()) for part in parts) < 110_000 < len(content) / 2
 
 
 BAD = {
@@ -276,7 +279,7 @@ def test_a_binary_file_is_skipped_in_a_folder_and_refused_by_name(tmp_path):
     ],
 )
 def test_an_endless_record_is_refused(tmp_path, monkeypatch, name, start, settings_):
-    for module in (lines, window, tabular, text):
+    for module in (lines, window, csv_formats, text_format):
         monkeypatch.setattr(module, "MAX_RECORD", 2 * 10**6)
     file = write(tmp_path / name, gzip.compress(start.encode()) + gzip.compress(b"a" * 10**6) * 10**4)
     with pytest.raises(InputError, match="limit for one record"):
@@ -299,6 +302,25 @@ def test_a_file_that_changes_while_it_is_read_is_noticed(tmp_path):
     file.write_bytes(LINES + LINES)
     with pytest.raises(BpeError, match="changed during the run"):
         collections.deque(batches)
+
+
+@pytest.mark.parametrize(
+    ("reader", "missing", "message"),
+    [
+        ("launcher", "in", "a.txt was removed during the run"),
+        ("same machine", "in/a.txt", "a.txt was removed during the run"),
+        ("same machine", "in", "cannot see .*a.txt.*a disk that every worker mounts"),
+        ("other machine", "in/a.txt", "cannot see .*a.txt.*a disk that every worker mounts"),
+    ],
+)
+def test_a_missing_file_is_blamed_on_its_likely_cause(tmp_path, reader, missing, message):
+    source, files = listing_of(write(tmp_path / "in/a.txt", "text").parent)
+    place = machine.this_process().split()[0]
+    launchers = {"launcher": source.listed_by, "same machine": f"{place} {os.getppid()}", "other machine": "other 1"}
+    source = dataclasses.replace(source, listed_by=launchers[reader])
+    (tmp_path / missing).rename(tmp_path / "elsewhere")
+    with pytest.raises(BpeError, match=message):
+        list(read_files(source, files, Splitter(SplitRules.of("o200k"))))
 
 
 def names(*paths, **selection):

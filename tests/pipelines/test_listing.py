@@ -11,9 +11,9 @@ import pytest
 from bpe import InputError
 from bpe.storage import Location
 from pipelines.config import load_options
-from pipelines.corpus import walking
-from pipelines.corpus.globs import any_part, expression
+from pipelines.corpus import folder_walk
 from pipelines.corpus.listing import Selection, list_source
+from pipelines.corpus.path_filter import glob_to_regex, match_at_any_depth
 from pipelines.corpus.source import ReadSettings
 from pipelines.jobs.corpus import list_training
 from tests.support import write
@@ -37,7 +37,7 @@ def test_folders_that_link_to_each_other_are_each_read_once(tmp_path, monkeypatc
     linked_folders(tmp_path, 12)
     read, scandir = Counter(), os.scandir
     monkeypatch.setattr(os, "scandir", lambda folder: read.update([folder]) or scandir(folder))
-    monkeypatch.setattr(walking, "_MOST_REPEATS", 0)
+    monkeypatch.setattr(folder_walk, "_MAX_REPEATED_VISITS", 0)
     paths = listed(f"{tmp_path}{glob}", output=Location.of(tmp_path / "out"), **selection)
     assert len(paths) == 12 and {"d0/0.txt", "d0/to1/1.txt", "d0/to1/to10/10.txt"} <= set(paths)
     assert len(read) == 13 and set(read.values()) == {1}
@@ -46,7 +46,7 @@ def test_folders_that_link_to_each_other_are_each_read_once(tmp_path, monkeypatc
 def test_a_glob_that_names_a_link_in_a_tangle(tmp_path, monkeypatch):
     linked_folders(tmp_path, 9)
     assert len(listed(tmp_path, include=["to3"])) == 9
-    monkeypatch.setattr(walking, "_MOST_REPEATS", 100)
+    monkeypatch.setattr(folder_walk, "_MAX_REPEATED_VISITS", 100)
     with pytest.raises(InputError, match="too many circles"):
         listed(tmp_path, include=["to3"])
 
@@ -63,8 +63,10 @@ def every_path(folder, prefix="", above=()):
 def first_paths(paths, glob, include, exclude, own=()):
     first = {}
     for path, real in paths:
-        is_chosen = (not include or any_part(include)(path)) and not (exclude and any_part(exclude)(path))
-        if is_chosen and re.match(f"{expression(glob or '**')}(/|$)", path) and not path.startswith(own):
+        is_chosen = (not include or match_at_any_depth(include)(path)) and not (
+            exclude and match_at_any_depth(exclude)(path)
+        )
+        if is_chosen and re.match(f"{glob_to_regex(glob or '**')}(/|$)", path) and not path.startswith(own):
             first.setdefault(real, path)
     return sorted(first.values())
 
@@ -154,7 +156,7 @@ def test_the_work_for_held_out_files_grows_as_the_sources_do(tmp_path, monkeypat
     monkeypatch.setattr(os.path, "realpath", lambda path: resolved.append(path) or realpath(path))
     listings = list_training(load_options("train", None, {"sources": sources}))
     assert [[file.path for file in files] for _, files in listings] == [["train.txt"]] * 100
-    assert len(resolved) < 10 * len(sources)
+    assert 0 < len(resolved) < 10 * len(sources)
 
 
 def test_remote_sources_are_listed_side_by_side(gcs_store):

@@ -225,9 +225,9 @@ def test_an_earlier_model_is_passed_over_and_reported(tmp_path, model, gpt2, glo
         write(tmp_path / "in/theirs" / name, "a b")
     summary = pipelines.count(tmp_path / "in" / glob, output=tmp_path / "out", quiet=True)
     assert (summary["files"], summary["text_bytes"]) == (2, 28)
-    assert summary["warnings"] == [f"passed over the model in {tmp_path}/in/old and 1 other"]
+    assert summary["warnings"] == [f"passed over the tokenizer in {tmp_path}/in/old and 1 other"]
     assert read(model / "merges.txt")[0].startswith("#version")
-    with pytest.raises(InputError, match=r"no matching file.*passed over the model"):
+    with pytest.raises(InputError, match=r"no matching file.*passed over the tokenizer"):
         read(model)
 
 

@@ -11,7 +11,7 @@ import pytest
 import pipelines
 from bpe import BpeError
 from bpe.storage import Location
-from pipelines.corpus import stored
+from pipelines.corpus import opening, remote_file
 from pipelines.corpus.listing import Selection, list_source
 from pipelines.corpus.plan import choose_shard_size
 from pipelines.corpus.source import InputFile, ReadSettings
@@ -35,8 +35,9 @@ def put(gcs, gcs_store):
 
 @pytest.fixture
 def small_requests(monkeypatch):
-    for name, size in {"SMALL_FILE": 1000, "_REQUEST": 50_000, "_GAP": 100}.items():
-        monkeypatch.setattr(stored, name, size)
+    monkeypatch.setattr(opening, "SMALL_FILE", 1000)
+    monkeypatch.setattr(remote_file, "_REQUEST", 50_000)
+    monkeypatch.setattr(remote_file, "_GAP", 100)
 
 
 def test_a_small_file_costs_one_request_and_many_are_under_way(count, put, gcs_store, model):
@@ -76,12 +77,13 @@ def test_only_the_text_column_of_parquet_is_fetched(count, put, gcs_store, model
 
 
 @pytest.mark.parametrize("form", ["jsonl", "arrow"])
-def test_ranges_give_the_documents_of_the_whole(count, put, model, small_requests, form):
+def test_ranges_give_the_documents_of_the_whole(count, put, gcs_store, model, small_requests, form):
     file, table = io.BytesIO(), pa.table({"text": real_documents()})
     with pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(table, 20)
     put(f"all.{form}", jsonl(real_documents()) if form == "jsonl" else file.getvalue())
     assert count(shard_size="130kB") == word_counts(model)
+    assert gcs_store.counts()["read"] > 3
 
 
 @pytest.mark.parametrize("reads", [0, 2])

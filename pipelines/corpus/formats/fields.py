@@ -10,7 +10,7 @@ from pipelines.corpus.reading import BadRecord, Reading
 
 Document = bytes | tuple[bytes, str]  # with its group, where records have one
 
-_MAX_DEPTH = 500  # of lists; Python's parsers give up at some depth beyond this
+_MAX_DEPTH = 500  # the deepest nesting of lists; Python's parsers fail somewhat beyond it
 _TEXT_OF_PART = {
     "text": ("text", "content", "value"),
     "thinking": ("thinking",),
@@ -21,7 +21,8 @@ _WITHOUT_TEXT = re.compile("image|audio|video|file|document|tool_|function|redac
 
 
 def _listed(names: Collection[str]) -> str:
-    return (", ".join(repr(name[:40]) for name in list(names)[:30]) or "none") + ", ..." * (len(names) > 30)
+    shown = ", ".join(repr(name[:40]) for name in list(names)[:30]) or "none"
+    return f"{shown}, ..." if len(names) > 30 else shown
 
 
 class MissingField(BadRecord):
@@ -38,13 +39,14 @@ class TooDeep(BadRecord):
 
 
 def same_name(a: str, b: str) -> bool:
+    """Return whether two field names are equal, apart from letter case, surrounding spaces and quotes around `a`."""
     return a.strip(' \t"').casefold() == b.strip().casefold()
 
 
 def first_step(path: str, names: Collection[str]) -> tuple[str, str]:
-    """The field that a path starts with, and the rest of the path.
+    """Return the field that a dotted path starts with, and the rest of the path.
 
-    A name may itself hold dots, and may differ in letter case where only one fits.
+    A name may itself contain dots. It may differ in letter case if only one field matches.
     """
     for cut in reversed([*(dot.start() for dot in re.finditer(r"\.", path)), len(path)]):
         wanted = path[:cut]
@@ -57,7 +59,7 @@ def first_step(path: str, names: Collection[str]) -> tuple[str, str]:
 
 
 def texts_at(value: Any, path: str, depth: int = 0) -> list[bytes]:
-    """The documents at a path in a JSON record: each string that it reaches, through any lists."""
+    """Return the documents at a path in a JSON record: each string that the path reaches, through any lists."""
     if value is None:
         return []
     if isinstance(value, list):
@@ -66,8 +68,8 @@ def texts_at(value: Any, path: str, depth: int = 0) -> list[bytes]:
         if not path and isinstance(value.get("type"), str):
             return _texts_of_part(value, depth)
         if not path:
-            cure = "save it from pandas with orient='records'" if "0" in value else "add one of them to --text-field"
-            raise BadRecord(f"the text field is an object with the fields {_listed(value)}; {cure}")
+            advice = "save it from pandas with orient='records'" if "0" in value else "add one of them to --text-field"
+            raise BadRecord(f"the text field is an object with the fields {_listed(value)}; {advice}")
         name, rest = (path, "") if path in value else first_step(path, value)
         return texts_at(value[name], rest, depth)
     if path or not isinstance(value, str):
@@ -80,7 +82,7 @@ def texts_at(value: Any, path: str, depth: int = 0) -> list[bytes]:
 
 
 def _texts_of_part(part: dict[str, Any], depth: int) -> list[bytes]:
-    """One part of a message's content, as the chat APIs and transformers write them."""
+    """Return the text in one part of a message's content, as the chat APIs and transformers write such parts."""
     kind = part["type"]
     for name in _TEXT_OF_PART.get(kind, ("text",)):
         if name in part and (part[name] is not None or kind in _TEXT_OF_PART):
@@ -93,9 +95,15 @@ def _texts_of_part(part: dict[str, Any], depth: int) -> list[bytes]:
 
 
 def _texts_in_list(items: list[Any], path: str, depth: int) -> list[bytes]:
-    """Some items may lack the field, as a tool call among messages does; not all."""
+    """Return the documents in a list's items. Some items may lack the field, as tool calls do, but not all."""
     while depth <= _MAX_DEPTH and any(isinstance(item, list) for item in items):
-        items = [inner for item in items for inner in ((item or [None]) if isinstance(item, list) else [item])]
+        flattened = []
+        for item in items:
+            if isinstance(item, list):
+                flattened += item or [None]
+            else:
+                flattened.append(item)
+        items = flattened
         depth += 1
     if depth > _MAX_DEPTH:
         raise TooDeep
@@ -112,6 +120,7 @@ def _texts_in_list(items: list[Any], path: str, depth: int) -> list[bytes]:
 
 
 def group_at(record: Any, path: str) -> str:
+    """Return the name of a record's group, from the value at a path."""
     value = record
     rest = path
     while rest and value is not None:
@@ -125,6 +134,7 @@ def group_at(record: Any, path: str) -> str:
 
 
 def group_step(path: str, names: Collection[str]) -> tuple[str, str]:
+    """Like `first_step`, but with an error message about --group-by."""
     try:
         return first_step(path, names)
     except MissingField:
@@ -132,7 +142,7 @@ def group_step(path: str, names: Collection[str]) -> tuple[str, str]:
 
 
 def documents_of(record: Any, text_field: str, group_field: str | None) -> list[Document]:
-    """A record that is just a string is its own text."""
+    """Return a record's documents. A record that is just a string is its own text."""
     texts = texts_at(record, "" if isinstance(record, str) else text_field)
     if not (group_field and texts):
         return [*texts]
@@ -141,9 +151,9 @@ def documents_of(record: Any, text_field: str, group_field: str | None) -> list[
 
 
 def batches_of(documents: Sequence[Any], reading: Reading) -> Iterator[Texts]:
-    """One batch, or one for each group."""
+    """Yield the documents as one batch or, if records have a group field, as one batch for each group."""
     if not reading.group_field:
         yield Texts.of(documents)
         return
     values = Texts.of([group.encode(errors="backslashreplace") for _, group in documents])
-    yield from groups.divided(Texts.of([text for text, _ in documents]), values, reading.location)
+    yield from groups.split_by_group(Texts.of([text for text, _ in documents]), values, reading.location)

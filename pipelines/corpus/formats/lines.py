@@ -11,9 +11,9 @@ from pipelines.corpus.reading import MAX_RECORD, Reading
 
 
 class Span(NamedTuple):
-    """Which bytes of a stream to read."""
+    """The range of a stream in which the wanted documents start."""
 
-    position: int  # where the blocks begin: before `start`, unless that is the start of the text
+    position: int  # where the blocks begin, which is before `start` except in a file's first piece
     start: int
     end: float
     in_file: bool  # whether positions are the file's own, with nothing decompressed or decoded
@@ -24,17 +24,21 @@ class Span(NamedTuple):
 
 
 class Lines(NamedTuple):
+    """A batch of consecutive lines, and the position of the bytes that their offsets refer to."""
+
     texts: Texts
     position: int
-    number: int | None  # of the first; unknown in a piece from the middle of a file
+    number: int | None  # the first line's number, which is known only in a file's first piece
 
     def place(self, line: int) -> str:
+        """Describe a line's place in the file for a message, given its index in the batch."""
         if self.number is None:
             return f"the line at byte {self.position + self.texts.offsets[line]}"
         return f"line {self.number + line}"
 
 
 def read_lines(blocks: Iterator[bytes], span: Span, reading: Reading) -> Iterator[Lines]:
+    """Yield the lines that start in a span, in batches, each line with its end."""
     position = span.position
     number = 1 if span.is_first else None
     held: list[Array] = []
@@ -55,7 +59,8 @@ def read_lines(blocks: Iterator[bytes], span: Span, reading: Reading) -> Iterato
             yield Lines(texts.slice(first, last), position, number)
         if block is None:
             return
-        position = position + texts.size
-        number = number and number + len(texts)
+        position += texts.size
+        if number is not None:
+            number += len(texts)
         held = [view[cut:]]
         held_size = len(view) - cut

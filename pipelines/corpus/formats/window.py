@@ -1,4 +1,4 @@
-"""Read records that may span lines: the usual ones in bulk by a kernel, and the others one by one in Python."""
+"""Read records that may span lines: the ordinary ones in bulk by a kernel, and the others one by one in Python."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,18 +11,22 @@ from pipelines.corpus import groups
 from pipelines.corpus.formats.fields import Document, batches_of
 from pipelines.corpus.reading import MAX_RECORD, Reading
 
-_STRETCH = 2**15  # bytes that are not worth a call of the kernel
+_PYTHON_STRETCH = 2**15  # if the kernel stops within this many bytes, Python reads as many before the next call
 
 
 class Window:
-    """The part of a stream that has been read and not yet used: `data[at:]`."""
+    """A buffer over a stream. `data[at:]` has been read from the stream, and has not been parsed yet."""
 
-    def __init__(self, blocks: Iterator[bytes], reading: Reading, what: str, *, at_returns: bool = False) -> None:
-        """`what` names a record that is too long. `at_returns`: a carriage return alone ends a line."""
+    def __init__(self, blocks: Iterator[bytes], reading: Reading, what: str, *, cr_ends_line: bool = False) -> None:
+        """Start at the first block.
+
+        `what` describes a record in the message that it is too long. With `cr_ends_line`, a carriage return without
+        a line feed also counts as the end of a line.
+        """
         self._blocks = blocks
         self.reading = reading
         self._what = what
-        self._at_returns = at_returns
+        self._cr_ends_line = cr_ends_line
         self.data = b""
         self.at = 0
         self._dropped = 0
@@ -36,14 +40,15 @@ class Window:
     @property
     def line(self) -> int:
         passed = np.frombuffer(self.data, np.uint8)[self._counted : self.at]
-        self._line, self._counted = self._line + rows.count_lines(passed, self._at_returns), self.at
+        self._line += rows.count_lines(passed, self._cr_ends_line)
+        self._counted = self.at
         return self._line
 
     def rest(self) -> Array:
         return np.frombuffer(self.data, np.uint8)[self.at :]
 
     def read_more(self) -> bool:
-        """Double what is held, so that a long record is parsed only a few times. False at the end."""
+        """Double the unparsed data, so that a long record is parsed only a few times. Return False at the end."""
         held = len(self.data) - self.at
         line = self.line
         if held > MAX_RECORD:
@@ -61,36 +66,43 @@ class Window:
 
 
 class Bulk(NamedTuple):
-    """What a kernel made of the start of a window."""
+    """The result of a kernel that has read the records at the start of a window."""
 
-    size: int  # the bytes that it read
+    size: int  # the number of bytes that it read
     texts: Texts | None  # None if they are not valid UTF-8
     wants_more: bool  # whether it stopped for lack of data
     values: Texts | None = None  # each document's group, where records have one
 
 
-def room_for(size: int, documents: int) -> records.Output:
-    """For a kernel that reads `size` bytes, with at most so many documents."""
+def kernel_output(size: int, documents: int) -> records.Output:
+    """Allocate the output of a kernel that reads `size` bytes and finds at most `documents` documents."""
     return records.Output(np.empty(size + records.SPARE, np.uint8), np.empty(documents + 2, np.int64))
 
 
 def read_records(
-    window: Window, in_bulk: Callable[[Array], Bulk], one: Callable[[], list[Document] | None]
+    window: Window, in_bulk: Callable[[Array], Bulk], read_one: Callable[[], list[Document] | None]
 ) -> Iterator[Texts]:
-    """`one` reads the next record from the window, and gives its documents, or None at the end."""
+    """Yield batches of documents, alternating between the kernel and Python.
+
+    `in_bulk` calls the kernel. `read_one` returns the documents of the window's next record, or None at the end.
+    """
     while True:
         bulk = in_bulk(window.rest())
-        until = window.position + (bulk.size if bulk.texts is None else _STRETCH * (bulk.size < _STRETCH))
+        until = window.position  # Python reads at least one record, and goes on up to this position
+        if bulk.texts is None:
+            until += bulk.size
+        elif bulk.size < _PYTHON_STRETCH:
+            until += _PYTHON_STRETCH
         if bulk.texts is not None:
             window.at += bulk.size
             if bulk.values is not None:
-                yield from groups.divided(bulk.texts, bulk.values, window.reading.location)
+                yield from groups.split_by_group(bulk.texts, bulk.values, window.reading.location)
             elif len(bulk.texts):
                 yield bulk.texts
             if bulk.wants_more and window.read_more():
                 continue
         documents: list[Document] = []
-        while (found := one()) is not None:
+        while (found := read_one()) is not None:
             documents += found
             if window.position >= until:
                 break

@@ -1,37 +1,52 @@
-"""Common Crawl's WET files: WARC records that hold the text of web pages."""
+"""The format of Common Crawl's WET files: WARC records that hold the text of web pages."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from bpe.errors import BpeError
 from bpe.words.texts import Texts
 from pipelines.corpus import groups, streams
+from pipelines.corpus.formats.base import Head, StreamFormat
 from pipelines.corpus.formats.fields import Document, batches_of
+from pipelines.corpus.formats.lines import Span
 from pipelines.corpus.reading import MAX_RECORD, Reading
 
 
-def read_wet(blocks: Iterator[bytes], reading: Reading) -> Iterator[Texts]:
-    documents: list[Document] = []
-    size = 0
-    for place, record, text in _text_records(blocks, reading):
-        try:
-            text.decode()
-        except UnicodeDecodeError:
-            reading.bad_record(place, reading.invalid_bytes())
-            continue
-        field = reading.group_field
-        documents.append((text, record.rec_headers.get_header(field) or groups.NO_VALUE) if field else text)
-        size += len(text)
-        if size >= streams.BLOCK:
-            yield from batches_of(documents, reading)
-            documents = []
-            size = 0
-    yield from batches_of(documents, reading)
+class WetFormat(StreamFormat):
+    """Common Crawl's WET files, in which a document is the text of a web page. --group-by names a WARC header."""
+
+    name = "wet"
+    extensions = ("wet",)
+
+    def recognizes(self, head: Head) -> bool:
+        return bool(re.match(rb"WARC/\d+\.\d+\r?\n", head.data))
+
+    def read_blocks(self, blocks: Iterator[bytes], span: Span, reading: Reading) -> Iterator[Texts]:
+        documents: list[Document] = []
+        size = 0
+        for place, record, text in _text_records(blocks, reading):
+            try:
+                text.decode()
+            except UnicodeDecodeError:
+                reading.bad_record(place, reading.invalid_bytes())
+                continue
+            field = reading.group_field
+            documents.append((text, record.rec_headers.get_header(field) or groups.NO_VALUE) if field else text)
+            size += len(text)
+            if size >= streams.BLOCK:
+                yield from batches_of(documents, reading)
+                documents = []
+                size = 0
+        yield from batches_of(documents, reading)
 
 
 def _text_records(blocks: Iterator[bytes], reading: Reading) -> Iterator[tuple[str, Any, bytes]]:
-    """warcio's own iterator passes over a wrong length or a cut, so this loop checks what lies between records."""
+    """Yield each page's place for messages, its WARC record and its text.
+
+    warcio's own iterator ignores a wrong length or a truncated file, so this loop checks what lies between records.
+    """
     from warcio.recordloader import ArcWarcRecordLoader
 
     file = streams.as_file(blocks)

@@ -1,33 +1,29 @@
-"""A file as it is stored, open for seeking, and still the version that was listed."""
+"""A seekable file on a remote store, which downloads ranges ahead of its reader."""
 
-import contextlib
 import io
-import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from bpe.errors import BpeError
 from bpe.storage import Location
 from pipelines.corpus.source import InputFile
 
-SMALL_FILE = 2**21  # a remote file up to this size is fetched whole, by one request
 _REQUEST = 2**23  # bytes
 _REQUESTS_AHEAD = 3
-_GAP = 2**16  # unwanted bytes that cost less than another request
+_GAP = 2**16  # ranges this close together are fetched as one, since another request would cost more
 
-Span = tuple[int, int]
+ByteRange = tuple[int, int]
 
 
 class RemoteFile(io.RawIOBase):
-    """Read by one request for each range, so that any of them can be retried."""
+    """A remote file that is read with one request for each range, so that any request can be retried."""
 
     def __init__(self, location: Location, file: InputFile) -> None:
         self._location = location
         self._file = file
         self._at = 0
-        self._expected: deque[Span] = deque()
+        self._planned: deque[ByteRange] = deque()
         self._fetched: deque[tuple[int, int, Future[bytes]]] = deque()
         self._pool = ThreadPoolExecutor(min(location.at_once, _REQUESTS_AHEAD))
 
@@ -46,14 +42,14 @@ class RemoteFile(io.RawIOBase):
         self._fetched.clear()
         super().close()
 
-    def expect(self, spans: Iterable[Span]) -> None:
+    def prefetch(self, ranges: Iterable[ByteRange]) -> None:
         """Begin to fetch these ranges, which are going to be read in order."""
-        joined: list[Span] = []
-        for start, end in sorted(spans):
+        joined: list[ByteRange] = []
+        for start, end in sorted(ranges):
             if joined and start <= joined[-1][1] + _GAP:
                 start = joined.pop()[0]
             joined.append((start, min(end, self._file.size)))
-        self._expected = deque(
+        self._planned = deque(
             (at, min(at + _REQUEST, end)) for start, end in joined for at in range(start, end, _REQUEST)
         )
         self._fetched.clear()
@@ -63,8 +59,8 @@ class RemoteFile(io.RawIOBase):
         return self._location.read(start, end, version=self._file.version)
 
     def _fetch_ahead(self) -> None:
-        while self._expected and len(self._fetched) < _REQUESTS_AHEAD:
-            span = self._expected.popleft()
+        while self._planned and len(self._fetched) < _REQUESTS_AHEAD:
+            span = self._planned.popleft()
             self._fetched.append((*span, self._pool.submit(self._fetch, *span)))
 
     def _read_some(self, end: int) -> bytes:
@@ -85,35 +81,7 @@ class RemoteFile(io.RawIOBase):
         return b"".join(parts)
 
 
-def expect(file: Any, spans: Iterable[Span]) -> None:
+def prefetch(file: Any, ranges: Iterable[ByteRange]) -> None:
+    """Begin to download ranges of a file, if it is remote. They must then be read in order."""
     if isinstance(file, RemoteFile):
-        file.expect(spans)
-
-
-@contextlib.contextmanager
-def _checked_afterwards(location: Location, file: InputFile) -> Iterator[None]:
-    """Also after an error, which a change of the file may have caused."""
-    try:
-        yield
-    except BpeError:
-        if file.version:
-            location.check_version(file.version)
-        raise
-    if file.version:
-        location.check_version(file.version)
-
-
-@contextlib.contextmanager
-def open_stored(location: Location, file: InputFile) -> Iterator[Any]:
-    if location.is_local:
-        with _checked_afterwards(location, file), location.attempt("read", lambda: open(location.path, "rb")) as opened:
-            yield opened
-    elif not location.serves_ranges(file.size):
-        with _checked_afterwards(location, file), tempfile.NamedTemporaryFile() as copy:
-            location.download(copy.name)
-            yield copy.file
-    elif file.size <= SMALL_FILE:
-        yield io.BytesIO(location.read(version=file.version))
-    else:
-        with RemoteFile(location, file) as remote:
-            yield remote
+        file.prefetch(ranges)
