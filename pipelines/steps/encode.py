@@ -37,6 +37,7 @@ from pipelines.work.pickling import Packed
 _WORTH_A_THREAD = 8 * 10**6  # the fewest bytes of a shard for each thread that encodes it
 _BATCH = 2**21  # bytes of text; the ids of a batch of this size stay in the processor's cache
 _MAX_GROWTH = {"nfc": 3, "nfkc": 11}  # the factor by which Unicode normalization can lengthen UTF-8
+_PROBE_BYTES = 2**14  # how much text is searched for a break between words, at each place that is probed
 
 
 class Encoded(NamedTuple):
@@ -191,12 +192,20 @@ def _batch_bounds(documents: Texts) -> list[int]:
 def _refuse_long_words(documents: Texts, splitter: Splitter, where: object) -> None:
     """Refuse a word above the limit before it is encoded, which would take some 40 bytes for each of its own.
 
-    Only a batch with a document that is long enough to hold such a word is split an extra time.
+    A batch is split an extra time only if two quick tests cannot rule out such a word.
     """
-    longest = int(documents.lengths.max(initial=0))
-    if longest * _MAX_GROWTH.get(splitter.rules.normalize, 1) < MAX_WORD:
+    safe_length = MAX_WORD // _MAX_GROWTH.get(splitter.rules.normalize, 1)
+    if documents.lengths.max(initial=0) < safe_length or _has_frequent_breaks(documents, splitter, safe_length):
         return
-    fragments, _ = splitter.fragments(documents)
-    if fragments.lengths.max(initial=0) >= MAX_WORD:
-        words, _ = splitter.chain.words(fragments)
-        check_word_lengths(words, splitter, where)
+    check_word_lengths(splitter.split(documents).words, splitter, where)
+
+
+def _has_frequent_breaks(documents: Texts, splitter: Splitter, length: int) -> bool:
+    """Return True if probing a few places proves that every stretch of `length` bytes has a break between words."""
+    data = documents.joined()
+    stride = length // 3
+    for start in range(0, len(data) - stride, stride):
+        probe = data[start : start + min(stride, _PROBE_BYTES)].tobytes()
+        if splitter.find_break(probe, splitter.margin, len(probe) - splitter.margin) is None:
+            return False
+    return True

@@ -167,7 +167,9 @@ def test_tokenize_limits_normalized_words_and_not_documents(corpus, tmp_path, mo
     texts = ["short words " * 500, "a" * 1000]
     pipelines.tokenize(write(tmp_path / "fits.jsonl", jsonl(texts)), output=tmp_path / "ids", to="npy", **options)
     assert npy_documents(tmp_path / "ids") == Tokenizer.load(tmp_path / "nfkc").encode_batch(texts)
-    grows = write(tmp_path / "grows.jsonl", jsonl(["㍿" * 100]))  # each has 3 bytes, and becomes 12
+    grows = write(
+        tmp_path / "grows.jsonl", jsonl([texts[0] + "\n" + "㍿" * 100 + "\n" + texts[0]])
+    )  # ㍿ has 3 bytes, and becomes 12
     with pytest.raises(InputError, match=r"grows\.jsonl: a word of 1,200 bytes"):
         pipelines.tokenize(grows, output=tmp_path / "none", **options)
 
