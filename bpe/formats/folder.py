@@ -6,27 +6,31 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bpe.errors import InputError
+from bpe.formats import huggingface
 from bpe.formats.manifest import LATEST, MANIFEST, Manifest, Pointer, repair, sha256
-from bpe.storage import Location
+from bpe.storage import STAGING, Location, published, read_published_file
 
 VERSIONS = "versions"
 COUNTS = "counts"
 INPUTS = "inputs.parquet"
-STAGING = ".bpe-publishing"  # `pipelines.output.swap` has its layout
+MARKERS = (huggingface.NAME, MANIFEST)  # the files by which programs know a finished tokenizer
 
 
 class FinishedOutput(NamedTuple):
+    """An output folder and its manifest."""
+
     folder: Location
     manifest: Manifest
 
     @classmethod
     def at(cls, folder: Location) -> FinishedOutput | None:
-        data = (folder / MANIFEST).read_if_there()
+        """Return the output in this folder, or None if it has no manifest."""
+        data = read_published_file(folder, MANIFEST)
         return None if data is None else cls(folder, Manifest.parse(data, folder / MANIFEST))
 
     @classmethod
     def find(cls, location: Location) -> FinishedOutput | None:
-        """An output folder, or a retraining root's latest version."""
+        """Return the output in this folder, or the latest version if the folder is a retraining root."""
         if found := cls.at(location):
             return found
         if (pointer := (location / LATEST).read_if_there()) is None:
@@ -42,21 +46,23 @@ class FinishedOutput(NamedTuple):
         return [name for name in self.manifest.files if name.startswith(f"{COUNTS}/")]
 
     def read(self, name: str) -> bytes:
-        return self._sound(name)[1]
+        """Return a file's bytes. Raise `InputError` if they do not match the manifest."""
+        return self._verified(name)[1]
 
     def read_as_it_is(self, name: str) -> bytes:
-        """A file that users may edit."""
+        """Return the bytes of a file that users may edit, even if they do not match the manifest."""
         try:
             return self.read(name)
         except InputError:
-            if (data := (self.folder / name).read_if_there()) is None:
+            if (data := (published(self.folder) / name).read_if_there()) is None:
                 raise
             return data
 
     def sound_copy(self, name: str) -> Location:
-        return self._sound(name)[0]
+        """Return where a copy of the file that matches the manifest can be read."""
+        return self._verified(name)[0]
 
-    def _sound(self, name: str) -> tuple[Location, bytes]:
+    def _verified(self, name: str) -> tuple[Location, bytes]:
         for file in self._copies(name):
             data = file.read_if_there()
             if data is not None and sha256(data) == self.manifest.files.get(name):
@@ -65,8 +71,11 @@ class FinishedOutput(NamedTuple):
         raise InputError(f"{self.folder} is damaged: {name} {cause}")
 
     def _copies(self, name: str) -> Iterator[Location]:
-        """While an output is being replaced, its own files are kept aside."""
+        """Yield the places where a file may be. While an output is being published, that includes the stage."""
         yield self.folder / name
-        for stage in () if self.folder.is_http else (self.folder / STAGING).children():
-            if not stage.endswith((".json", ".partial", "started")):
-                yield self.folder / STAGING / stage / "old" / name
+        if self.folder.is_http:
+            return
+        yield published(self.folder) / name
+        yield self.folder / name  # the publication may have ended since the first look
+        for stage in (self.folder / STAGING).level()[1]:  # release 1.1 kept the old manifest while it replaced files
+            yield self.folder / STAGING / stage / "old" / name

@@ -1,4 +1,4 @@
-"""From a URL and the user's storage options to a store."""
+"""Choose and connect the store for a URL, with the user's storage options."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,7 +27,7 @@ _STORES: dict[str, type[Store]] = {"s3": S3, "gcp": Gcs, "azure": Azure, "http":
 
 
 def connect(url: str, options: Mapping[str, Any]) -> tuple[Store, str]:
-    """The store, and the URL's path in it."""
+    """Return the store, and the URL's path in it."""
     protocols = [part.partition("://")[0] for part in url.split("::")]
     known = set(fsspec.available_protocols()) | set(fsspec.registry)
     shared = {key: value for key, value in options.items() if key not in known}
@@ -47,7 +47,7 @@ def connect(url: str, options: Mapping[str, Any]) -> tuple[Store, str]:
         )
     except ImportError as error:
         extra = next((EXTRAS[protocol] for protocol in protocols if protocol in EXTRAS), None)
-        cure = f"install beam-bpe with its {extra} extra, as in pip install '.[{extra}]'" if extra else error
-        raise InputError(redaction.redact(f"{url} needs a storage driver: {cure}")) from None
+        remedy = f"install beam-bpe with its {extra} extra, as in pip install '.[{extra}]'" if extra else error
+        raise InputError(redaction.redact(f"{url} needs a storage driver: {remedy}")) from None
     except Exception as error:
         raise InputError(redaction.redact(f"cannot use {url}: {error}")) from None

@@ -41,7 +41,7 @@ class Location:
 
     @classmethod
     def of(cls, url: Url, options: Mapping[str, Any] | None = None) -> Location:
-        """`options` holds a table of fsspec arguments for each protocol, or arguments for all of them."""
+        """Locate a path or URL. `options` has fsspec's arguments: a table for each protocol, or one for all."""
         url = os.fspath(url).removeprefix("file://").removeprefix("local://")
         if not url:
             raise InputError("a path is empty")
@@ -77,7 +77,7 @@ class Location:
 
     @property
     def url(self) -> str:
-        """With any secrets that it has. `str()` gives the form to show."""
+        """The full URL, including any secrets in it. Use `str()` for a form that is safe to show."""
         if self.is_local or self.is_http:
             return self.path
         first, chained, rest = self.origin.partition("::")
@@ -87,7 +87,7 @@ class Location:
 
     @functools.cached_property
     def store(self) -> str:
-        """Tells apart hosts, accounts and archives, and takes the spellings of one as the same."""
+        """A key for the host, account or archive that this path is in, however its URL is spelled."""
         if self.is_local:
             return ""
         link, *inner = [link for link in self.origin.split("::") if link not in _CACHES]
@@ -98,7 +98,7 @@ class Location:
 
     @property
     def identity(self) -> tuple[str, str]:
-        """Equal for two ways to one file, and for no others."""
+        """A key that two locations share only if they are the same file."""
         return self.store, os.path.realpath(self.path) if self.is_local else self.path
 
     def __str__(self) -> str:
@@ -106,7 +106,7 @@ class Location:
         return redaction.redact_url(url.partition("?")[0] + "?***" if self.is_http and "?" in url else url)
 
     def at(self, path: str) -> Location:
-        """Another path on the same file system."""
+        """Return another path on the same file system."""
         other = Location(path, self.origin, self.options)
         vars(other).update(_backend=self._backend, store=self.store)
         return other
@@ -124,7 +124,7 @@ class Location:
         return self.at(self.path.rpartition("/")[0] or "/")
 
     def attempt(self, verb: str, action: Callable[[], T]) -> T:
-        """Do something to this file, again after a pause if the error may pass."""
+        """Run an action on this file, with retries after transient errors, and with errors that name the file."""
         return retrying.attempt(lambda: f"{verb} {self}", action, self.is_local)
 
     @property
@@ -143,7 +143,7 @@ class Location:
             pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
 
     def entry(self) -> Entry | None:
-        """None if no file is here. On an object store this is one request, and no listing."""
+        """Return the file's size and version, or None if no file is here. This takes one request, and no listing."""
         try:
             return self.attempt("look up", lambda: self._backend.entry(self.path))
         except NotFound:
@@ -156,7 +156,7 @@ class Location:
             return False
 
     def _list(self, scan: Scan) -> Page:
-        """Each page is tried again by itself, so that one error does not undo a long listing."""
+        """List page by page. Each page is retried by itself, so that one error does not undo a long listing."""
         files: dict[str, Entry] = {}
         folders: set[str] = set()
         token = None
@@ -173,11 +173,11 @@ class Location:
                 return Page(dict(sorted(files.items())), sorted(folders))
 
     def files(self, start: str = "") -> dict[str, Entry]:
-        """Every file below this folder, by its path from here; or those whose path begins with `start`."""
+        """Return the files at any depth whose path from this folder begins with `start`, by that path."""
         return self._list(Scan(self.path, start, is_deep=True)).files
 
     def level(self, start: str = "") -> tuple[dict[str, Entry], list[str]]:
-        """The files and the folders that are directly in this folder; or those whose name begins with `start`."""
+        """Return the files and the folders directly in this folder whose names begin with `start`."""
         page = self._list(Scan(self.path, start))
         return page.files, page.folders
 
@@ -186,7 +186,7 @@ class Location:
         return sorted({*files, *folders})
 
     def read(self, start: int | None = None, end: int | None = None, *, version: str = "") -> bytes:
-        """The file, or its bytes in [start, end), in one request.
+        """Read the file, or its bytes in [start, end), in one request.
 
         With a range or a `version`, these are the bytes as they are stored, which is what a listing's size counts:
         an object with `Content-Encoding: gzip` stays packed. With neither, such an object is unpacked.
@@ -243,7 +243,7 @@ class Location:
             return None
 
     def serves_ranges(self, size: int) -> bool:
-        """Some web servers answer a request for a range with the whole file. Only they are asked."""
+        """Return whether the file can be read in ranges. Some web servers always send the whole file."""
         return self.attempt("read", lambda: self._backend.serves_ranges(self.path, size))
 
     def download(self, target: str) -> None:
@@ -255,11 +255,11 @@ class Location:
         self.attempt("write", lambda: self._backend.write(self.path, data))
 
     def move_from(self, file: str) -> None:
-        """Write a file of this machine's, of any size, which may be used up."""
+        """Write this file from a local file of any size. The local file may be moved instead of copied."""
         self.attempt("write", lambda: self._backend.upload(file, self.path))
 
     def create(self, data: bytes) -> bytes:
-        """Write the file unless it is there. Returns what it then holds: of several writers, the first's."""
+        """Write the file unless it exists, and return what it then holds. Of several writers, the first wins."""
 
         def action() -> None:
             if not self.entry():  # for the stores that ignore the condition
@@ -277,9 +277,9 @@ class Location:
         return there
 
     def replace(self, seen: Entry | None, data: bytes) -> bool:
-        """Write the file if it is still as it was seen, or still missing. Says whether it did.
+        """Write the file if it is still as it was seen, or still missing. Return whether it was written.
 
-        GCS, S3 and Azure enforce the condition. Elsewhere, a look just before has to do.
+        GCS, S3 and Azure enforce the condition. On other stores it is only checked just before the write.
         """
         if self.entry() != seen:
             return False
@@ -292,7 +292,7 @@ class Location:
         return True
 
     def copy_from(self, source: Location) -> None:
-        """For files that never change: on a local disk the copy is a second link."""
+        """Copy a file that is never edited in place. On a disk the copy is a hard link."""
         if self._backend.can_copy_from(source._backend):
             self.attempt("write", lambda: self._backend.copy(source.path, self.path))
         else:
@@ -318,7 +318,7 @@ class Location:
             (self / folder).remove_if_empty()
 
     def _remove_batches(self, paths: list[str]) -> list[str]:
-        """Returns the paths that may be left. One by one they get exact errors, and need no batches of the store."""
+        """Remove files in batches, and return the paths that may be left, for the caller to remove one by one."""
         size = self._backend.batch_size
         gone = set[str]()
 
@@ -333,12 +333,12 @@ class Location:
         self._backend.remove_if_empty(self.path)
 
     def remove_empty_folders(self) -> None:
-        """This one and those below it, which a removal that was cut short leaves."""
+        """Remove this folder and the folders below it, as far as they are empty."""
         for folder in self.attempt("list", lambda: self._backend.folders_below(self.path)):
             self.at(folder).remove_if_empty()
 
     def retention(self) -> int:
-        """For how many seconds this store keeps a removed file and bills it. 0 also if it does not tell."""
+        """Return for how many seconds this store keeps and bills a removed file, or 0 if that is unknown."""
         with contextlib.suppress(StorageError):  # to read a bucket's settings takes a permission of its own
             return self.attempt("look up", lambda: self._backend.retention(self.path))
         return 0

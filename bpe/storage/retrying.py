@@ -3,10 +3,11 @@
 import contextlib
 import errno
 import logging
+import os
 import random
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
@@ -19,12 +20,13 @@ T = TypeVar("T")
 PAUSES = (0.25, 0.5, 1.0, 2.0, 4.0)
 LONGEST_WAIT = 900  # in all, for one request to a store that says when to come back
 _BUSY = (429, 503)
-_BUSY_PAUSES = 4  # further ones for a busy store, each four times the longest
+_BUSY_PAUSES = 4  # extra pauses for a busy store, each four times the longest of PAUSES
 _NOTICEABLE_WAIT = 10
-_LASTING = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
-_LASTING_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EINVAL)
+_PERMANENT = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
+_PERMANENT_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EINVAL)
+_WRITE_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.EACCES)
 
-log = logging.getLogger("bpe.storage")  # for trouble that ends nothing; a job shows it as warnings
+log = logging.getLogger("bpe.storage")  # for problems that are not fatal
 
 
 class Forbidden(StorageError):
@@ -50,7 +52,7 @@ class Busy(Exception):
 
 
 def asked_wait(headers: Mapping[str, str]) -> float | None:
-    """The seconds after which a server says to come back.
+    """Return the seconds after which a server says to come back.
 
     >>> asked_wait({"Retry-After": "30"}), asked_wait({"ratelimit": '"api";r=0;t=55'}), asked_wait({})
     (30.0, 55.0, None)
@@ -65,7 +67,7 @@ def asked_wait(headers: Mapping[str, str]) -> float | None:
 
 
 def attempt(what: Callable[[], str], action: Callable[[], T], is_local: bool = False) -> T:
-    """Do something, again after a pause if its error may pass. `what()` is such as "read gs://bucket/a.txt"."""
+    """Run `action`, and retry it after transient errors. `what()` describes it, as in "read gs://bucket/a.txt"."""
     failures = 0
     waited = 0.0
     while True:
@@ -74,17 +76,17 @@ def attempt(what: Callable[[], str], action: Callable[[], T], is_local: bool = F
         except (BpeError, MemoryError):
             raise
         except Exception as error:
-            cause = _truth(error)
-            status, headers = _answer(cause)
+            cause = _real_cause(error)
+            status, headers = _status_and_headers(cause)
             if isinstance(cause, FileNotFoundError) or status == 404:
                 raise NotFound(f"cannot {what()}: no such file") from None
             reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
             reason = re.sub(r"^Forbidden: \S*\n", "Forbidden: ", reason)  # gcsfs adds its request's path
             message = redact(f"cannot {what()}: {' '.join(reason.split())}")
             if isinstance(cause, PermissionError) or status in (401, 403) or reason.startswith("Forbidden"):
-                cure = "" if is_local else "; check this account's credentials and its permissions there"
-                raise Forbidden(message.rstrip(".") + cure) from None
-            if is_local or not _may_pass(cause, status):
+                remedy = "" if is_local else "; check this account's credentials and its permissions there"
+                raise Forbidden(message.rstrip(".") + remedy) from None
+            if is_local or not _is_transient(cause, status):
                 raise StorageError(message) from None
         if status in _BUSY and (pause := asked_wait(headers)) is not None:
             pause = max(pause, PAUSES[-1] / 4)
@@ -101,21 +103,33 @@ def attempt(what: Callable[[], str], action: Callable[[], T], is_local: bool = F
             failures += 1
 
 
-def _truth(error: BaseException) -> BaseException:
-    """The error behind a driver's own: fsspec reports any HTTP failure as a missing file."""
+@contextlib.contextmanager
+def naming_write_errors(place: object) -> Iterator[None]:
+    """Turn a full or failing disk into a `StorageError` that names `place`, for code that writes files by itself."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _WRITE_CODES:
+            raise
+        raise StorageError(f"cannot write {place}: {os.strerror(error.errno)}") from None
+
+
+def _real_cause(error: BaseException) -> BaseException:
+    """Return the error behind a driver's own. For example, fsspec reports any HTTP failure as a missing file."""
     if isinstance(error.__cause__, FileExistsError):  # gcsfs's word for any condition that failed
         return error.__cause__
-    is_disguised = isinstance(error, FileNotFoundError) and str(error).startswith(("http://", "https://"))
-    return (is_disguised and error.__cause__) or error
+    if isinstance(error, FileNotFoundError) and str(error).startswith(("http://", "https://")):
+        return error.__cause__ or error
+    return error
 
 
-def _answer(error: BaseException) -> tuple[int | None, Mapping[str, str]]:
-    """The HTTP status and headers behind an error, wherever its library keeps them."""
+def _status_and_headers(error: BaseException) -> tuple[int | None, Mapping[str, str]]:
+    """Return the HTTP status and headers behind an error, wherever its library keeps them."""
     response = getattr(error, "response", None)
     if isinstance(of_boto := getattr(error.__cause__, "response", response), dict):
         metadata = of_boto.get("ResponseMetadata", {})
         status = metadata.get("HTTPStatusCode")
-        # S3 gives 400 and 409 for passing troubles too, and s3fs's error number tells which.
+        # S3 gives 400 and 409 for transient errors too, and s3fs's error number tells which.
         return None if status in (200, 400, 409) else status, metadata.get("HTTPHeaders", {})
     places = [(response, "status_code"), (error, "status"), (error, "code")]
     statuses = (getattr(holder, name, None) for holder, name in places)
@@ -123,8 +137,8 @@ def _answer(error: BaseException) -> tuple[int | None, Mapping[str, str]]:
     return status, getattr(response, "headers", None) or getattr(error, "headers", None) or {}
 
 
-def _may_pass(error: BaseException, status: int | None) -> bool:
+def _is_transient(error: BaseException, status: int | None) -> bool:
     if status:
         return (status >= 500 and status != 501) or status in (408, 429)
-    lasting = isinstance(error, (*_LASTING, ValueError, TypeError, NotImplementedError))
-    return not lasting and getattr(error, "errno", None) not in _LASTING_CODES and "Credentials" not in repr(error)
+    permanent = isinstance(error, (*_PERMANENT, ValueError, TypeError, NotImplementedError))
+    return not permanent and getattr(error, "errno", None) not in _PERMANENT_CODES and "Credentials" not in repr(error)

@@ -47,7 +47,7 @@ class _RoundTrip:
         return self.of_texts(Texts.concatenated(texts))
 
     def of_texts(self, texts: Texts) -> bytes | None:
-        """The first text or word that does not come back as it was."""
+        """Return the first text or word that the round trip changes, or None."""
         if self._lacking:  # a byte that a base lacks cannot be encoded
             texts = Texts.of([text.translate(None, self._lacking) for text in texts])
         sent, wanted = (splitter.split(texts) for splitter in self._splitters)
@@ -68,7 +68,7 @@ def _difference(wanted: Texts, found: Texts) -> bytes | None:
 
 @dataclass(frozen=True)
 class Checks:
-    """Apart from `measure` and `audit`, each method yields the reasons for failing."""
+    """The checks of a candidate. Apart from `measure` and `audit`, each method yields its reasons for failing."""
 
     heldout: Sequence[Listing]
     max_regression: float
@@ -77,7 +77,7 @@ class Checks:
     threads: int = 1
 
     def measure(self, model: LoadedTokenizer, parent: LoadedTokenizer | None) -> tuple[dict[str, Json], list[Usage]]:
-        """Each source's figures and usage. The parent is measured anew, because the held-out text may have changed."""
+        """Return each source's figures and usage. The parent is measured again, as the held-out text may be new."""
         now, *before = measure_here([model, parent] if parent else [model], self.heldout, self.threads)
         heldout = {}
         for name, usage in now.usages.items():
@@ -88,7 +88,7 @@ class Checks:
         return heldout, list(now.usages.values())
 
     def audit(self, model: LoadedTokenizer, parent: LoadedTokenizer | None, usages: Sequence[Usage]) -> Json:
-        """Of the tokens that neither the parent has nor a base, which no retraining could change."""
+        """Audit the new tokens: those that are in neither the parent nor the base tokenizer."""
         base = model.vocabulary.tokens[: model.settings.base.vocab_size] if model.settings.base else ()
         known = {*base, *(parent.vocabulary.ordinary_ids if parent else ())}
         lacking: dict[Suspicion, str] = {"one_file": "retrain reads no text twice; bpe audit does"}
@@ -125,7 +125,10 @@ class Checks:
                 )
 
     def sizes(self, manifest: Manifest, parent: Manifest | None) -> Iterator[str]:
-        """A group that is gone has shrunk to nothing, unless its source is gone or is grouped otherwise."""
+        """Check that no source is empty or has shrunk too much.
+
+        A missing group counts as shrunk to nothing, unless its source is gone or is now grouped by another field.
+        """
         sizes, before = (
             {name: one.bytes for name, one in m.statistics.sources.items()} if m else {} for m in (manifest, parent)
         )

@@ -6,14 +6,15 @@ from bpe.errors import InputError
 from bpe.formats import huggingface, ours, sentencepiece, tiktoken, transformers
 from bpe.formats.manifest import LATEST, MANIFEST
 from bpe.model.vocabulary import Vocabulary
-from bpe.storage import Location
-from pipelines.output.folder import check_writable
+from bpe.storage import Location, Publisher, check_writable, published
 
 _NAMES = (huggingface.NAME, transformers.CONFIG, tiktoken.NAME, *transformers.OVERRIDING)
 
 
 @dataclass(frozen=True)
 class ExportFolder:
+    """An export has no manifest, so its tokenizer.json is what tells other programs that it is finished."""
+
     location: Location
     overwrite: bool
 
@@ -23,27 +24,20 @@ class ExportFolder:
         if folder.entry():
             raise InputError(f"the output {folder} is a file; it must be a folder")
         check_writable(folder)
-        there = set(folder.children())
+        Publisher(folder).recover()
+        return self._check_names(ours.in_the_way(vocabulary) & {sentencepiece.NAME})
+
+    def _check_names(self, extra_names: set[str]) -> set[str]:
+        folder = self.location
+        there = set(published(folder).children())
         if there & {MANIFEST, LATEST}:
             raise InputError(f"{folder} holds a trained model or its versions; export to another folder")
-        names = {*_NAMES, *ours.in_the_way(vocabulary) & {sentencepiece.NAME}}
-        if not self.overwrite and (in_the_way := there & names):
+        if not self.overwrite and (in_the_way := there & {*_NAMES, *extra_names}):
             raise InputError(f"{folder} already has a {min(in_the_way)}; use --overwrite to replace it")
         return there
 
     def publish(self, files: dict[str, bytes]) -> None:
-        """Write the files. If one cannot be written, the earlier ones are put back as they were."""
-        folder = self.location
-        old = {name: (folder / name).read() for name in files.keys() & folder.children()}
-        written = []
-        try:
-            for name, data in files.items():
-                (folder / name).write(data)
-                written.append(name)
-        except Exception:
-            for name in written:
-                if name in old:
-                    (folder / name).write(old[name])
-                else:
-                    (folder / name).remove()
-            raise
+        """Publish the files, unless another job has put something in their way since `check`."""
+        with Publisher(self.location).transaction() as transaction:
+            self._check_names(set(files))
+            transaction.commit(files, markers=[huggingface.NAME])

@@ -13,12 +13,14 @@ from bpe.formats.manifest import FIRST_FORMAT, LATEST, LaterFormat, Manifest, Mo
 from bpe.formats.saving import now
 from bpe.storage import Location
 from bpe.types import Json
+from pipelines.compat import outputs as older_releases
 from pipelines.interrupts import interrupts
 from pipelines.output import pointer
-from pipelines.output.folder import OutputFolder, open_tokenizer
+from pipelines.output.folder import OutputFolder, open_tokenizer, settled
 from pipelines.work.folder import unique
 
 _NO_LATEST = ".bpe-no-latest"  # is there until the first version is published, to tell that from a lost pointer
+_RECENT_VERSIONS = 3
 _DAMAGED = f".{LATEST}.damaged"
 
 
@@ -30,16 +32,16 @@ class History:
         return self.root / VERSIONS / version
 
     def names(self) -> list[str]:
-        """Oldest first."""
+        """Return the versions' names, oldest first."""
         names = (name for name in (self.root / VERSIONS).children() if name.partition("-")[0].isdecimal())
         return sorted(names, key=lambda name: (_number(name), name))
 
     def new_name(self) -> str:
-        """Such as `0007-20261225-3fa9c1`. Runs that overlap may share the number, and never the name."""
+        """Return a name such as `0007-20261225-3fa9c1`. Overlapping runs may share the number, but not the name."""
         return f"{1 + max(map(_number, self.names()), default=0):04}-{datetime.now(UTC):%Y%m%d}-{unique()[:6]}"
 
     def manifest(self, version: str) -> Manifest | None:
-        """None if the version is incomplete or damaged, which must not hold up the others."""
+        """Return a version's manifest, or None if the version is incomplete or damaged."""
         manifest = OutputFolder(self.folder(version)).manifest()
         return manifest if manifest and manifest.version else None
 
@@ -56,7 +58,7 @@ class History:
         return self._parse((self.root / LATEST).read_if_there())
 
     def latest(self) -> Pointer:
-        """latest.json. Before the first version is published, its `version` is empty."""
+        """Read latest.json. Before the first version is published, its `version` is empty."""
         latest = self._read()
         if latest.version or (self.root / _NO_LATEST).entry() or not any(map(self._needs_pointer, self.names())):
             return latest
@@ -65,13 +67,13 @@ class History:
         return latest
 
     def _needs_pointer(self, name: str) -> bool:
-        """Release 1.0 left no mark while it rejected every version."""
-        if not (manifest := self.manifest(name)) or not (version := manifest.version):
-            return False
-        return bool(manifest.beam_bpe_version != "1.0.0" or version.parent or not version.failed_checks)
+        """Return whether this version shows that latest.json must have existed."""
+        manifest = self.manifest(name)
+        return manifest is not None and not older_releases.may_lack_pointer(manifest)
 
     def begin(self, latest: Pointer) -> None:
-        """Called before a run makes a version."""
+        """Prepare for a new version, and clear up after the last few runs, in case they were killed."""
+        self.root.each(settled, [self.folder(name) for name in self.names()[-_RECENT_VERSIONS:]])
         if not latest.version:
             (self.root / _NO_LATEST).write(b"no version has been published yet\n")
 
@@ -84,9 +86,9 @@ class History:
         return any(move.version == version for move in self._read().history)
 
     def standing_fingerprint(self, latest: Pointer) -> str | None:
-        """That of the last version to have become the latest for the first time.
+        """Return the fingerprint of the version that most recently became the latest for the first time.
 
-        If it is the latest no more, someone has gone back from it, which holds until the inputs or settings change.
+        If that version is no longer the latest, it was rolled back. A run with the same fingerprint must not undo that.
         """
         first_moves = {move.version: number for number, move in reversed(list(enumerate(latest.history)))}
         if not first_moves:
@@ -97,7 +99,7 @@ class History:
         return version.fingerprint if (version := self.version(move.version)) else None
 
     def advance(self, version: str, fingerprint: str, seen: Pointer, as_of: float) -> bool:
-        """Point to a new version, unless the pointer has moved since its run saw it. Says whether it did."""
+        """Point to a new version, unless the pointer has moved since its run saw it. Return whether it did."""
 
         def change(content: bytes | None) -> bytes | None:
             latest = self._parse(content)
@@ -109,7 +111,7 @@ class History:
         return self.has_published(version)
 
     def resolve(self, name: str) -> str:
-        """A version by its name, or by its number alone."""
+        """Return a version's full name, given that name or only its number."""
         names = self.names()
         found = [known for known in names if known == name or (name.isdecimal() and _number(known) == int(name))]
         if len(found) != 1:
@@ -119,7 +121,7 @@ class History:
         return found[0]
 
     def promote(self, name: str) -> str:
-        """Point to any whole version, even one that failed its checks. This also mends a lost or damaged pointer."""
+        """Point to any whole version, even one that failed its checks. This also repairs a lost or damaged pointer."""
         version = self.resolve(name)
         self.model(version)
 
@@ -137,7 +139,7 @@ class History:
         return version
 
     def _ancestry(self, name: str) -> Pointer:
-        """The moves that must have led to a version: each of its ancestors was the latest in its time."""
+        """Rebuild the moves that led to a version, since each of its ancestors was once the latest."""
         moves: list[Move] = []
         while (version := self.version(name)) and version.parent and (parent := self.manifest(version.parent)):
             name = version.parent
@@ -160,7 +162,7 @@ class History:
         return stack[-2]
 
     def describe(self) -> Json:
-        """What `bpe versions` shows. It works without a sound pointer, to help in mending one."""
+        """Return what `bpe versions` shows. It works without a valid pointer, to help in repairing one."""
         if not (names := self.names()):
             raise InputError(f"{self.root} has no versions; bpe retrain makes them")
         latest = None
@@ -177,8 +179,10 @@ class History:
             return {"version": name, "status": "incomplete"}
         if latest and any(move.version == name for move in latest.history):
             status = "latest" if name == latest.version else "published"
+        elif version.failed_checks:
+            status = "rejected"
         else:
-            status = "rejected" if version.failed_checks else "superseded" if latest else "passed"
+            status = "superseded" if latest else "passed"
         facts = manifest.statistics.model_dump(include={"vocab_size", "documents", "text_bytes"})
         checked = version.model_dump(include={"parent", "heldout", "failed_checks"})
         return {"version": name, "status": status, "created": manifest.created, **facts, **checked}

@@ -24,14 +24,16 @@ class PartWriter(abc.ABC):
         self._dtype = np.dtype(dtype).newbyteorder("<")
         self._source = source
         self._files = [(folder / name).open("wb") for name in self.names]
-        self._begun = self.documents = self.tokens = 0  # the first: the tokens of a document that has not ended
+        self._begun = 0  # the tokens so far of a document that has not ended
+        self.documents = 0
+        self.tokens = 0
 
     @staticmethod
     @abc.abstractmethod
     def dtype_for(vocab_size: int) -> type: ...
 
     def add(self, documents: Texts, closes: bool, where: object) -> None:
-        """Unless it `closes`, the last document goes on in the next batch."""
+        """Append a batch of documents. Unless the batch `closes`, its last document continues in the next batch."""
         lengths = documents.lengths
         lengths[0] += self._begun
         if lengths.max() > self.longest:
@@ -39,13 +41,17 @@ class PartWriter(abc.ABC):
                 f"{where}: a document of over {self.longest:,} tokens is too long for this format; "
                 "use --to npy, or for plain text --documents line"
             )
-        self._begun, lengths = (0, lengths) if closes else (int(lengths[-1]), lengths[:-1])
+        self._begun = 0
+        if not closes:
+            self._begun = int(lengths[-1])
+            lengths = lengths[:-1]
         self._write(documents.data, lengths)
-        self.documents, self.tokens = self.documents + len(lengths), self.tokens + documents.size
+        self.documents += len(lengths)
+        self.tokens += documents.size
 
     @abc.abstractmethod
     def _write(self, ids: Array, lengths: Array) -> None:
-        """`lengths` are those of the documents that end among these ids."""
+        """Write ids. `lengths` are the lengths of the documents that end among these ids."""
 
     @abc.abstractmethod
     def finish(self) -> None: ...
@@ -164,8 +170,10 @@ class Parquet(PartWriter):
         self._held = 0
 
     def close(self) -> None:
-        self._writer.close()
-        super().close()
+        try:
+            self._writer.close()
+        finally:
+            super().close()
 
 
 WRITERS: dict[str, type[PartWriter]] = {"parquet": Parquet, "npy": Npy, "megatron": Megatron}

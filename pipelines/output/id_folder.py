@@ -1,11 +1,10 @@
 """The output folder of `tokenize`.
 
-    .bpe-tokenizing/KEY-ATTEMPT-N    a shard's files, until the job gives them their numbers
-    .bpe-tokenizing/KEY.json         its record, written last, by which a later run goes on
-    .bpe-tokenizing/ours.json        the names in the folder that are ours while it has no manifest
+    .bpe-tokenizing/KEY-ATTEMPT-N    a shard's files, which wait here until the job gives them their numbers
+    .bpe-tokenizing/KEY.json         the shard's record, written last, by which a later run reuses the files
 
-The old output stands until every shard is done. Then its manifest goes, the parts are put in place, and the new
-manifest is written.
+The parts are published straight from these files. Jobs share them, so they are removed only by a job that ends while
+no other is running.
 """
 
 from __future__ import annotations
@@ -15,28 +14,42 @@ import hashlib
 import json
 import re
 import tempfile
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from bpe.errors import InputError, StorageError
 from bpe.formats.manifest import FORMAT_VERSION, LATEST, MANIFEST, TOKEN_IDS, LaterFormat, Record
-from bpe.storage import Location, whole_name
+from bpe.storage import (
+    Content,
+    Location,
+    Publisher,
+    Staged,
+    Transaction,
+    check_writable,
+    locking,
+    naming_write_errors,
+    read_published_file,
+    whole_name,
+)
+from bpe.storage.stores.disk import in_folder
 from bpe.types import Json
+from pipelines.compat import outputs as older_releases
 from pipelines.corpus.listing import ID_PART
 from pipelines.corpus.reading import Statistics
-from pipelines.output.folder import check_writable
 from pipelines.work.files import read_record, write_record
 from pipelines.work.folder import unique
 
 _STAGE = ".bpe-tokenizing"
-_OURS = "ours.json"
-_STAGED = re.compile(r"[0-9a-f]{32}(\.json|-[0-9a-f]{12}(-\d|/.+))|ours\.json")
+_STAGED = re.compile(r"[0-9a-f]{32}(\.json|-[0-9a-f]{12}(-\d|/.+))")
+
+_this_thread = threading.local()  # its `token` is that of the last job that the thread began
 
 
 class IdManifest(Record):
-    """docs/tokenizing.md says what each is."""
+    """The manifest of a folder of token ids. docs/tokenizing.md explains the fields."""
 
     format_version: int
     kind: str
@@ -73,14 +86,19 @@ def _checksum(file: Path | str) -> str:
 class IdFolder:
     location: Location
     overwrite: bool
+    token: str = field(default_factory=locking.new_token, compare=False, repr=False)  # names this job
 
     @property
     def stage(self) -> Location:
         return self.location / _STAGE
 
+    @property
+    def _publisher(self) -> Publisher:
+        return Publisher(self.location, self.token)
+
     def manifest(self) -> IdManifest | None:
-        """Refuses one of another kind."""
-        if (data := (self.location / MANIFEST).read_if_there()) is None:
+        """Return the published manifest, if there is one. Raise `InputError` if it is not of token ids."""
+        if (data := read_published_file(self.location, MANIFEST)) is None:
             return None
         with contextlib.suppress(ValueError, KeyError, TypeError):
             if (content := json.loads(data))["kind"] == TOKEN_IDS and content["format_version"] > FORMAT_VERSION:
@@ -90,41 +108,51 @@ class IdFolder:
         raise InputError(f"{self.location} has a {MANIFEST} that is not of tokenized text; choose another output")
 
     def check(self) -> None:
-        """Refuse, before the work, an output that could not be published."""
+        """Refuse an output that could not be published, and keep other jobs from removing this job's shards."""
         folder = self.location
         if folder.entry() or (folder / LATEST).entry():
             raise InputError(f"the output {folder} is a file, or holds a model's versions; choose another")
-        self._ours()
         check_writable(folder)
+        with Publisher(folder).transaction():
+            self._replaceable_parts()
+        # A thread runs one job at a time, so its previous job is over, even if that one failed before it could say so.
+        locking.mark_ended(getattr(_this_thread, "token", ""))
+        _this_thread.token = self.token
+        self._publisher.begin()
 
-    def _ours(self) -> set[str]:
-        """The parts that may be replaced."""
+    def _replaceable_parts(self) -> set[str]:
+        """Return the parts in the folder that this job may replace. Raise `InputError` if there are others."""
         if (old := self.manifest()) and not self.overwrite:
             raise InputError(f"{self.location} already holds a finished output; use --overwrite to replace it")
-        ours = {*(old.files if old else ()), *(read_record(self.stage / _OURS) or {}).get("names", ())}
+        ours = {*(old.files if old else ()), *older_releases.unfinished_parts(self.stage)}
         if others := set(filter(ID_PART.fullmatch, self.location.children())) - ours:
             raise InputError(f"{self.location} has a {min(others)} that no manifest there lists; choose another output")
-        return set(filter(ID_PART.fullmatch, ours))
+        return {name for name in ours if ID_PART.fullmatch(name.rpartition("/")[2])}
 
     def new_attempt(self, key: str) -> str:
         return f"{key}-{unique()}"
 
     @contextlib.contextmanager
     def scratch(self, attempt: str) -> Iterator[Path]:
-        """On a disk, where the files need only be renamed."""
+        """Yield a local folder to write a shard in. For an output on a disk it is in the stage, to save a copy."""
         beside = self.stage / attempt
         if not beside.is_local:
-            with tempfile.TemporaryDirectory(prefix="bpe-") as folder:
+            with (
+                naming_write_errors(f"a temporary folder for {self.location}"),
+                tempfile.TemporaryDirectory(prefix="bpe-") as folder,
+                naming_write_errors(folder),
+            ):
                 yield Path(folder)
             return
-        beside.attempt("write", lambda: Path(beside.path).mkdir(parents=True))
+        beside.attempt("write", lambda: in_folder(beside.path, Path(beside.path).mkdir))
         try:
-            yield Path(beside.path)
+            with naming_write_errors(beside):
+                yield Path(beside.path)
         finally:
             beside.remove_files(beside.files())
 
     def keep(self, key: str, attempt: str, files: list[Path], shard: EncodedShard) -> EncodedShard:
-        """Move a shard's files to the stage."""
+        """Move a shard's files to the stage, and record them for later runs."""
         shard = shard._replace(files=[(f"{attempt}-{number}", _checksum(file)) for number, file in enumerate(files)])
         for (name, _), file in zip(shard.files, files, strict=True):
             (self.stage / name).move_from(str(file))
@@ -132,7 +160,8 @@ class IdFolder:
         return shard
 
     def kept(self, key: str) -> EncodedShard | None:
-        """What an earlier run has made of a shard, if every byte of it is sound."""
+        """Return what an earlier run has made of a shard, if its files match their checksums."""
+        self._publisher.announce()
         if (content := read_record(self.stage / f"{key}.json")) is None:
             return None
         shard = EncodedShard(**content)._replace(statistics=Statistics.from_json(content["statistics"]))
@@ -147,21 +176,29 @@ class IdFolder:
             digest.update(file.read(start, min(start + 2**24, entry.size)))
         return digest.hexdigest()
 
-    def begin(self, names: Collection[str]) -> None:
-        """Make way for parts of these names."""
-        old = self._ours()
-        write_record(self.stage / _OURS, {"names": sorted({*old, *names})})
-        (self.location / MANIFEST).remove()
-        self.location.remove_files(old)
-
-    def complete(self, manifest: IdManifest) -> None:
-        (self.location / MANIFEST).write(json.dumps(manifest.to_json(), indent=1).encode() + b"\n")
-        self.tidy()
+    def publish(self, manifest: IdManifest, parts: Mapping[str, str]) -> None:
+        """Publish the output. `parts` has each part's name in the stage. Two attempts may do this at once."""
+        with self._publisher.transaction() as transaction:
+            standing = self.manifest()
+            if standing and standing.run == manifest.run:
+                return
+            if standing and not self.overwrite:
+                self._remove_shards(transaction)
+                raise InputError(f"another job has finished {self.location} meanwhile; use --overwrite to replace it")
+            files: dict[str, Content] = {name: Staged(self.stage / staged) for name, staged in parts.items()}
+            files[MANIFEST] = json.dumps(manifest.to_json(), indent=1).encode() + b"\n"
+            transaction.commit(files, remove=self._replaceable_parts(), markers=[MANIFEST])
+            self._remove_shards(transaction)
 
     def tidy(self) -> None:
-        """The output is whole, so a failure here is not the job's."""
+        """Do what is left to do for a job that was killed after its commit."""
+        with self._publisher.transaction() as transaction:
+            self._remove_shards(transaction)
+
+    def _remove_shards(self, transaction: Transaction) -> None:
+        """Empty the stage, unless another job may need it. The output is whole, so a failure here fails no job."""
         with contextlib.suppress(StorageError):
-            self.stage.remove_files(name for name in self.stage.files() if _STAGED.fullmatch(whole_name(name)))
-            self.stage.remove_empty_folders()
-            partial = (name for name in self.location.children() if name != whole_name(name))
-            self.location.remove_files(name for name in partial if ID_PART.fullmatch(whole_name(name)))
+            (self.stage / older_releases.PART_LIST).remove()
+            if not transaction.has_other_writers() and not transaction.is_unfinished():
+                self.stage.remove_files(name for name in self.stage.files() if _STAGED.fullmatch(whole_name(name)))
+                self.stage.remove_empty_folders()

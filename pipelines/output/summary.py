@@ -1,4 +1,4 @@
-"""What a job that writes an output says of it."""
+"""The result of a job that writes a tokenizer or a word table."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from bpe.types import Json
 
 
 class Summary(JobStatistics):
-    """The fields from `version` on are those of `retrain`."""
+    """A job's statistics and its output. Only `retrain` fills the fields from `version` on."""
 
     output: str
     version: str = ""
@@ -29,5 +29,5 @@ class Summary(JobStatistics):
 
     @classmethod
     def of_nothing(cls, output: Location) -> Summary:
-        """The keys that every summary has, for a run that counts nothing itself."""
+        """Return the keys that every summary has, for a run that counts nothing itself."""
         return cls(output=str(output), documents=0, bytes_read=0, shards_counted=0, shards_reused=0, table_bytes=0)

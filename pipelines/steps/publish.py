@@ -8,10 +8,9 @@ from typing import NamedTuple
 from bpe.errors import BpeError, StorageError
 from bpe.formats.folder import COUNTS
 from bpe.formats.manifest import Manifest, Record
-from bpe.storage import Location
-from pipelines.output.folder import Change, Files, OutputFolder
+from bpe.storage import Location, Publisher
+from pipelines.output.folder import Files, OutputFolder
 from pipelines.output.summary import Summary
-from pipelines.output.swap import Puts, Swap
 from pipelines.steps.chain import Run, Step, Steps
 from pipelines.steps.messages import Draft
 from pipelines.steps.spread import Spread
@@ -20,21 +19,25 @@ from pipelines.work.folder import RESULT
 
 
 def publish(output: OutputFolder, on_workers: bool) -> Steps[Draft, Summary]:
-    """With `on_workers`, they copy the word table, to the stage and from there, and the coordinator does the rest."""
-    copying = _StageTable(output).steps(on_workers) | _MoveTable(output).steps(on_workers)
-    return _Begin(output) | copying | _Complete(output)
+    """Return the steps that publish a draft. With `on_workers`, the workers copy the word table to the stage."""
+    return _Begin(output) | _StageTable().steps(on_workers) | _Commit(output)
 
 
 class _Publishing(NamedTuple):
     manifest: Manifest
     files: Files
-    change: Change
-    done: frozenset[str] = frozenset()  # the paths that workers have written
-    holds: bool = False  # whether the claim does
+    publisher: Publisher
+    staged: frozenset[str] = frozenset()  # the names of the files that workers have copied to the stage
+
+
+class _Copy(NamedTuple):
+    name: str
+    source: Location
+    target: Location
 
 
 class CheckParts(Spread[Draft, WorkFile, None, Draft]):
-    """For a job that has no other reason to read its word table again."""
+    """Verifies the word table's checksums, in a job that has no other reason to read the table again."""
 
     label = "Verify"
     stage = "verify"
@@ -51,6 +54,8 @@ class CheckParts(Spread[Draft, WorkFile, None, Draft]):
 
 @dataclass(frozen=True)
 class _Begin(Step[Draft, _Publishing]):
+    """Verifies the work files that nothing has read yet. After this step the job can no longer be stopped."""
+
     output: OutputFolder
 
     def __call__(self, messages: Iterable[Draft], run: Run) -> Iterator[_Publishing]:
@@ -60,61 +65,40 @@ class _Begin(Step[Draft, _Publishing]):
         run.progress.advance("publish", 0)
         run.progress.commit()
         files: Files = {**draft.files, **draft.copies}
-        yield _Publishing(draft.manifest, files, self.output.change(draft.manifest, files))
+        yield _Publishing(draft.manifest, files, Publisher(self.output.location))
 
 
-@dataclass(frozen=True)
-class _Copy(Spread[_Publishing, tuple[Location, Location], str, _Publishing]):
-    """A copy that fails here is left to the coordinator, which can undo the swap if it fails there too."""
+class _StageTable(Spread[_Publishing, _Copy, str | None, _Publishing]):
+    """Copies the word table to the stage. A copy that fails here is left to the commit, which reports the error."""
 
-    output: OutputFolder
-
+    label = "Stage"
     stage = "publish"
     threads = 16
 
-    def _of_table(self, puts: Puts) -> list[tuple[Location, Location]]:
-        copies = ((target, source) for target, source in puts.items() if isinstance(source, Location))
-        return [copy for copy in copies if copy[0].parent.name == COUNTS and copy[0].name.startswith("part-")]
+    def tasks(self, message: _Publishing, run: Run) -> list[_Copy]:
+        return [
+            _Copy(name, file.location, message.publisher.staged(name).file)
+            for name, file in message.files.items()
+            if isinstance(file, WorkFile) and name.startswith(f"{COUNTS}/")
+        ]
 
-    def do(self, task: tuple[Location, Location], run: Run) -> str:
+    def do(self, task: _Copy, run: Run) -> str | None:
         with contextlib.suppress(StorageError):
-            task[0].copy_from(task[1])
-            return task[0].path
-        return ""
+            task.target.copy_from(task.source)
+            return task.name
+        return None
 
-
-class _StageTable(_Copy):
-    label = "Stage"
-
-    def tasks(self, message: _Publishing, run: Run) -> list[tuple[Location, Location]]:
-        _, claim, contents = message.change
-        return self._of_table(Swap(self.output.location).to_stage(claim, contents)) if claim else []
-
-    def finish(self, message: _Publishing, results: list[str], run: Run) -> _Publishing:
-        _, claim, contents = message.change
-        return message._replace(holds=bool(claim and Swap(self.output.location).stake(claim, contents, {*results})))
-
-
-class _MoveTable(_Copy):
-    label = "Move"
-
-    def tasks(self, message: _Publishing, run: Run) -> list[tuple[Location, Location]]:
-        claim = message.change.claim
-        return self._of_table(Swap(self.output.location).to_folder(claim)) if claim and message.holds else []
-
-    def finish(self, message: _Publishing, results: list[str], run: Run) -> _Publishing:
-        return message._replace(done=frozenset(results))
+    def finish(self, message: _Publishing, results: list[str | None], run: Run) -> _Publishing:
+        return message._replace(staged=frozenset(filter(None, results)))
 
 
 @dataclass(frozen=True)
-class _Complete(Step[_Publishing, Summary]):
+class _Commit(Step[_Publishing, Summary]):
     output: OutputFolder
 
     def __call__(self, messages: Iterable[_Publishing], run: Run) -> Iterator[Summary]:
         (message,) = messages
-        manifest, claim, _ = message.change
-        if claim and not Swap(self.output.location).complete(claim, message.holds, message.done):
-            manifest = self.output.publish(message.manifest, message.files)  # another writer came first
+        manifest = self.output.publish(message.manifest, message.files, message.publisher, message.staged)
         yield Summary.of(self.output.location, manifest)
 
     def outcome(self, run: Run) -> Summary | None:
@@ -122,7 +106,7 @@ class _Complete(Step[_Publishing, Summary]):
 
 
 def published(output: OutputFolder, run: Run) -> Summary | None:
-    """The summary, if this run has written the output."""
+    """Return the summary, if this run has written the output."""
     manifest = output.manifest_of(run.work.run)
     return Summary.of(output.location, manifest) if manifest else None
 

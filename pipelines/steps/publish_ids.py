@@ -1,12 +1,13 @@
-"""The steps that number the encoded shards, put them in place, and write the manifest."""
+"""The steps that number the encoded shards and publish them."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bpe.errors import BpeError, InputError
-from bpe.formats.manifest import Record
+from bpe.errors import BpeError, InputError, StorageError
+from bpe.formats.manifest import MANIFEST, Record
 from bpe.formats.saving import now
 from bpe.types import Json
 from pipelines import units
@@ -16,7 +17,6 @@ from pipelines.output.id_folder import IdFolder, IdManifest
 from pipelines.steps.chain import Run, Step, Steps
 from pipelines.steps.encode import Encoded
 from pipelines.steps.mix import check_not_empty, reading_warnings
-from pipelines.steps.spread import Spread
 from pipelines.steps.sum import check_bad_share
 
 
@@ -34,18 +34,20 @@ class IdSummary(Record):
 
 class _Numbered(NamedTuple):
     manifest: IdManifest
-    copies: list[tuple[str, str]]  # from the stage, to the folder
+    staged: dict[str, str]  # for each part's name, its name in the stage
 
 
 def publish_ids(
     output: IdFolder, manifest: IdManifest, shards: int, max_bad_share: float, on_workers: bool
 ) -> Steps[Encoded, IdSummary]:
-    return _Number(output, manifest, shards, max_bad_share) | _Place(output).steps(on_workers) | _Complete(output)
+    """Return the steps that publish the shards. They run on the coordinator, which only links or asks for copies."""
+    return _Number(manifest, shards, max_bad_share) | _Commit(output)
 
 
 @dataclass(frozen=True)
 class _Number(Step[Encoded, _Numbered]):
-    output: IdFolder
+    """Gives each shard's files their final names, and completes the manifest."""
+
     manifest: IdManifest  # as far as the launcher knows it
     shards: int
     max_bad_share: float
@@ -59,25 +61,22 @@ class _Number(Step[Encoded, _Numbered]):
             raise BpeError(f"the runner lost or repeated some of the {self.shards} shards")
         statistics = self._statistics(shards)
         filled = [encoded for encoded in shards if encoded.shard.files]
+        digits = max(len(str(len(filled))), 5)
         parts = []
-        copies = []
+        staged = {}
         checksums = {}
         for number, (_, source, shard, _) in enumerate(filled):
-            names = [
-                name.format(f"{number:0{max(len(str(len(filled))), 5)}}") for name in WRITERS[self.manifest.to].names
-            ]
+            names = [name.format(f"{number:0{digits}}") for name in WRITERS[self.manifest.to].names]
             parts.append(
                 {"files": names, "source": source, "documents": shard.statistics.documents, "tokens": shard.tokens}
             )
-            for name, (staged, checksum) in zip(names, shard.files, strict=True):
-                copies.append((staged, name))
+            for name, (staged_name, checksum) in zip(names, shard.files, strict=True):
+                staged[name] = staged_name
                 checksums[name] = checksum
         run.progress.advance("publish", 0)
         run.progress.commit()
-        if not _published(self.output, run):
-            self.output.begin(checksums)
         yield _Numbered(
-            self.manifest.but(run=run.work.run, statistics=statistics, parts=parts, files=checksums), copies
+            self.manifest.but(run=run.work.run, statistics=statistics, parts=parts, files=checksums), staged
         )
 
     def _statistics(self, shards: Sequence[Encoded]) -> Json:
@@ -112,43 +111,22 @@ class _Number(Step[Encoded, _Numbered]):
 
 
 @dataclass(frozen=True)
-class _Place(Spread[_Numbered, tuple[str, str], None, IdManifest]):
-    """On a disk a copy is a second link, and a store makes it by itself."""
-
+class _Commit(Step[_Numbered, IdSummary]):
     output: IdFolder
 
-    label = "Place"
-    stage = "publish"
-    threads = 16
-
-    def tasks(self, message: _Numbered, run: Run) -> list[tuple[str, str]]:
-        return message.copies
-
-    def do(self, task: tuple[str, str], run: Run) -> None:
-        (self.output.location / task[1]).copy_from(self.output.stage / task[0])
-
-    def finish(self, message: _Numbered, results: list[None], run: Run) -> IdManifest:
-        return message.manifest
-
-
-@dataclass(frozen=True)
-class _Complete(Step[IdManifest, IdSummary]):
-    output: IdFolder
-
-    def __call__(self, messages: Iterable[IdManifest], run: Run) -> Iterator[IdSummary]:
-        (manifest,) = messages
-        self.output.complete(manifest.but(created=now()))
+    def __call__(self, messages: Iterable[_Numbered], run: Run) -> Iterator[IdSummary]:
+        ((manifest, staged),) = messages
+        self.output.publish(manifest.but(created=now()), staged)
         yield IdSummary.of(self.output, manifest)
 
     def outcome(self, run: Run) -> IdSummary | None:
-        if summary := _published(self.output, run):
+        try:
+            manifest = self.output.manifest()
+        except InputError:
+            return None
+        if not manifest or manifest.run != run.work.run:
+            return None
+        with contextlib.suppress(StorageError):
             self.output.tidy()
-        return summary
-
-
-def _published(output: IdFolder, run: Run) -> IdSummary | None:
-    try:
-        manifest = output.manifest()
-    except InputError:
-        return None
-    return IdSummary.of(output, manifest) if manifest and manifest.run == run.work.run else None
+        is_in_place = (self.output.location / MANIFEST).entry()
+        return IdSummary.of(self.output, manifest) if is_in_place else None

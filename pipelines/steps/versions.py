@@ -1,4 +1,4 @@
-"""The steps that make a model a version. They are in the graph, for launchers that cannot wait."""
+"""The steps that check and publish a version. They are in the graph because a launcher may not wait for the job."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -54,7 +54,7 @@ class Check(Step[Trained, Trained]):
 def publish_version(
     history: History, version: Version, seen: Pointer, as_of: float, on_workers: bool
 ) -> Steps[Draft, Summary]:
-    """Steps that write a version, and make it the latest if it has passed and the pointer is still as `seen`."""
+    """Return steps that write a version, and make it the latest if it passed and the pointer is still as `seen`."""
     output = OutputFolder(history.folder(version.name))
     return publish(output, on_workers) | _MovePointer(history, version, seen, as_of, output)
 
@@ -85,7 +85,7 @@ class _MovePointer(Step[Summary, Summary]):
 
 def with_status(summary: Summary, history: History, status: str) -> Summary:
     if status == "unchanged":
-        summary = summary.but(audit=None)  # no token is new tonight
+        summary = summary.but(audit=None)  # this run made no new token
     elif status == "published" and (kinds := grave_kinds(summary.audit)):
         found = "; ".join(f"{found['count']:,} {kind}, such as {examples(found)}" for kind, found in kinds.items())
         summary = summary.warned(f"{summary.version} has suspect new tokens: {found}. See bpe audit, and reject_on")

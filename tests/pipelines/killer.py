@@ -16,7 +16,10 @@ from tests.support import server, write
 
 @contextlib.contextmanager
 def killing():
-    """Gives `run(job, point, **options)`, which says whether the job was killed. A point may be part of a path."""
+    """Yield `run(job, point, **options)`, which returns whether the job was killed.
+
+    A point is a number of changes, or a part of a path, or both: then only changes to such paths are counted.
+    """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": None, "text": True}
     with server([sys.executable, "-m", __name__], **pipes) as killer:
 
@@ -32,12 +35,16 @@ def killing():
 def _die_at(point):
     from bpe.storage import Location
 
-    changes, in_turn = itertools.count(), threading.RLock()
+    if not isinstance(point, list):
+        point = [point, ""] if isinstance(point, int) else [0, point]
+    number, place = point
+    changes = itertools.count()
+    in_turn = threading.RLock()
 
     def deadly(method):
         def call(self, *arguments):
             with in_turn:
-                if next(changes) == point if isinstance(point, int) else point in self.path:
+                if place in self.path and next(changes) == number:
                     os.kill(os.getpid(), signal.SIGKILL)
                 return method(self, *arguments)
 
@@ -47,8 +54,19 @@ def _die_at(point):
         setattr(Location, name, deadly(getattr(Location, name)))
 
 
+def run_job(job, **options):
+    """Call a function of `pipelines`; or for the job "save", load a tokenizer and save it."""
+    import pipelines
+    from bpe import Tokenizer
+
+    if job == "save":
+        return Tokenizer.load(options.pop("model")).save(options.pop("output"), **options)
+    return getattr(pipelines, job)(**options)
+
+
 def _serve():
     import apache_beam
+    import gcsfs  # noqa: F401
 
     import pipelines
 
@@ -59,7 +77,7 @@ def _serve():
         if (child := os.fork()) == 0:
             apache_beam.utils.thread_pool_executor.shared_unbounded_instance().__init__()  # its threads are gone
             _die_at(point)
-            getattr(pipelines, job)(**options)
+            run_job(job, **options)
             os._exit(0)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 

@@ -40,7 +40,7 @@ def test_counting_training_and_judging_on_azure(azure, azure_options, tmp_path):
 
 
 @pytest.mark.parametrize("cloud_bucket", usually(["azure"], ["gcs", "azure"]), indirect=True)
-def test_nights_of_retraining(cloud_bucket, tmp_path):
+def test_runs_of_retraining(cloud_bucket, tmp_path):
     root, _ = cloud_bucket
     ((protocol, options),) = root.options.items()
     table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in options.items())
@@ -82,19 +82,21 @@ def test_no_move_of_the_pointer_is_lost(cloud_bucket):
         assert file.read() == b"x" * expected
 
 
-def test_of_two_jobs_that_claim_one_output_at_once_one_is_refused(cloud_bucket, tmp_path):
+def test_of_two_jobs_that_lock_one_output_at_once_one_is_refused(cloud_bucket, tmp_path):
     root, store = cloud_bucket
     text, together = write(tmp_path / "a.jsonl", jsonl(DOCUMENTS)), threading.Barrier(2, timeout=60)
 
-    def hold_claims(kind, path):
-        if kind == "write" and path.rpartition("/")[0].endswith("/.bpe-publishing"):
+    arrivals = iter([True, True])
+
+    def hold_lock_writes(kind, path):
+        if kind == "write" and path.endswith("/.bpe-publishing/lock") and next(arrivals, False):
             together.wait()
 
     def job(size):
         places = {"output": f"{root}/out", "work_dir": tmp_path / str(size), "storage_options": root.options}
         return pipelines.train(text, vocab_size=size, workers=1, quiet=True, **places)
 
-    store.before = hold_claims
+    store.before = hold_lock_writes
     with ThreadPoolExecutor(2) as pool:
         won, lost = sorted([pool.submit(job, size) for size in (300, 400)], key=lambda job: bool(job.exception()))
     assert isinstance(lost.exception(), InputError) and "another job" in str(lost.exception())

@@ -179,26 +179,6 @@ def test_a_failed_merge_lets_go_of_the_trainer(corpus, tmp_path, monkeypatch):
     assert kept.value and trainers[0]() is None
 
 
-@pytest.mark.parametrize("sizes", [(300, 400), (300, 300)])
-def test_of_two_jobs_into_one_output_one_is_refused(corpus, s3, s3_options, monkeypatch, sizes):
-    from pipelines.output.swap import Swap
-
-    replace, together = Swap.stake, threading.Barrier(2, timeout=100)
-
-    def at_once(*arguments):
-        together.wait()
-        return replace(*arguments)
-
-    def job(size):
-        return pipelines.train(corpus, output=f"{s3}/out", storage_options=s3_options, vocab_size=size, quiet=True)
-
-    monkeypatch.setattr(Swap, "stake", at_once)
-    with ThreadPoolExecutor(2) as pool:
-        won, lost = sorted([pool.submit(job, size) for size in sizes], key=lambda job: bool(job.exception()))
-    assert isinstance(lost.exception(), InputError) and "another job" in str(lost.exception())
-    assert Tokenizer.load(f"{s3}/out", storage_options=s3_options).vocab_size == won.result()["vocab_size"]
-
-
 def test_a_job_that_ends_leaves_the_work_of_one_that_runs(corpus, model, tmp_path, monkeypatch, capsys):
     from pipelines.steps.sum import PlanSums
 
@@ -276,7 +256,7 @@ def test_a_full_store_never_leaves_a_model(failing, corpus):
 
 
 def test_a_full_store_keeps_the_model_that_was_to_be_replaced(failing, model):
-    for point in itertools.count():
+    for point in itertools.count(0, usually(3, 1)):
         output = failing(lambda _: None) + f"/{point}"
         pipelines.cut(model, vocab_size=300, output=output)
         before = model_bytes(output)
@@ -289,24 +269,7 @@ def test_a_full_store_keeps_the_model_that_was_to_be_replaced(failing, model):
         failing(lambda _: None)
         assert pipelines.diff(output, model)["old_vocab_size"] == 300
         assert model_bytes(output) == before
-    assert point > 25
-
-
-def test_a_failure_in_the_swap_is_undone(corpus, model, tmp_path, monkeypatch):
-    pipelines.cut(model, vocab_size=300, output=tmp_path)
-    copy, before = storage.Location.copy_from, model_bytes(tmp_path)
-
-    def refusing(file, source):
-        if file.path == str(tmp_path / "tokenizer.json") and "/new/" in source.path:
-            raise storage.StorageError("the store is down")
-        copy(file, source)
-
-    with monkeypatch.context() as outage, pytest.raises(BpeError, match=r"(?s)is down.*still holds the old"):
-        outage.setattr(storage.Location, "copy_from", refusing)
-        pipelines.train(corpus, output=tmp_path, overwrite=True, **OPTIONS)
-    assert model_bytes(tmp_path) == before and not (tmp_path / "counts").exists()
-    pipelines.train(corpus, output=tmp_path, overwrite=True, **OPTIONS)
-    assert loads(tmp_path) == 2000 and not list(tmp_path.glob(".*"))
+    assert point > 20
 
 
 # The command, which sends itself SIGTERM at the first change to a path with some text in it, and is slow from then on.

@@ -42,7 +42,7 @@ class Schedule:
         }
         return common | {"output": str(self.history.root)} | options
 
-    def night(self, **options):
+    def retrain(self, **options):
         return pipelines.retrain(**self.options(**{"max_regression": 0.05} | options))
 
     def assert_equals_scratch(self, summary, **options):
@@ -67,25 +67,25 @@ def schedule(tmp_path):
 @pytest.mark.parametrize("anywhere", usually(["s3"], ["disk", "s3"]), indirect=True)
 def test_a_week(anywhere, monkeypatch):
     week, history = anywhere, anywhere.history
-    monday = week.night()
+    monday = week.retrain()
     week.assert_equals_scratch(monday)
     assert monday["documents"] == sum(len(translations(name)[day::6]) for name in ("de", "ru") for day in (1, 2, 3))
 
     new_bytes = week.put("de/4.jsonl", translations("de")[4::6]) + week.put("ru/1.jsonl", translations("ru")[5::6])
     (week.root / "de/2.jsonl").remove()
-    tuesday = week.night()
+    tuesday = week.retrain()
     week.assert_equals_scratch(tuesday)
     assert (tuesday["bytes_read"], tuesday["parent"]) == (new_bytes, monday["version"])
     assert [change["files"] for change in tuesday["input_changes"].values()] == [1, 1, 1]
     assert tuesday["diff"]["added"] == tuesday["diff"]["removed"] > 0
 
-    wednesday = week.night()
+    wednesday = week.retrain()
     assert (wednesday["status"], wednesday["bytes_read"], len(history.names())) == ("unchanged", 0, 2)
 
     junk = random.Random(0)
     week.put("de/junk.jsonl", [" ".join("".join(junk.choices("qxzjvk", k=9)) for _ in range(30_000))])
     for _ in range(2):  # it stays an alarm until someone acts, and makes no second version
-        thursday = week.night()
+        thursday = week.retrain()
         assert (thursday["status"], thursday["latest"]) == ("rejected", tuesday["version"])
         assert "more tokens" in thursday["failed_checks"][0]
     assert len(history.model(thursday["version"]).vocabulary) == 800
@@ -94,14 +94,14 @@ def test_a_week(anywhere, monkeypatch):
     week.put("ru/4.jsonl", translations("ru")[4::6])
     with monkeypatch.context() as crash, pytest.raises(Exception, match="ZeroDivisionError"):
         crash.setattr(History, "advance", lambda *_: 1 / 0)
-        week.night()
+        week.retrain()
     assert history.latest().version == tuesday["version"]
-    saturday = week.night()
+    saturday = week.retrain()
     week.assert_equals_scratch(saturday)
     assert saturday["bytes_read"] == 0
 
     assert history.roll_back() == tuesday["version"]
-    assert week.night()["status"] == "unchanged"
+    assert week.retrain()["status"] == "unchanged"
     assert [row["status"] for row in history.describe()["versions"]] == [
         "published",
         "latest",
@@ -115,32 +115,36 @@ def test_a_week(anywhere, monkeypatch):
     assert history.promote("5") == saturday["version"]
 
     assert clean(history, WorkFolder(history.root / ".bpe-work"), 1, False)["files_removed"] == 2  # the junk's counts
-    assert week.night(vocab_size=900)["bytes_read"] == 0
+    assert week.retrain(vocab_size=900)["bytes_read"] == 0
 
 
 def test_only_settings_that_affect_counts_recount(schedule):
-    everything = schedule.night(shard_size="3kB")["bytes_read"]
+    everything = schedule.retrain(shard_size="3kB")["bytes_read"]
     schedule.sources[0]["weight"] = 1.5
-    reweighted = schedule.night(vocab_size=900)
+    reweighted = schedule.retrain(vocab_size=900)
     schedule.assert_equals_scratch(reweighted, vocab_size=900)
     assert reweighted["bytes_read"] == 0
-    assert schedule.night(pattern="gpt2", max_regression=1)["bytes_read"] == everything
+    assert schedule.retrain(pattern="gpt2", max_regression=1)["bytes_read"] == everything
 
 
 def test_damaged_stored_counts_are_redone(schedule, tmp_path):
-    schedule.night()
+    schedule.retrain()
     (schedule.root / "de/1.jsonl").remove()
-    for file in tmp_path.glob("root/vocab/.bpe-work/shards/*.arrow"):
+    files = list(tmp_path.glob("root/vocab/.bpe-work/shards/*.counts"))
+    assert files
+    for file in files:
         file.write_bytes(file.read_bytes()[:-1])
-    schedule.assert_equals_scratch(schedule.night(max_regression=1))
+    summary = schedule.retrain(max_regression=1)
+    assert summary["bytes_read"] > 0  # with sound counts, removing a file takes no reading
+    schedule.assert_equals_scratch(summary)
 
 
 @pytest.mark.parametrize(("days", "message"), [((1, 2), "ru shrank"), ((1, 2, 3), "ru is empty")])
 def test_a_shrunk_or_empty_source_fails(schedule, days, message):
-    schedule.night()
+    schedule.retrain()
     for day in days:
         (schedule.root / f"ru/{day}.jsonl").remove()
-    assert message in schedule.night(max_regression=99)["failed_checks"][0]
+    assert message in schedule.retrain(max_regression=99)["failed_checks"][0]
 
 
 def test_a_tokenizer_json_with_wrong_ids_fails_the_round_trip(schedule, monkeypatch):
@@ -150,44 +154,48 @@ def test_a_tokenizer_json_with_wrong_ids_fails_the_round_trip(schedule, monkeypa
         return sound(vocabulary, ids | {"D": ids["x"], "x": ids["D"]}, merges)
 
     monkeypatch.setattr(huggingface, "write", broken)
-    assert "round trip" in schedule.night()["failed_checks"][0]
+    assert "round trip" in schedule.retrain()["failed_checks"][0]
     assert schedule.history.latest().version == ""
 
 
 def test_a_damaged_old_candidate_holds_nothing_up(schedule):
-    schedule.night()
-    (schedule.history.folder(schedule.night(vocab_size=300)["version"]) / "manifest.json").write(b"")
-    assert schedule.night(vocab_size=900)["status"] == "published"
+    schedule.retrain()
+    (schedule.history.folder(schedule.retrain(vocab_size=300)["version"]) / "manifest.json").write(b"")
+    assert schedule.retrain(vocab_size=900)["status"] == "published"
     assert clean(schedule.history, WorkFolder(schedule.history.root / ".bpe-work"), 3, False)["files_removed"] == 0
 
 
 def test_a_promoted_version_does_not_stand_for_the_settings_of_another(schedule):
-    schedule.night()
-    assert schedule.night(vocab_size=300)["status"] == "rejected"
+    schedule.retrain()
+    assert schedule.retrain(vocab_size=300)["status"] == "rejected"
     schedule.history.promote("2")
-    assert schedule.night(vocab_size=300)["status"] == "unchanged"
-    again = schedule.night()
+    assert schedule.retrain(vocab_size=300)["status"] == "unchanged"
+    again = schedule.retrain()
     assert (again["status"], again["vocab_size"]) == ("published", 800)
 
 
 @pytest.mark.parametrize("damage", [None, b"", b'{"format_version": 1}'])
-def test_a_lost_or_damaged_pointer_is_mended_by_promote(schedule, damage):
-    schedule.night(grow_by=10)
-    schedule.night(grow_by=11)
+def test_a_lost_or_damaged_pointer_is_repaired_by_promote(schedule, damage):
+    schedule.retrain(grow_by=10)
+    schedule.retrain(grow_by=11)
     root = schedule.history.root
     (root / "latest.json").remove() if damage is None else (root / "latest.json").write(damage)
-    for refusing in (lambda: schedule.night(grow_by=12), schedule.history.roll_back, lambda: Tokenizer.load(root.url)):
+    for refusing in (
+        lambda: schedule.retrain(grow_by=12),
+        schedule.history.roll_back,
+        lambda: Tokenizer.load(root.url),
+    ):
         with pytest.raises(InputError, match="bpe promote"):
             refusing()
     assert [row["status"] for row in schedule.history.describe()["versions"]] == ["passed", "passed"]
     schedule.history.promote("2")
-    assert schedule.night(grow_by=11)["status"] == "unchanged"
-    assert schedule.night(grow_by=12)["vocab_size"] == 823
+    assert schedule.retrain(grow_by=11)["status"] == "unchanged"
+    assert schedule.retrain(grow_by=12)["vocab_size"] == 823
     assert [schedule.history.roll_back()[:4] for _ in range(2)] == ["0002", "0001"]
 
 
-def test_a_pointer_from_a_later_release_is_not_mended(schedule):
-    schedule.night()
+def test_a_pointer_from_a_later_release_is_not_repaired(schedule):
+    schedule.retrain()
     (schedule.history.root / "latest.json").write(b'{"format_version": 99}')
     with pytest.raises(InputError, match="upgrade"):
         schedule.history.promote("1")
@@ -195,8 +203,8 @@ def test_a_pointer_from_a_later_release_is_not_mended(schedule):
 
 def test_clean_removes_what_its_dry_run_lists_and_only_what_is_ours(schedule, tmp_path):
     work, key, run = tmp_path / "scratch-work", "0" * 32, "20200101T000000-0123456789ab"
-    schedule.night(work_dir=work)
-    schedule.night(work_dir=work, pattern="gpt2", max_regression=1)
+    schedule.retrain(work_dir=work)
+    schedule.retrain(work_dir=work, pattern="gpt2", max_regression=1)
     theirs = ["runs/ft/checkpoint-500/model.safetensors", f"runs/{key}/{run}/notes.txt", f"runs/{key}/checkpoint-5/0-0"]
     theirs += [f"shards/{key}.json", f"shards/{key}-00001.arrow", "shards/train-00000.arrow"]
     dead = [f"runs/{key}/{run}/plan.jsonl", f"runs/{key}/checkpoint-{key}/checkpoint.json"]
@@ -215,10 +223,10 @@ def test_clean_removes_what_its_dry_run_lists_and_only_what_is_ours(schedule, tm
 
 
 def test_growing_keeps_every_id(schedule):
-    first = schedule.night(grow_by=50)
-    assert schedule.night(grow_by=50)["status"] == "unchanged"
+    first = schedule.retrain(grow_by=50)
+    assert schedule.retrain(grow_by=50)["status"] == "unchanged"
     schedule.put("de/4.jsonl", translations("de")[4::6])
-    second = schedule.night(grow_by=50)
+    second = schedule.retrain(grow_by=50)
     assert (first["vocab_size"], second["vocab_size"], second["diff"]["embeddings_compatible"]) == (
         800,
         850,
@@ -227,7 +235,7 @@ def test_growing_keeps_every_id(schedule):
 
 
 def test_a_slow_run_cannot_move_the_pointer_back(anywhere, monkeypatch):
-    anywhere.night()
+    anywhere.retrain()
     advance, arrived, overtaken = History.advance, threading.Event(), threading.Event()
 
     def slow(history, *arguments):
@@ -238,16 +246,16 @@ def test_a_slow_run_cannot_move_the_pointer_back(anywhere, monkeypatch):
 
     monkeypatch.setattr(History, "advance", slow)
     with ThreadPoolExecutor(1) as pool:
-        older = pool.submit(anywhere.night, vocab_size=850)
+        older = pool.submit(anywhere.retrain, vocab_size=850)
         assert arrived.wait(100)
-        newer = anywhere.night(vocab_size=900)
+        newer = anywhere.retrain(vocab_size=900)
         overtaken.set()
         assert older.result()["status"] == "superseded"
     assert anywhere.history.latest().version == newer["version"]
 
 
 def test_a_run_that_loses_to_an_older_one_goes_again(schedule, monkeypatch):
-    first, advance, once = schedule.night(), History.advance, iter([True])
+    first, advance, once = schedule.retrain(), History.advance, iter([True])
 
     def late(history, version, fingerprint, seen, as_of):
         if next(once, False):
@@ -255,7 +263,7 @@ def test_a_run_that_loses_to_an_older_one_goes_again(schedule, monkeypatch):
         return advance(history, version, fingerprint, seen, as_of)
 
     monkeypatch.setattr(History, "advance", late)
-    assert schedule.night(vocab_size=900)["status"] == "published"
+    assert schedule.retrain(vocab_size=900)["status"] == "published"
     assert Tokenizer.load(schedule.history.root.url).vocab_size == 900
 
 
@@ -282,8 +290,8 @@ def test_the_commands(schedule, tmp_path):
 
 
 def test_lasting_facts_are_notes_and_not_warnings(tmp_path, capsys):
-    for night in range(2):
-        write(tmp_path / f"in/{night}.jsonl", jsonl(translations("de")[night::9]))
+    for day in range(2):
+        write(tmp_path / f"in/{day}.jsonl", jsonl(translations("de")[day::9]))
         summary = pipelines.retrain(tmp_path / "in", output=tmp_path / "root", vocab_size=280, normalize="nfc")
         assert not summary["warnings"] and "tiktoken does not normalize" in summary["notes"][-1]
         said = capsys.readouterr().err

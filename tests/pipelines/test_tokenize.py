@@ -1,3 +1,4 @@
+import errno
 import functools
 import gzip
 import hashlib
@@ -9,7 +10,8 @@ import pytest
 import tokenizers
 
 import pipelines
-from bpe import InputError, Tokenizer
+from bpe import BpeError, InputError, Tokenizer
+from bpe.storage import Location, published
 from pipelines.corpus import streams
 from pipelines.output import id_files
 from pipelines.steps import encode, graph
@@ -202,11 +204,21 @@ def test_a_killed_job_goes_on(tmp_path):
             old = npy_documents(output)
             if not run("tokenize", point, **job, to="npy", output=output, overwrite=True):
                 break
-            assert not (output / "manifest.json").exists() or npy_documents(output) in (old, wanted)
+            assert npy_documents(published(Location.of(output))) in (old, wanted)
             reused.add(pipelines.tokenize(**job, to="npy", output=output, overwrite=True)["shards_reused"])
             assert npy_documents(output) == wanted
             assert {file.name for file in output.iterdir()} == {"manifest.json", *manifest_of(output)["files"]}
     assert {0, 1, 2, 3} <= reused
+
+
+@pytest.mark.parametrize("to", ["npy", "megatron"])
+def test_a_full_disk_names_the_path(to, tokenize, corpus, model, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(id_files.WRITERS[to], "_write", full)
+    with pytest.raises(BpeError, match=f"cannot write {tmp_path}/ids/.*: No space left on device"):
+        tokenize(corpus, model=model, to=to)
 
 
 def test_a_changed_file_or_a_damaged_part_is_encoded_again(tokenize, gpt2, tmp_path):

@@ -22,7 +22,7 @@ def _condition(seen: Entry | None) -> dict[str, Any]:
 
 
 def _is_folder(blob: Any) -> bool:
-    """With a hierarchical namespace, a folder is a blob."""
+    """Return whether a blob stands for a folder, as it can with a hierarchical namespace."""
     metadata = {name.lower(): value for name, value in (blob.metadata or {}).items()}
     return "true" in (metadata.get("hdi_isfolder"), metadata.get("is_directory"))
 
@@ -32,7 +32,7 @@ class Azure(ObjectStore):
 
     @property
     def _once(self) -> dict[str, Any]:
-        """For every call. The client would try again after 15 s, whatever the service has asked."""
+        """Arguments that turn off the client's own retries, which ignore the wait that the service asks for."""
         return {"retry_total": 0, **self.fs._timeout_kwargs}
 
     def _run(self, action: Callable[[], Awaitable[Any]]) -> Any:
@@ -92,7 +92,7 @@ class Azure(ObjectStore):
         self._put(path, data, overwrite=bool(seen), **_condition(seen))
 
     def copy(self, source: str, path: str) -> None:
-        """Returns only once the copy is whole. adlfs's own does not wait, and its source might be removed."""
+        """Copy a blob and wait until the copy is whole. adlfs's own copy does not wait."""
         if self._properties(source).size < COPIED_FROM:
             self.write(path, self.content(source))
             return

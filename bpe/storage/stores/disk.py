@@ -1,15 +1,22 @@
 """This machine's own files."""
 
 import contextlib
+import itertools
 import os
 import re
 import secrets
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from bpe.storage.entry import Entry
 from bpe.storage.stores.store import Bytes, Fetched, Page, Scan, Store
+
+T = TypeVar("T")
+
+_TRIES = 20
+_MOST_SCANNED = 1000  # names that a write looks through, so that it stays quick in a huge folder
 
 
 class Disk(Store):
@@ -20,7 +27,7 @@ class Disk(Store):
         return os.path.isdir(path)
 
     def page(self, scan: Scan, token: str | None) -> Page:
-        """A link is listed as a file, and never entered."""
+        """List a folder in one page. A symbolic link is listed as a file, and never entered."""
         page = Page({}, [])
         waiting = [""] if os.path.isdir(scan.folder) else []
         while waiting:
@@ -28,7 +35,8 @@ class Disk(Store):
             for child in _children(os.path.join(scan.folder, prefix)):
                 if child.is_dir(follow_symlinks=False):
                     page.folders.append(prefix + child.name)
-                    waiting += [f"{prefix}{child.name}/"] if scan.is_deep else []
+                    if scan.is_deep:
+                        waiting.append(f"{prefix}{child.name}/")
                 else:
                     with contextlib.suppress(FileNotFoundError):  # removed just now
                         page.files[prefix + child.name] = Entry.of_stat(child.stat(follow_symlinks=child.is_file()))
@@ -43,6 +51,7 @@ class Disk(Store):
 
     def write(self, path: str, data: Bytes) -> None:
         _put(path, lambda partial: Path(partial).write_bytes(data))
+        _remove_partial_files(path)
 
     def upload(self, file: str, path: str) -> None:
         _put(path, lambda partial: shutil.move(file, partial))
@@ -50,15 +59,19 @@ class Disk(Store):
     def create(self, path: str, data: bytes) -> None:
         _put(path, lambda partial: Path(partial).write_bytes(data), _link)
 
+    def replace(self, path: str, data: bytes, seen: Entry | None) -> None:
+        super().replace(path, data, seen)
+        _remove_partial_files(path)
+
     def can_copy_from(self, other: Store) -> bool:
         return isinstance(other, Disk)
 
     def copy(self, source: str, path: str) -> None:
-        _put(path, lambda partial: _link(source, partial))
+        _put(path, lambda partial: _link(os.path.realpath(source), partial))
 
 
 def whole_name(path: str) -> str:
-    """The path that a file was to get, if it is what a killed write left.
+    """Return the path that a killed write's partial file was to get. Any other path is returned as it is.
 
     >>> whole_name("counts/.part-00000.parquet.0badf00d.partial")
     'counts/part-00000.parquet'
@@ -73,27 +86,47 @@ def _children(folder: str) -> list[os.DirEntry[str]]:
         return []
 
 
+def in_folder(path: str, action: Callable[[], T]) -> T:
+    """Make a file's folder and run `action`. Try again if another job's tidying removes either meanwhile."""
+
+    def once() -> T:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return action()
+
+    for _ in range(_TRIES - 1):
+        with contextlib.suppress(FileNotFoundError, FileExistsError):
+            return once()
+    return once()
+
+
 def _put(path: str, make: Callable[[str], object], place: Callable[[str, str], object] = os.replace) -> None:
-    """Make a file under another name, and give it its own in one step."""
+    """Make a file under a temporary name, and give it its own name in one step."""
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name}.{secrets.token_hex(4)}.partial")
-    try:
-        for tries_left in reversed(range(5)):
-            try:
-                os.makedirs(folder, exist_ok=True)
-                make(partial)
-                break
-            except FileNotFoundError:  # another job may have just removed the folder, for being empty
-                if not tries_left:
-                    raise
+
+    def put() -> None:
+        if not os.path.exists(partial):
+            make(partial)
         place(partial, path)
+
+    try:
+        in_folder(path, put)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(partial)
 
 
+def _remove_partial_files(path: str) -> None:
+    """Remove what killed writes of this file have left. A running write that loses its partial file starts again."""
+    folder, name = os.path.split(path)
+    with contextlib.suppress(OSError), os.scandir(folder) as children:
+        for child in itertools.islice(children, _MOST_SCANNED):
+            if child.name != name and child.name.endswith(".partial") and whole_name(child.name) == name:
+                os.remove(child.path)
+
+
 def _link(source: str, target: str) -> None:
-    """Never replaces `target`. Copies where a link is impossible."""
+    """Make a hard link, or a copy where a link is impossible. An existing `target` is never replaced."""
     try:
         os.link(source, target)
     except OSError:

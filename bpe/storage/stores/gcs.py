@@ -15,7 +15,7 @@ _LISTED = "items(name,size,generation),prefixes,nextPageToken"
 
 
 async def _heed_waits(response: Any) -> None:
-    """gcsfs drops an answer's headers, and would try again by a clock of its own."""
+    """Raise `Busy` if the store names a wait. gcsfs would drop the header and retry on its own schedule."""
     try:
         Busy.check(response.status, response.headers)
     except Busy:
@@ -39,14 +39,14 @@ class Gcs(ObjectStore):
         return type(self.fs)(**self.fs.storage_options | {"session_kwargs": session})
 
     def entry(self, path: str) -> Entry | None:
-        """gcsfs's own look-up also makes a listing, in case the path is a folder."""
+        """Look a file up in one request. gcsfs's own look-up also makes a listing."""
         bucket, key, generation = self.fs.split_path(path)
         if not key:
             return None
         return Entry.of_info(self.fs.call("GET", "b/{}/o/{}", bucket, key, generation=generation, json_out=True))
 
     def keys(self, bucket: str, prefix: str, is_deep: bool, token: str | None, most: int | None = None) -> Page:
-        """gcsfs's own listing ends without a word at ten million objects."""
+        """List one page. gcsfs's own listing stops silently at ten million objects."""
         query = {"prefix": prefix, "delimiter": None if is_deep else "/", "pageToken": token, "maxResults": most}
         page = self.fs.call("GET", "b/{}/o", bucket, fields=_LISTED, json_out=True, **query)
         files = {item["name"]: Entry.of_info(item) for item in page.get("items", ())}
@@ -61,7 +61,7 @@ class Gcs(ObjectStore):
         self.fs.pipe_file(path, data, if_generation_match=int(seen.mark) if seen else 0)
 
     def remove_batch(self, paths: Sequence[str]) -> Sequence[str]:
-        """Not by `rm`, which takes a name with brackets for a glob."""
+        """Remove files in one request. The public `rm` would take a name with brackets for a glob."""
         results = fsspec.asyn.sync(self.fs.loop, self.fs._rm_files, list(paths))
         return [result for result in results if isinstance(result, str)]
 

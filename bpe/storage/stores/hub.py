@@ -15,7 +15,7 @@ _TIMEOUT = 60
 
 
 def _entry(item: Any) -> Entry | None:
-    """None for a folder. A file's mark is the hash of its content, which the Hub also sends with a download."""
+    """Return a file's entry, or None for a folder. The mark is the content's hash, which downloads carry too."""
     if not hasattr(item, "blob_id"):
         return None
     return Entry.of(item.size, item.lfs.sha256 if item.lfs else item.blob_id)

@@ -12,7 +12,7 @@ from bpe.storage.stores.store import Bytes, Fetched, ObjectStore, Page, range_he
 
 
 def _heed_waits(response: Any = None, **_: Any) -> None:
-    """botocore would try again by a clock of its own."""
+    """Raise `Busy` if the store names a wait. botocore would retry on its own schedule."""
     if response:
         Busy.check(response[0].status_code, response[0].headers)
 
@@ -32,7 +32,7 @@ class S3(ObjectStore):
         return {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
 
     def _get(self, path: str, **headers: str) -> tuple[bytes, dict[str, Any]]:
-        """s3fs's own read takes no condition, and begins with a look-up."""
+        """Get an object in one request. s3fs's own read takes no condition, and begins with a look-up."""
 
         async def get() -> tuple[bytes, dict[str, Any]]:
             answer = await self.fs._call_s3("get_object", **self._object(path), **headers)
@@ -87,7 +87,7 @@ class S3(ObjectStore):
         self._run(path, lambda: self.fs._rm_file(path))
 
     def remove_batch(self, paths: Sequence[str]) -> Sequence[str]:
-        """Not by `rm`, which takes a name with brackets for a glob, and says nothing of keys that it was refused."""
+        """Remove files in one request. The public `rm` takes brackets for a glob, and hides refused keys."""
         bucket = self._split(paths[0])[0]
         keys = {path.partition("/")[2]: path for path in paths}
         request = {"Objects": [{"Key": key} for key in keys], "Quiet": True}

@@ -35,7 +35,8 @@ class Page(NamedTuple):
 
 
 def range_header(start: int, end: int | None) -> dict[str, str]:
-    """
+    """Return the HTTP header that asks for the bytes in [start, end).
+
     >>> range_header(0, 10), range_header(5, None), range_header(0, None)
     ({'Range': 'bytes=0-9'}, {'Range': 'bytes=5-'}, {})
     """
@@ -74,11 +75,11 @@ class Store:
         return Page(files, [name for name in found if name not in files])
 
     def content(self, path: str) -> bytes:
-        """The whole file, as a browser would save it."""
+        """Return the whole file, decompressed if it has a `Content-Encoding`."""
         return self.fs.cat_file(path)
 
     def fetch(self, path: str, start: int, end: int | None, listed: Entry | None) -> Fetched:
-        """Stored bytes. A store that can refuses to give those of another version than the listed one."""
+        """Return a range of the stored bytes. Where the store can, it refuses any version but the `listed` one."""
         return Fetched(self.fs.cat_file(path, start=start, end=end))
 
     def serves_ranges(self, path: str, size: int) -> bool:
@@ -102,7 +103,10 @@ class Store:
 
     def replace(self, path: str, data: bytes, seen: Entry | None) -> None:
         """Write a file, on the condition that it is still as it was seen if the store knows such conditions."""
-        self.write(path, data)
+        if seen:
+            self.write(path, data)
+        else:
+            self.create(path, data)
 
     def _make_parent(self, path: str) -> None:
         self.fs.makedirs(path.rpartition("/")[0] or "/", exist_ok=True)
@@ -125,11 +129,11 @@ class Store:
             self.fs.rmdir(folder)
 
     def folders_below(self, folder: str) -> list[str]:
-        """With the folder itself, the deepest first."""
+        """Return the folder and all the folders below it, the deepest first."""
         return [path for path, *_ in self.fs.walk(folder, topdown=False)] if self.fs.isdir(folder) else []
 
     def retention(self, path: str) -> int:
-        """For how many seconds a removed file is kept and billed, if the store tells."""
+        """Return for how many seconds a removed file is kept and billed, if the store tells."""
         return 0
 
 
@@ -139,7 +143,7 @@ class ObjectStore(Store):
     at_once = 16
 
     def keys(self, bucket: str, prefix: str, is_deep: bool, token: str | None, most: int | None = None) -> Page:
-        """One page of the keys that begin with a prefix. Folders end with a slash."""
+        """Return one page of the keys that begin with a prefix. Folders end with a slash."""
         raise NotImplementedError
 
     def _split(self, folder: str) -> tuple[str, str]:
@@ -161,13 +165,13 @@ class ObjectStore(Store):
         return not prefix or any(page)
 
     def _make_parent(self, path: str) -> None:
-        """There is none, and the driver would try to make the bucket."""
+        """Do nothing: there are no folders, and the driver would try to make the bucket."""
 
     def can_copy_from(self, other: Store) -> bool:
         return self.fs is other.fs
 
     def remove_if_empty(self, folder: str) -> None:
-        """A folder goes with its last file."""
+        """Do nothing: a folder disappears with its last file."""
 
     def folders_below(self, folder: str) -> list[str]:
         return []
