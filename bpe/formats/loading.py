@@ -48,7 +48,7 @@ class LoadedTokenizer(NamedTuple):
         if asked.splitting != rules.splitting or normalize not in (None, rules.normalize):
             raise InputError(
                 f"{self.location} has the pattern {rules.description} and the normalization {rules.normalize}; "
-                "--pattern, --digits and --normalize are only for a file of ranks"
+                "`pattern`, `digits` and `normalize` are only for a file of ranks"
             )
 
 
@@ -120,8 +120,8 @@ def _from_file(
     if tiktoken.is_ranks(text := data.removeprefix(codecs.BOM_UTF8)):
         if rules is None:
             raise InputError(
-                f"{file} holds tiktoken's ranks, which do not say how text is split; give --pattern "
-                "(llama3 for Llama 3, o200k for Llama 4 and gpt-oss, qwen2 with --normalize nfc for Qwen)"
+                f"{file} holds tiktoken's ranks, which do not say how text is split; give `pattern` "
+                "(llama3 for Llama 3, o200k for Llama 4 and gpt-oss, qwen2 with `normalize` nfc for Qwen)"
             )
         with parsing(file, "file of ranks"):
             return LoadedTokenizer(tiktoken.read(text, rules), given, is_ranks=True, file=file)

@@ -126,23 +126,15 @@ def published(folder: Location) -> Location:
 
     The answer can go out of date at once. To read several files that belong together, use `read_published`.
     """
-    return _view(folder, _readable_journal(folder))
+    return folder if isinstance(folder, _View) else _view(folder, _readable_journal(folder))
 
 
 def read_published_file(folder: Location, name: str) -> bytes | None:
-    """Return a marker file of the published output, such as its manifest, or None if there is no output."""
-    data = (folder / name).read_if_there()
-    if data is not None and _is_whole_json(data):
+    """Return one file of the published output, such as its manifest, or None if the output has no such file."""
+    data = (published(folder) / name).read_if_there()
+    if data is not None or folder.is_http:
         return data
-    return read_published(folder, [name], lambda view: (view / name).read_if_there())
-
-
-def _is_whole_json(data: bytes) -> bool:
-    try:
-        json.loads(data)
-    except ValueError:
-        return False
-    return True
+    return read_published(folder, [name], lambda view: (view / name).read_if_there())  # it may have moved just now
 
 
 def read_published(folder: Location, names: Collection[str], read: Callable[[Location], T]) -> T:
@@ -150,6 +142,8 @@ def read_published(folder: Location, names: Collection[str], read: Callable[[Loc
 
     `names` are the files directly in the folder that `read` uses without verifying a checksum.
     """
+    if isinstance(folder, _View):  # the caller that made it checks for changes
+        return read(folder)
     before = _state(folder, names)
     for _ in range(_READ_TRIES):
         try:

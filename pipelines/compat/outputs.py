@@ -23,7 +23,7 @@ from bpe.formats.manifest import MANIFEST, Manifest, sha256
 from bpe.storage import STAGING, Location, whole_name
 from bpe.storage.journal import is_inside
 
-PART_LIST = "ours.json"
+_PART_LIST = "ours.json"
 
 _STAGED_BY_1_1 = re.compile(r"([0-9a-f]{16})(?:\.json|-[0-9a-f]{12}/(?:new|old)/.+)")
 _STAGED_BY_1_0 = re.compile(r"started|[0-9a-f]{12}/.+")
@@ -52,8 +52,13 @@ def may_lack_pointer(manifest: Manifest) -> bool:
 def unfinished_parts(shard_folder: Location) -> set[str]:
     """Return the names of the parts that a killed `tokenize` of 1.1 may have left without a manifest."""
     with contextlib.suppress(ValueError, KeyError, TypeError):
-        return set(json.loads((shard_folder / PART_LIST).read_if_there() or b"")["content"]["names"])
+        return set(json.loads((shard_folder / _PART_LIST).read_if_there() or b"")["content"]["names"])
     return set()
+
+
+def remove_part_list(shard_folder: Location) -> None:
+    """Remove the list that `unfinished_parts` reads, once a manifest has taken its place."""
+    shard_folder.remove_files(name for name in shard_folder.children() if whole_name(name) == _PART_LIST)
 
 
 def has_leftovers(folder: Location) -> bool:

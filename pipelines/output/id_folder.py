@@ -198,7 +198,7 @@ class IdFolder:
     def _remove_shards(self, transaction: Transaction) -> None:
         """Empty the stage, unless another job may need it. The output is whole, so a failure here fails no job."""
         with contextlib.suppress(StorageError):
-            (self.stage / older_releases.PART_LIST).remove()
+            older_releases.remove_part_list(self.stage)
             if not transaction.has_other_writers() and not transaction.is_unfinished():
                 self.stage.remove_files(name for name in self.stage.files() if _STAGED.fullmatch(whole_name(name)))
                 self.stage.remove_empty_folders()

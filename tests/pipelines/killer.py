@@ -65,8 +65,7 @@ def run_job(job, **options):
 
 
 def _serve():
-    import apache_beam
-    import gcsfs  # noqa: F401
+    import gcsfs  # noqa: F401 (so that each fork need not import it)
 
     import pipelines
 
@@ -75,7 +74,6 @@ def _serve():
     for line in sys.stdin:
         job, point, options = json.loads(line)
         if (child := os.fork()) == 0:
-            apache_beam.utils.thread_pool_executor.shared_unbounded_instance().__init__()  # its threads are gone
             _die_at(point)
             run_job(job, **options)
             os._exit(0)

@@ -141,7 +141,7 @@ def test_an_edit_of_equal_size_on_the_hub_is_counted(hub_store, tmp_path):
     job = {"output": tmp_path, "storage_options": hub_store.options, "vocab_size": 258, "quiet": True}
     for word in (b"aaaa", b"bbbb"):
         hub_store.put("datasets/me/web/data/a.txt", word + b"\n" + word)
-        night = pipelines.retrain("hf://datasets/me/web/data", **job)
-        assert night["status"] == "published"
+        summary = pipelines.retrain("hf://datasets/me/web/data", **job)
+        assert summary["status"] == "published"
         assert len(Tokenizer.load(tmp_path).encode(word.decode())) == 1
     assert pipelines.retrain("hf://datasets/me/web/data", **job)["status"] == "unchanged"

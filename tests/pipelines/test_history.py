@@ -21,7 +21,7 @@ from tests.support import jsonl, translations, usually, write
 SIZES = st.sampled_from([260, 400, 420])  # the first fails its checks after either of the others
 
 
-class Nights(RuleBasedStateMachine):
+class Runs(RuleBasedStateMachine):
     def __init__(self, sources, kill):
         super().__init__()
         self.root, self.kill = Path(tempfile.mkdtemp()), kill
@@ -40,17 +40,17 @@ class Nights(RuleBasedStateMachine):
 
     @rule(size=SIZES)
     def retrain(self, size):
-        night = pipelines.retrain(vocab_size=size, **self.options)
+        summary = pipelines.retrain(vocab_size=size, **self.options)
         current = self.sizes[self.stack[-1]] if self.stack else 0
-        if night["status"] == "unchanged":  # it is there, or someone has gone back from it since
+        if summary["status"] == "unchanged":  # it is there, or someone has gone back from it since
             assert size in (current, self.sizes[self.arrivals[-1]])
             return
         assert size != current
-        assert night["status"] == ("rejected" if size == 260 and current else "published")
-        self.sizes[night["version"]] = size
-        if night["status"] == "published":
+        assert summary["status"] == ("rejected" if size == 260 and current else "published")
+        self.sizes[summary["version"]] = size
+        if summary["status"] == "published":
             assert not self.arrivals or size != self.sizes[self.arrivals[-1]], "a rollback was undone"
-            self.became_latest(night["version"])
+            self.became_latest(summary["version"])
 
     @rule(size=SIZES, point=st.integers(0, 70))
     def retrain_and_die(self, size, point):
@@ -95,4 +95,4 @@ def test_any_order_of_commands_and_kills(tmp_path):
     sources = [{"name": "de", "paths": [text], "heldout": [heldout]}]
     with killing() as kill:
         limits = settings(max_examples=usually(5, 15), stateful_step_count=14)
-        run_state_machine_as_test(lambda: Nights(sources, kill), settings=limits)
+        run_state_machine_as_test(lambda: Runs(sources, kill), settings=limits)

@@ -13,6 +13,7 @@ import pipelines
 from bpe import BpeError, InputError, Tokenizer
 from bpe.formats.folder import FinishedOutput
 from bpe.formats.manifest import sha256
+from bpe.formats.ours import read_columns
 from bpe.storage import Location, Publisher, StorageError, published
 from pipelines.output.id_folder import IdFolder
 from tests.ids import npy_documents
@@ -78,7 +79,11 @@ class Writer:
             return npy_documents(view)
         if self.job == "count":
             output = FinishedOutput.find(folder)
-            return [output.read(name) for name in output.table_files]
+            return sorted(
+                row
+                for name in output.table_files
+                for row in zip(*read_columns(output.read(name), "word", "count"), strict=True)
+            )
         urls = [folder.url] if self.job == "retrain" else [folder.url, (folder / "tokenizer.json").url]
         loaded = [Tokenizer.load(url, storage_options=self.root.options) for url in urls]
         return [(len(one), one.special_tokens, one.encode("Benutzer utilisateur")) for one in loaded]

@@ -124,12 +124,12 @@ def test_growing_moves_no_id_and_a_new_template_is_a_new_version(options, tmp_pa
     before = Tokenizer.load(root).special_tokens
     assert pipelines.retrain(corpus, **options)["status"] == "unchanged"
     write(corpus / "more.jsonl", jsonl(real_documents()[1::2]))
-    night = pipelines.retrain(corpus, **options | {"unk_token": "<|unk|>"})
-    assert (night["status"], night["vocab_size"], night["diff"]["keeps_ids"]) == ("published", 650, True)
+    summary = pipelines.retrain(corpus, **options | {"unk_token": "<|unk|>"})
+    assert (summary["status"], summary["vocab_size"], summary["diff"]["keeps_ids"]) == ("published", 650, True)
     assert Tokenizer.load(root).special_tokens == before | {"<|unk|>": 649}
     template = write(tmp_path / "new.jinja", "{{ messages[0].content }}")
-    night = pipelines.retrain(corpus, **options | {"unk_token": "<|unk|>", "chat_template": template})
-    assert (night["status"], night["bytes_read"], "chat_template" in night["diff"]["settings"]) == (
+    summary = pipelines.retrain(corpus, **options | {"unk_token": "<|unk|>", "chat_template": template})
+    assert (summary["status"], summary["bytes_read"], "chat_template" in summary["diff"]["settings"]) == (
         "published",
         0,
         True,
@@ -262,10 +262,10 @@ def test_an_edit_in_a_version_is_explained_and_stops_nothing(tmp_path, grow_by):
     options = {"output": root, "vocab_size": 400, "grow_by": grow_by, "special_tokens": ["<|x|>"], "quiet": True}
     edit_config(root / "versions" / pipelines.retrain(corpus, **options)["version"], pad_token="<|x|>")
     write(corpus / "more.jsonl", jsonl(real_documents()[1::8]))
-    night = pipelines.retrain(corpus, **options)
-    assert night["status"] == "published"
-    assert any(("grows from it" if grow_by else "will not have that") in warning for warning in night["warnings"])
-    latest = root / "versions" / night["version"]
+    summary = pipelines.retrain(corpus, **options)
+    assert summary["status"] == "published"
+    assert any(("grows from it" if grow_by else "will not have that") in warning for warning in summary["warnings"])
+    latest = root / "versions" / summary["version"]
     assert AutoTokenizer.from_pretrained(latest).pad_token == ("<|x|>" if grow_by else None)
     write(latest / MODEL_FILES[-2], "{")
     with pytest.raises(InputError, match=r"(?s)tokenizer_config.json does not match.*bpe promote"):
