@@ -139,7 +139,8 @@ def test_tekkens_special_tokens_are_mistrals(tmp_path):
 
 
 def test_a_model_on_the_hub_loads_by_name():
-    code = f"import bpe; print(bpe.Tokenizer.load('hf://{shapes.HUB['smollm2']}').encode('It is 2026.'))"
+    url = makers.hub_url(shapes.HUB["smollm2"])
+    code = f"import bpe; print(bpe.Tokenizer.load('{url}').encode('It is 2026.'))"
     printed = subprocess.check_output([sys.executable, "-c", code], env=unguarded_environment())
     assert json.loads(printed) == shapes.makers_encoder("smollm2")("It is 2026.")
 
