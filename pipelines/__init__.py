@@ -1,46 +1,48 @@
-"""The jobs. Each takes the command line's options as keyword arguments and returns what `--json` prints."""
+"""The jobs of beam-bpe. Each function takes its command's options as keyword arguments, and returns what --json prints.
+
+Train:        train, train_from_iterator, count, and TrainVocabulary for your own Beam pipeline
+Keep current: retrain, versions, promote, rollback, clean
+Judge:        evaluate, diff, audit, report
+Reshape:      cut, prune, export
+Use:          tokenize, and bpe.Tokenizer
+
+A job raises bpe.InputError for bad options or input, and its base class bpe.BpeError if the work fails. Wherever a job
+takes a tokenizer's path, it also takes a bpe.Tokenizer. The modules below this package are private.
+"""
+
+# Type checkers and editors read __init__.pyi, which scripts/write_option_files.py writes from the declarations.
 
 import importlib
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from pipelines.jobs.audit import audit
-    from pipelines.jobs.cut import cut
-    from pipelines.jobs.evaluate import diff, evaluate
-    from pipelines.jobs.export import export
-    from pipelines.jobs.from_iterator import train_from_iterator
-    from pipelines.jobs.prune import prune
-    from pipelines.jobs.report import report
-    from pipelines.jobs.retrain import retrain
-    from pipelines.jobs.tokenize import tokenize
-    from pipelines.jobs.train import count, train
-    from pipelines.jobs.transform import TrainVocabulary
+from typing import Any
 
 __all__ = [
     "TrainVocabulary",
     "audit",
+    "clean",
     "count",
     "cut",
     "diff",
     "evaluate",
     "export",
+    "promote",
     "prune",
     "report",
     "retrain",
+    "rollback",
     "tokenize",
     "train",
     "train_from_iterator",
+    "versions",
 ]
-
-_MODULES = {
-    "TrainVocabulary": "transform",
-    "count": "train",
-    "diff": "evaluate",
-    "train_from_iterator": "from_iterator",
-}
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:  # on demand, so that `bpe --help` waits for neither Beam nor Numba
-        return getattr(importlib.import_module(f"pipelines.jobs.{_MODULES.get(name, name)}"), name)
-    raise AttributeError(f"module 'pipelines' has no attribute {name!r}")
+    """Import a job when it is first used, so that `bpe --help` waits for neither Beam nor Numba."""
+    if name not in __all__:
+        raise AttributeError(f"module 'pipelines' has no attribute {name!r}")
+    module = "train_vocabulary" if name == "TrainVocabulary" else name
+    return getattr(importlib.import_module(f"pipelines.jobs.{module}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

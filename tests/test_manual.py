@@ -11,7 +11,6 @@ import pytest
 
 import pipelines
 from bpe import Tokenizer
-from scripts import make_options_page
 from tests.ids import npy_documents
 from tests.makers import hub_url
 from tests.support import ROOT, jsonl, only_thorough, real_documents, translations, unguarded_environment, write
@@ -82,10 +81,6 @@ def test_every_config_that_needs_no_cloud(checkout):
     assert pipelines.retrain(config="configs/scheduled.toml")["status"] == "published"
 
 
-def test_the_options_page_is_current():
-    assert make_options_page.PAGE.read_text() == make_options_page.page(), "run scripts/make_options_page.py"
-
-
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -98,7 +93,7 @@ def test_links_lead_somewhere(page):
 
 @only_thorough
 def test_it_installs_from_a_git_url_and_trains_from_another_folder(checkout, tmp_path_factory):
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "beam_bpe_command.py"):
         shutil.copy(ROOT / name, checkout)
     git = "git init -q && git add . && git -c user.name=test -c user.email=test@localhost commit -qm test"
     subprocess.run(git, shell=True, check=True)

@@ -11,8 +11,8 @@ import bpe
 import pipelines
 from bpe.formats.manifest import Settings
 from bpe.storage import Location
-from pipelines.options import Options
 from pipelines.output.history import History
+from pipelines.spec.config import config_keys
 from pipelines.work import keys
 from pipelines.work.count_files import Blocks
 from pipelines.work.folder import WorkFolder
@@ -41,14 +41,14 @@ LATER_KEYS = """
 def test_what_came_after_1_0():
     for name in ("audit", "export", "prune", "tokenize", "train_from_iterator"):
         assert callable(getattr(pipelines, name))
-    assert set(LATER_KEYS.split()) <= Options.model_fields.keys()
+    assert set(LATER_KEYS.split()) <= config_keys().keys()
 
 
 def test_the_exported_names_and_config_keys():
     assert {"BpeError", "InputError", "Tokenizer"} <= set(bpe.__all__)
     for name in ("TrainVocabulary", "count", "cut", "diff", "evaluate", "report", "retrain", "train"):
         assert callable(getattr(pipelines, name))
-    assert set(KEYS.split()) <= Options.model_fields.keys()
+    assert set(KEYS.split()) <= config_keys().keys()
 
 
 @pytest.mark.parametrize("name", ["model", "model/tokenizer.json"])

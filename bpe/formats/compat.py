@@ -14,12 +14,13 @@ from bpe.formats import post_processor
 from bpe.model.alphabet import Alphabet, TokenKind
 from bpe.model.token_config import roles_by_spelling
 from bpe.splitting.pre_tokenizers import PATTERNS, Pattern, PreTokenizer
-from bpe.splitting.rules import FIRST_PATTERNS
 from bpe.types import Json
 
 if TYPE_CHECKING:
     from bpe.formats.manifest import Manifest, Settings
     from bpe.model.vocabulary import Vocabulary
+
+FIRST_PATTERNS = ("gpt2", "cl100k", "o200k", "llama3", "qwen2")  # the names that release 1.0 knows
 
 
 def settings_fit_format_1(settings: Settings) -> bool:

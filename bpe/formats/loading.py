@@ -47,7 +47,7 @@ class LoadedTokenizer(NamedTuple):
         asked = (SplitRules.of(pattern) if pattern else rules).with_digits(digits)
         if asked.splitting != rules.splitting or normalize not in (None, rules.normalize):
             raise InputError(
-                f"{self.location} has the pattern {rules.description} and the normalization {rules.normalize}; "
+                f"{self.location} has the pattern {rules} and the normalization {rules.normalize}; "
                 "`pattern`, `digits` and `normalize` are only for a file of ranks"
             )
 

@@ -11,6 +11,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 import regex
@@ -159,9 +160,10 @@ class _Helper:
     """A child process that runs `serve`."""
 
     def __init__(self) -> None:
+        home = str(Path(__file__).parents[2])  # goes first, so that no package of the user's can stand in for ours
         start = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as module; module.serve()"
         self._process = subprocess.Popen(
-            [sys.executable, "-c", start, *sys.path],
+            [sys.executable, "-c", start, home, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

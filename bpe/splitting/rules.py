@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from bpe.errors import InputError
 from bpe.splitting.compat import stored_pattern
 from bpe.splitting.pre_tokenizers import Digits, Pattern, PrefixSpace, PreTokenizer, step_from_json, step_to_json
-from bpe.splitting.spacing import Sentences, Spaces, Spacing
+from bpe.splitting.spacing import Spacing
 from bpe.types import Json
 
-FIRST_PATTERNS = ("gpt2", "cl100k", "o200k", "llama3", "qwen2")  # the names that release 1.0 knows
 _FLAGS = ("strip_before", "strip_after", "normalized")
 
 
@@ -61,12 +60,7 @@ class SplitRules:
         return next((step for step in self.steps if isinstance(step, Spacing)), Spacing())
 
     @property
-    def spacing(self) -> Spaces | Sentences | None:
-        """SentencePiece's pre-tokenizer, if these rules have it."""
-        return next((step for step in self.steps if isinstance(step, Spaces | Sentences)), None)
-
-    @property
-    def description(self) -> str:
+    def stored_pattern(self) -> str:
         """The pre-tokenizers as manifests and keys spell them. Use `str(rules)` in messages."""
         return stored_pattern(self.steps)
 
@@ -86,7 +80,7 @@ class SplitRules:
 
     def to_json(self) -> Json:
         """Return the stored form. Only `pattern`, `normalize` and `special_tokens` are present when they are empty."""
-        fields: Json = {"pattern": self.description, "normalize": self.normalize}
+        fields: Json = {"pattern": self.stored_pattern, "normalize": self.normalize}
         fields["special_tokens"] = list(self.special_tokens)
         more: Json = {flag: [token.text for token in self.added if getattr(token, flag)] for flag in _FLAGS}
         more["added_tokens"] = [token.text for token in self.added if not token.special]

@@ -1,6 +1,5 @@
 """The `bpe` command. Each subcommand imports what it needs only when it runs."""
 
-import gc
 import os
 import signal
 import sys
@@ -10,18 +9,11 @@ from typing import NoReturn
 import click
 
 from bpe.errors import BpeError
-from pipelines import memory
 from pipelines.cli.commands import bpe
+from pipelines.cli.startup import tune_process
 from pipelines.interrupts import interrupts
-from pipelines.terminal import safe, with_flags
-
-
-def tune_process() -> None:
-    """Settings of the whole process, which the Python functions leave to their caller."""
-    gc.set_threshold(1_000_000, 50)  # importing Beam makes many objects and no garbage
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a spinning thread for each core
-    sys.setswitchinterval(0.0002)  # a thread back from a kernel should not wait long for one that parses
-    memory.keep()
+from pipelines.spec.messages import with_flags
+from pipelines.terminal import safe
 
 
 def main() -> NoReturn:
@@ -42,10 +34,12 @@ def main() -> NoReturn:
 
 
 def _say(text: str, error: BaseException | None) -> None:
+    """Print why the command ended, with any notes that were added to the error."""
     print(safe("\n".join([text, *getattr(error, "__notes__", ())])), file=sys.stderr)
 
 
 def _run() -> int:
+    """Run the command, and return its exit status."""
     try:
         return bpe.main(prog_name="bpe", standalone_mode=False, windows_expand_args=False) or 0
     except click.ClickException as error:

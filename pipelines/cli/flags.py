@@ -1,97 +1,102 @@
-"""Flags made from the declarations in `pipelines.options`."""
+"""Make a command's flags from its option class."""
 
-import importlib.abc
-import sys
-import typing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+if TYPE_CHECKING:  # `bpe --help` should not wait for pydantic
+    from pipelines.spec.commands import CommandOptions
+    from pipelines.spec.declaration import Declaration
 
-class JobCommand(click.Command):
-    """A command that also takes its job's options, and hands what follows `--` to Beam."""
 
-    _has_options = False
+class OptionsCommand(click.Command):
+    """A command whose flags come from its option class. Its callback receives the checked options as one object."""
+
+    _has_flags = False
+
+    @property
+    def _option_class(self) -> "type[CommandOptions]":
+        from pipelines.spec.commands import COMMANDS
+
+        return COMMANDS[self.name or ""]
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        if not self._has_options:  # not before they are needed: `bpe --help` should not wait for pydantic
-            from pipelines.options import details, options_of
-
-            self._has_options = True
-            names = [name for name in options_of(self.name or "") if details(name)["flag"] is not None]
-            self.params += map(_flag, names)
+        if not self._has_flags:
+            self._has_flags = True
+            if self._option_class.takes_config:
+                self.params.append(
+                    click.Option(["--config"], metavar="FILE", help="A TOML file of options; flags win over it")
+                )
+            self.params += [_Flag(declaration) for declaration in self._option_class.declarations() if declaration.flag]
         return super().get_params(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from pipelines.options import group_of
-
-        groups: dict[str, list[tuple[str, str]]] = {"Options": []}
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         for parameter in self.get_params(ctx):
-            title = group_of(parameter.name or "") if isinstance(parameter, _JobFlag) else "Options"
-            if record := isinstance(parameter, click.Option) and parameter.get_help_record(ctx):
-                groups.setdefault(title, []).append(record)
-        for title, records in groups.items():
+            title = parameter.topic if isinstance(parameter, _Flag) else "Options"
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(title, []).append(record)
+        for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records, col_max=26)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if "--" not in args or self.name == "explain":
+        """Hand what follows `--` to Beam, if the command runs a Beam job."""
+        if "--" not in args or "beam_args" not in self._option_class.model_fields:
             return super().parse_args(ctx, args)
-        rest = super().parse_args(ctx, args[: args.index("--")])
-        ctx.params["beam_args"] = args[args.index("--") + 1 :]
+        separator = args.index("--")
+        rest = super().parse_args(ctx, args[:separator])
+        ctx.params["beam_args"] = args[separator + 1 :]
         return rest
 
     def invoke(self, ctx: click.Context) -> Any:
-        """Pass on only the flags that were typed, so that a config's keys are not overridden by defaults."""
-        for parameter in self.params:
-            name = parameter.name or ""
-            if isinstance(parameter, _JobFlag) and ctx.get_parameter_source(name) is click.core.ParameterSource.DEFAULT:
-                del ctx.params[name]
-        return super().invoke(ctx)
+        from pipelines.spec.config import load_options
+
+        # Only what was typed is passed on, so that a flag's default does not override the config.
+        typed = {
+            name: value
+            for name, value in ctx.params.items()
+            if ctx.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT and value != ()
+        }
+        config = typed.pop("config", None)
+        own = {name: ctx.params[name] for name in ("as_json", "text") if name in ctx.params}
+        given = {name: value for name, value in typed.items() if name not in own}
+        assert self.callback
+        return self.callback(load_options(self._option_class, config, self._with_arguments(given)), **own)
+
+    def _with_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Return the typed values under their options' names."""
+        return given
 
 
-class _JobFlag(click.Option):
-    pass
+class PromoteCommand(OptionsCommand):
+    """Takes `[ROOT] VERSION`. Click cannot parse an optional argument before a required one by itself."""
+
+    def _with_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
+        *roots, version = given.pop("root_and_version")
+        if len(roots) > 1:
+            raise click.UsageError("give ROOT and one VERSION")
+        return given | {"root": roots[0] if roots else None, "version": version}
 
 
-def flag_name(name: str) -> str:
-    from pipelines.options import details
+class _Flag(click.Option):
+    """The flag of one option. Its value stays text here, and is checked together with the config's keys."""
 
-    return "--" + (details(name)["flag"] or name.replace("_", "-"))
-
-
-def choices(annotation: Any) -> list[str]:
-    if typing.get_origin(annotation) is typing.Literal:
-        return list(typing.get_args(annotation))
-    return [choice for inner in typing.get_args(annotation) for choice in choices(inner)]
-
-
-def _flag(name: str) -> click.Option:
-    """Values stay text here; they are checked with the config's, in one place."""
-    from pipelines.options import Options, details
-
-    field = Options.model_fields[name]
-    flag = flag_name(name)
-    if isinstance(field.default, bool):
-        return _JobFlag(
-            [f"{flag}/--no-{flag[2:]}" if field.default else flag, name], is_flag=True, help=field.description
+    def __init__(self, declaration: "Declaration") -> None:
+        self.topic = declaration.topic
+        field = declaration.field
+        flag = declaration.flag or ""
+        description = field.description or ""
+        if isinstance(field.default, bool):
+            names = f"{flag}/--no-{flag.removeprefix('--')}" if field.default else flag
+            super().__init__([names, declaration.name], is_flag=True, help=description)
+            return
+        if not field.is_required() and field.default not in (None, ()):
+            description += f"  [default: {field.default}]"
+        super().__init__(
+            [flag, declaration.name],
+            multiple=field.default == (),
+            required=field.is_required(),
+            metavar=declaration.metavar or "|".join(declaration.choices),
+            help=description,
         )
-    text = f"{field.description}" + ("" if field.default in (None, ()) else f"  [default: {field.default}]")
-    metavar = details(name)["value"] or "|".join(choices(field.annotation))
-    return _JobFlag([flag, name], multiple=field.default == (), metavar=metavar, help=text)
-
-
-class _WithoutConnectors(importlib.abc.MetaPathFinder):
-    _OPTIONAL = (
-        *("apache_beam.io.gcp.", "apache_beam.io.aws.", "apache_beam.io.azure.", "apache_beam.io.hadoop"),
-        *("google.cloud.dataflow", "apitools", "bson", "pandas", "IPython"),
-    )
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> None:
-        if name.startswith(self._OPTIONAL):
-            raise ImportError(f"{name} is not loaded for a local run")
-
-
-def skip_beam_connectors() -> None:
-    """Beam imports pandas, IPython and each cloud's client if installed, which takes seconds. A local run uses none."""
-    sys.meta_path.insert(0, _WithoutConnectors())

@@ -11,15 +11,14 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
-import pipelines
 from bpe.errors import BpeError, InputError
 from pipelines.cli import summaries
-from pipelines.cli.commands import REJECTED
-from pipelines.config import load_options
-from pipelines.jobs.corpus import locate
-from pipelines.jobs.invocation import Invocation, work_root
-from pipelines.options import OVER_A_CORPUS
+from pipelines.cli.commands import REJECTED, run_job
 from pipelines.runners.dataflow import DataflowRunner
+from pipelines.spec.commands import COMMANDS, CorpusJobOptions
+from pipelines.spec.config import load_options
+from pipelines.spec.messages import with_flags
+from pipelines.spec.resolver import output_spec, running_spec
 from pipelines.terminal import safe
 
 SLOW_SECONDS = 300.0
@@ -32,10 +31,11 @@ _DEFAULT_BUCKET = re.compile(r"gs://dataflow-staging-[-a-z0-9]+-\d+(?=/|$)")
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Returns the exit status. Any but 0 shows in Dataflow as a failed job."""
+    """Launch the job, and return the exit status. Any status but 0 shows in Dataflow as a failed job."""
+    commands = [name for name, options in COMMANDS.items() if issubclass(options, CorpusJobOptions)]
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--config", required=True)
-    parser.add_argument("--command", choices=OVER_A_CORPUS, default="retrain")
+    parser.add_argument("--command", choices=commands, default="retrain")
     parameters, beam_args = parser.parse_known_args(arguments)
     if bucket := next(filter(None, map(_DEFAULT_BUCKET.search, beam_args)), None):
         _warn(
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str]) -> int:
         with _warning_if_slow():
             return _launch(parameters.command, parameters.config, beam_args)
     except BpeError as error:
-        print(safe(f"error: {error}"), file=sys.stderr)
+        print(safe(f"error: {with_flags(str(error))}"), file=sys.stderr)
         return error.exit_status
 
 
@@ -68,14 +68,12 @@ def _warning_if_slow() -> Iterator[None]:
 def _launch(command: str, config: str, beam_args: list[str]) -> int:
     if not any(flag.startswith("--template_location") for flag in beam_args):
         raise InputError(f"no --template_location: outside a Flex Template, use bpe {command} --config FILE")
-    given = {"runner": "dataflow", "beam_args": beam_args}
-    summary = getattr(pipelines, command)(config=config, **given)
+    options = load_options(COMMANDS[command], config, {"runner": "dataflow", "beam_args": beam_args})
+    assert isinstance(options, CorpusJobOptions)
+    summary = run_job(options)
     print(safe((summaries.tokenized if command == "tokenize" else summaries.version)(summary)))
     if summary.get("status") == "rejected":
         return REJECTED
     if "template" not in summary:
-        options = load_options(command, config, given)
-        runner = Invocation(options).runner
-        assert isinstance(runner, DataflowRunner)
-        runner.run_empty_job(work_root(options, locate(summary["output"], options)))
+        DataflowRunner(running_spec(options)).run_empty_job(output_spec(options).work_root)
     return 0

@@ -1,4 +1,4 @@
-"""What a job says when it ends."""
+"""The text that a job prints when it ends. Each public function words the result of one kind of job."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -108,7 +108,7 @@ def _phrases(superwords: int, phrases: Json) -> str:
 def _where(result: Json, output: str) -> Iterator[tuple[str, str]]:
     yield "Wrote", output + (f" in {duration(result['seconds'])}" if "seconds" in result else "")
     if "vocab_size" not in result:
-        yield "Next", f"bpe train --counts {shlex.quote(output)} --output MODEL"
+        yield "Next", f"bpe train --counts {shlex.quote(output)} --output FOLDER"
     elif "://" in output:
         yield "Load", f"bpe.Tokenizer.load({output!r})"
     else:

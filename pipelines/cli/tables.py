@@ -1,8 +1,9 @@
-"""Evaluations, differences and version lists, as text."""
+"""Evaluations, differences, audits and lists of versions, as text."""
 
 import textwrap
 from collections.abc import Iterator
 
+from bpe.judging.audit.findings import TITLES, Suspicion, quoted
 from bpe.types import Json
 from pipelines.cli.summaries import columns
 from pipelines.units import counted, model_names, size
@@ -41,7 +42,7 @@ def evaluation(result: Json) -> str:
 
 
 def _side_by_side(models: list[Json], names: list[str]) -> str:
-    """A row for each source and model. One model needs no names."""
+    """Return a table with a row for each source and tokenizer. A single tokenizer needs no name."""
     sources = [(name, [model["sources"][name] for model in models]) for name in models[0]["sources"]]
     if len(sources) > 1:
         sources.append(("all", [model["total"] for model in models]))
@@ -54,7 +55,7 @@ def _side_by_side(models: list[Json], names: list[str]) -> str:
 
 
 def _fairness(models: list[Json], names: list[str]) -> str:
-    """The sources that the first model serves best come first."""
+    """Return the table of costs on parallel text, sorted by what each source costs with the first tokenizer."""
     rows = [
         [source, *(f"{model['tokens'][source]:,}  {model['relative'][source]:5.2f}" for model in models)]
         for source in sorted(models[0]["tokens"], key=models[0]["tokens"].get)
@@ -92,7 +93,7 @@ def _judged(model: Json) -> Iterator[str]:
 
 
 def _brief(value: object) -> str:
-    """A model may have thousands of added tokens."""
+    """Return a setting as text. A long list is cut short, since a tokenizer may have thousands of added tokens."""
     if isinstance(value, list) and len(value) > 6:
         return f"{value[:4]!r} and {len(value) - 4:,} more"
     return repr(value)
@@ -101,16 +102,16 @@ def _brief(value: object) -> str:
 def difference(result: Json) -> str:
     weighted = result["weighted_overlap"]
     shares = [
-        f"{weighted[side]:.1%} of the {side} model's use" for side in ("old", "new") if weighted[side] is not None
+        f"{weighted[side]:.1%} of the {side} tokenizer's use" for side in ("old", "new") if weighted[side] is not None
     ]
     if result["embeddings_compatible"]:
-        verdict = "can be kept: every old id keeps its meaning" + "; add rows for the new tokens" * bool(
-            result["added"]
-        )
+        verdict = "can be kept: every old id keeps its meaning"
+        if result["added"]:
+            verdict += "; add rows for the new tokens"
+    elif result["keeps_ids"]:
+        verdict = "cannot be kept: text is split differently"
     else:
-        verdict = "cannot be kept: " + (
-            "text is split differently" if result["keeps_ids"] else "old ids have changed their meaning"
-        )
+        verdict = "cannot be kept: old ids have changed their meaning"
     rows = [
         ["Old", f"{result['old']} ({counted(result['old_vocab_size'], 'token')})"],
         ["New", f"{result['new']} ({counted(result['new_vocab_size'], 'token')})"],
@@ -127,6 +128,33 @@ def difference(result: Json) -> str:
         ["Embeddings", verdict],
     ]
     return columns(rows, left=2)
+
+
+def audit(result: Json) -> str:
+    suspects = f"{result['suspects']:,} suspect" if result["suspects"] else "none suspect"
+    blocks = [f"{result['model']}: {counted(result['audited'], 'learned token')}, {suspects}"]
+    blocks += ["\n".join(_suspects(kind, found)) for kind, found in result["kinds"].items()]
+    if result["unchecked"]:
+        lines = (f"  {kind}: {why}" for kind, why in result["unchecked"].items())
+        blocks.append("\n".join(["Not checked, or only in part", *lines]))
+    return "\n\n".join(blocks)
+
+
+def _suspects(kind: Suspicion, found: Json) -> Iterator[str]:
+    """Yield the lines about the suspect tokens of one kind."""
+    from rich.cells import cell_len
+
+    tokens = found["tokens"]
+    yield f"{TITLES[kind]} ({kind}): {found['count']:,}"
+    texts = [quoted(token["text"]) for token in tokens]
+    width = max(map(cell_len, texts))
+    for token, text in zip(tokens, texts, strict=True):
+        parts = f" (with {token['parts']:,} of its parts)" if token["parts"] else ""
+        yield f"  {token['id']:>7}  {text}{' ' * (width - cell_len(text))}  {token['why']}{parts}"
+    if more := found["unlisted"]:
+        yield f"  {'':>7}  and {more:,} more, which a larger --top lists"
+    if found["suggestion"]:
+        yield f"  Train with: {found['suggestion']}"
 
 
 def versions(result: Json) -> str:

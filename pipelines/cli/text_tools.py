@@ -1,16 +1,23 @@
-"""`encode`, `decode` and `explain`."""
+"""The commands that work on text in the terminal: `encode`, `decode` and `explain`."""
 
 import codecs
 import itertools
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 import click
 
+from bpe import reference
 from bpe.errors import InputError
+from bpe.model.decoding import Decoder
 from bpe.model.spelling import printable, readable
+from bpe.model.text_encoder import TextEncoders
+from bpe.model.vocabulary import Vocabulary
+from pipelines.runners.display import Display
+from pipelines.spec.commands import DecodeOptions, EncodeOptions, ExplainOptions
+from pipelines.spec.messages import Remarks
+from pipelines.spec.resolver import Resolver, explain_spec
 
 _BLOCK = 2**20
 _LIST_PUNCTUATION = bytes.maketrans(b"[],", b"   ")  # ids pasted from Python are welcome too
@@ -21,34 +28,40 @@ def _input_blocks() -> Iterator[bytes]:
     return iter(lambda: sys.stdin.buffer.read(_BLOCK), b"")
 
 
-def encode(model: str, allow_special: bool, add_special_tokens: bool, show: bool, **given: Any) -> None:
-    from bpe.model.text_encoder import TextEncoders
-    from pipelines.jobs.models import open_one
+def _open(options: EncodeOptions | DecodeOptions) -> Vocabulary:
+    return Resolver(options, Remarks(Display(quiet=True))).one_tokenizer().vocabulary
 
-    vocabulary = open_one(model, **given).vocabulary
-    encoder = TextEncoders(vocabulary).allowing(allow_special)
-    written = 0
-    last = b""
-    parts: Iterator[list[int]] = (ids.tolist() for ids in encoder.stream(_input_blocks()))
-    if add_special_tokens:
-        parts = itertools.chain([[*encoder.before]], parts, [[*encoder.after]])
-    coloured = bool(sys.stdout.isatty() or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
-    for ids in filter(None, parts):
-        if show:
-            shown = (_shown(vocabulary.tokens[token], number, coloured) for number, token in enumerate(ids, written))
-            sys.stdout.write("".join(shown))
-        else:
-            sys.stdout.write(" " * (written > 0) + " ".join(map(str, ids)))
-        written = written + len(ids)
-        last = vocabulary.tokens[ids[-1]]
-    if not (show and b"\n" in last):  # else the line has just ended
+
+def encode(options: EncodeOptions) -> None:
+    vocabulary = _open(options)
+    encoder = TextEncoders(vocabulary).allowing(options.allow_special)
+    batches: Iterator[list[int]] = (ids.tolist() for ids in encoder.stream(_input_blocks()))
+    if options.add_special_tokens:
+        batches = itertools.chain([list(encoder.before)], batches, [list(encoder.after)])
+    if options.show:
+        _print_tokens(vocabulary.tokens[token] for ids in batches for token in ids)
+        return
+    separator = ""
+    for ids in filter(None, batches):
+        sys.stdout.write(separator + " ".join(map(str, ids)))
+        separator = " "
+    print()
+
+
+def _print_tokens(tokens: Iterator[bytes]) -> None:
+    """Print the tokens in alternating colours on a terminal, and with bars between them elsewhere."""
+    is_coloured = bool(sys.stdout.isatty() or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
+    has_line_ended = False
+    for number, token in enumerate(tokens):
+        text = readable(token)
+        if is_coloured:
+            text = click.style(text, fg=16, bg=_COLOURS[number % len(_COLOURS)])
+        elif number:
+            text = "|" + text
+        has_line_ended = b"\n" in token
+        sys.stdout.write(text + "\n" if has_line_ended else text)
+    if not has_line_ended:
         print()
-
-
-def _shown(token: bytes, number: int, coloured: bool) -> str:
-    text = readable(token)
-    text = click.style(text, fg=16, bg=_COLOURS[number % len(_COLOURS)]) if coloured else "|" * (number > 0) + text
-    return text + "\n" * (b"\n" in token)
 
 
 def _input_ids() -> Iterator[list[int]]:
@@ -63,36 +76,27 @@ def _input_ids() -> Iterator[list[int]]:
         yield list(map(int, words))
 
 
-def decode(model: str, **given: Any) -> None:
-    from bpe.model.decoding import Decoder
-    from pipelines.jobs.models import open_one
-
-    parts = Decoder(open_one(model, **given).vocabulary).stream(_input_ids())
-    if sys.stdout.isatty():
-        for text in codecs.iterdecode(parts, "utf-8", "backslashreplace"):
-            sys.stdout.write("".join(c if c in "\n\t" else printable(c) for c in text))
-    else:
-        sys.stdout.buffer.writelines(parts)
+def decode(options: DecodeOptions) -> None:
+    blocks = Decoder(_open(options)).stream(_input_ids())
+    if not sys.stdout.isatty():
+        sys.stdout.buffer.writelines(blocks)
+        return
+    for text in codecs.iterdecode(blocks, "utf-8", "backslashreplace"):
+        sys.stdout.write("".join(character if character in "\n\t" else printable(character) for character in text))
 
 
-def explain(text: str, given: dict[str, Any]) -> None:
-    from bpe import reference
-    from bpe.splitting.rules import SplitRules
-    from bpe.training.limits import Limits
-    from pipelines.config import load_options
-
-    options = load_options("explain", None, given)
+def explain(text: str, options: ExplainOptions) -> None:
     if any("\ud800" <= character <= "\udfff" for character in text):
         raise InputError("TEXT is not valid UTF-8")
-    rules = SplitRules.of(options.pattern, options.normalize, options.special_tokens)
-    words = reference.split(text, rules.with_digits(options.digits))
-    steps = reference.train(
+    spec = explain_spec(options)
+    words = reference.split(text, spec.rules)
+    merges = reference.train(
         words,
-        min_frequency=options.min_frequency,
-        max_token_bytes=options.max_token_bytes,
-        tie_break=options.tie_break,
-        allow=Limits(options.ban, options.whole_characters).allow,
+        min_frequency=spec.min_frequency,
+        max_token_bytes=spec.max_token_bytes,
+        tie_break=spec.tie_break,
+        allow=spec.limits.allow,
     )
-    merges = itertools.islice(steps, max(options.vocab_size - 256 - len(options.special_tokens), 0))
-    for state in itertools.chain([map(reference.as_bytes, words)], (state for _, state in merges)):
+    after_each_merge = (state for _, state in itertools.islice(merges, spec.merges))
+    for state in itertools.chain([map(reference.as_bytes, words)], after_each_merge):
         print("|".join(readable(token) for word in state for token in word))

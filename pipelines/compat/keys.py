@@ -6,9 +6,10 @@ at its default, so adding a setting changes no key. Nothing in this file may cha
 
 from collections.abc import Sequence
 
+from bpe.formats.compat import FIRST_PATTERNS
 from bpe.formats.manifest import Record, Settings
 from bpe.splitting.pre_tokenizers import CUSTOM, Pattern
-from bpe.splitting.rules import FIRST_PATTERNS, SplitRules
+from bpe.splitting.rules import SplitRules
 from bpe.types import Json
 from pipelines.corpus.source import ReadSettings
 

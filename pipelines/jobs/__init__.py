@@ -1,1 +1,4 @@
-"""Each job's launcher: check the options, list and plan the corpus, and hand a graph to a runner."""
+"""One file for each command. A job resolves its options into a spec, plans the shards, and chains the steps.
+
+`train.py` is the one to read first.
+"""

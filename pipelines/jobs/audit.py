@@ -1,32 +1,47 @@
-"""`audit`: the tokens that should not be in a vocabulary."""
+"""`audit`: find the tokens that should not be in a vocabulary."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 from bpe.formats.loading import LoadedTokenizer
 from bpe.judging.audit import result
-from bpe.judging.usage import AnyTokenizer, Usage
-from bpe.types import Json, Url
-from pipelines.config import load_options
-from pipelines.jobs.evaluate import heldout_listings, measure
-from pipelines.jobs.invocation import invoked
-from pipelines.jobs.training_files import file_uses
-from pipelines.options import Options
+from bpe.judging.usage import Usage
+from bpe.types import Json
+from pipelines.jobs.evaluate import measure
+from pipelines.output.suggestions import with_suggestions
+from pipelines.output.training_files import file_uses
+from pipelines.results import AuditResult
+from pipelines.runners.session import start_session
+from pipelines.spec.commands import AuditOptions
+from pipelines.spec.functions import public_function
+from pipelines.spec.resolver import Resolver, running_spec
+from pipelines.spec.running import RunningSpec
+from pipelines.spec.specs import AuditSpec
 
 
-def audit(model: Url, *, on: Url | Sequence[Url] | None = None, config: Url | None = None, **options: Any) -> Json:
-    """A model's suspect tokens by kind, with the options that would keep them out. docs/auditing.md has the kinds."""
-    with invoked(load_options("audit", config, {"on": on, **options})) as invocation:
-        (loaded,) = invocation.models.open_any([str(model)], options)
-        listings = heldout_listings(invocation)
+@public_function(AuditOptions)
+def audit(options: AuditOptions) -> AuditResult:
+    """List a tokenizer's suspect tokens, such as secrets and boilerplate, with the options that would keep them out.
+
+    With held-out text, it also finds the tokens that are common only in the training text.
+    """
+    with start_session(running_spec(options)) as session:
+        spec = Resolver(options, session.remarks).audit()
+        tokenizer = spec.tokenizer
         heldout = None
-        if listings and isinstance(loaded, LoadedTokenizer):
-            heldout = measure(invocation, [loaded], listings)[0].total()
-        found = audit_of(loaded, heldout, invocation.options)
-    size = len(loaded.vocabulary if isinstance(loaded, LoadedTokenizer) else loaded)
-    return {"model": str(loaded.location), "vocab_size": size, **found, **invocation.models.remarks}
+        if spec.heldout and isinstance(tokenizer, LoadedTokenizer):
+            (measured,) = measure([tokenizer], spec.heldout, session)
+            heldout = measured.total()
+        findings = find_suspects(spec, heldout, session.running)
+    size = len(tokenizer.vocabulary if isinstance(tokenizer, LoadedTokenizer) else tokenizer)
+    summary = {"model": str(tokenizer.location), "vocab_size": size, **findings, **session.remarks.to_json()}
+    return cast(AuditResult, summary)
 
 
-def audit_of(model: AnyTokenizer, heldout: Usage | None, options: Options) -> Json:
-    files, unread = file_uses(model, options) if isinstance(model, LoadedTokenizer) else (None, "")
-    return result.audit(model, result.Evidence(heldout, files, {"one_file": unread} if unread else {}), top=options.top)
+def find_suspects(spec: AuditSpec, heldout: Usage | None, running: RunningSpec) -> Json:
+    """Audit the tokenizer, with its use on held-out text and, if they can be read, on each of its training files."""
+    files = None
+    unread = ""
+    if isinstance(spec.tokenizer, LoadedTokenizer):
+        files, unread = file_uses(spec.tokenizer, spec.max_reread, running.storage_options, running.workers)
+    evidence = result.Evidence(heldout, files, {"one_file": unread} if unread else {})
+    return with_suggestions(result.audit(spec.tokenizer, evidence, top=spec.top))

@@ -1,65 +1,69 @@
-"""`cut`: a smaller model from a larger one."""
-
-from collections.abc import Mapping
-from typing import Any
+"""`cut`: make a smaller tokenizer by dropping a larger one's last merges."""
 
 from bpe.formats import ours
 from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import Manifest
 from bpe.model.vocabulary import Vocabulary
-from bpe.storage import Location
-from bpe.types import Json, Url
 from pipelines.interrupts import interrupts
-from pipelines.jobs.models import open_one, refusing
 from pipelines.output.folder import OutputFolder
+from pipelines.results import CutResult
+from pipelines.runners.display import Display
+from pipelines.spec.commands import CutOptions
+from pipelines.spec.functions import public_function
+from pipelines.spec.messages import Remarks, storage_errors_as_bad_input
+from pipelines.spec.resolver import Resolver
 from pipelines.work.folder import unique
 
 
-def cut(
-    model: Url,
-    *,
-    vocab_size: int,
-    output: Url,
-    overwrite: bool = False,
-    storage_options: Mapping[str, Any] | None = None,
-    pattern: str | None = None,
-    normalize: str | None = None,
-) -> Json:
-    """Write the model as training to `vocab_size` would have made it, without its word table."""
-    folder = OutputFolder(Location.of(output, storage_options), overwrite)
-    larger = open_one(model, storage_options=storage_options, pattern=pattern, normalize=normalize)
-    vocabulary = larger.vocabulary.cut(vocab_size)
-    with refusing():
-        folder.check(vocabulary)
-    with interrupts.guarded(), folder.saying_what_stands():
-        files = ours.model_files(vocabulary, _base_size(vocabulary, larger))
+@public_function(CutOptions)
+def cut(options: CutOptions) -> CutResult:
+    """Write the tokenizer that training would have given if it had stopped at `vocab_size`, without a word table.
+
+    >>> cut("gpt2/tokenizer.json", vocab_size=1000, output="small/")["merges"]
+    743
+    """
+    spec = Resolver(options, Remarks(Display(quiet=True))).cut()
+    larger = spec.tokenizer
+    smaller = larger.vocabulary.cut(spec.vocab_size)
+    output = OutputFolder(spec.output, spec.overwrite)
+    with storage_errors_as_bad_input():
+        output.check(smaller)
+    with interrupts.guarded(), output.saying_what_stands():
+        files = ours.model_files(smaller, _base_size(smaller, larger))
         interrupts.hold()
-        manifest = folder.publish(manifest_of_smaller(vocabulary, larger).but(cut_from=str(larger.location)), files)
-    return summary_of_smaller(folder, manifest)
+        manifest = output.publish(manifest_of_smaller(smaller, larger).but(cut_from=str(larger.location)), files)
+    return summary_of_smaller(output, manifest)
 
 
 def manifest_of_smaller(smaller: Vocabulary, larger: LoadedTokenizer) -> Manifest:
-    """It keeps what is known of the larger model's training."""
+    """Return the manifest of a cut or pruned tokenizer. It keeps what is known of the larger one's training."""
+    superwords = len(smaller.superword_merges)
     settings = larger.settings.but(vocab_size=len(smaller))
     if settings.superwords:
-        settings = settings.but(superwords=min(settings.superwords, len(smaller.superword_merges)))
+        settings = settings.but(superwords=min(settings.superwords, superwords))
     manifest = Manifest(run=unique(), settings=settings)
     if old := larger.manifest:
-        manifest = manifest.but(inputs=old.inputs, sampling=old.sampling, statistics=old.statistics)
-        if old.statistics.superwords:
-            manifest = manifest.but(statistics=old.statistics.but(superwords=len(smaller.superword_merges)))
-        manifest = manifest.but(pruned_from=old.pruned_from) if old.pruned_from else manifest
+        statistics = old.statistics.but(superwords=superwords) if old.statistics.superwords else old.statistics
+        manifest = manifest.but(inputs=old.inputs, sampling=old.sampling, statistics=statistics)
+        if old.pruned_from:
+            manifest = manifest.but(pruned_from=old.pruned_from)
     return ours.described(manifest, smaller, "vocab_size")
 
 
-def summary_of_smaller(folder: OutputFolder, manifest: Manifest) -> Json:
-    shown = manifest.statistics.model_dump(include={"vocab_size", "merges", "last_merge_count", "stop_reason"})
-    return {"output": str(folder.location), **shown}
+def summary_of_smaller(output: OutputFolder, manifest: Manifest) -> CutResult:
+    statistics = manifest.statistics
+    return {
+        "output": str(output.location),
+        "stop_reason": statistics.stop_reason,
+        "vocab_size": statistics.vocab_size,
+        "merges": statistics.merges,
+        "last_merge_count": statistics.last_merge_count,
+    }
 
 
 def _base_size(smaller: Vocabulary, larger: LoadedTokenizer) -> int | None:
-    """None unless the smaller model's first ids are still those of the larger one's base."""
-    if larger.manifest and larger.manifest.pruned_from:
+    """Return how many of the first ids come from the larger tokenizer's base, or None if none do any more."""
+    if not larger.settings.base or (larger.manifest and larger.manifest.pruned_from):
         return None
-    size = min(larger.settings.base.vocab_size, len(smaller)) if larger.settings.base else None
+    size = min(larger.settings.base.vocab_size, len(smaller))
     return size if smaller.tokens[:size] == larger.vocabulary.tokens[:size] else None

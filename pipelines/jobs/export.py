@@ -1,71 +1,67 @@
-"""`export`: only the files to ship."""
+"""`export`: write only the files that other programs need, with nothing that tells of the corpus."""
 
-from typing import Any
+from collections.abc import Collection, Iterator
 
-from bpe.errors import InputError
 from bpe.formats import huggingface, ours, readers, sentencepiece, tiktoken, transformers
-from bpe.formats.loading import LoadedTokenizer
-from bpe.model.vocabulary import Vocabulary
-from bpe.storage import Location
-from bpe.types import Json, Url
-from pipelines.config import load_options
 from pipelines.interrupts import interrupts
-from pipelines.jobs import finishing
-from pipelines.jobs.models import Models, refusing
 from pipelines.output.export_folder import ExportFolder
+from pipelines.results import ExportResult
 from pipelines.runners.display import Display
+from pipelines.spec.commands import ExportOptions
+from pipelines.spec.functions import public_function
+from pipelines.spec.messages import Remarks, storage_errors_as_bad_input
+from pipelines.spec.resolver import Resolver
+from pipelines.spec.resolver.tokens import ranks_warning, template_warnings
+from pipelines.spec.specs import ExportSpec
 
-_STALE = (tiktoken.NAME, "vocab.json", "merges.txt", sentencepiece.NAME)
+_FILES_OF_OTHER_TOKENIZERS = (tiktoken.NAME, "vocab.json", "merges.txt", sentencepiece.NAME)
 
 
-def export(model: Url, *, config: Url | None = None, **options: Any) -> Json:
-    """Write a model's files for other programs to `output`, with none that tells of the corpus.
+@public_function(ExportOptions)
+def export(options: ExportOptions) -> ExportResult:
+    """Write a tokenizer's files for transformers, tokenizers, tiktoken and sentencepiece to `output`.
 
-    The options for roles, added tokens and the chat template change what is written. No id moves.
+    >>> export("gpt2/tokenizer.json", output="release/", pad_token="<|pad|>", quiet=True)["vocab_size"]
+    50258
+
+    The options for roles, added tokens and the chat template change what is written. No existing id moves.
     """
-    loaded = load_options("export", config, options)
-    models = Models(loaded, Display(loaded.quiet))
-    if not loaded.output:
-        raise InputError("no output: give --output URL")
-    folder = Location.of(loaded.output, loaded.storage_options)
-    (source,) = models.open_all([str(model)], options)
-    vocabulary = finishing.with_tokens(source.vocabulary, finishing.wanted_tokens(loaded))
-    vocabulary = finishing.with_token_config(vocabulary, vocabulary.token_config, loaded)
-    with refusing():
-        there = ExportFolder(folder, loaded.overwrite).check(vocabulary)
-    # An earlier tokenizer's files would win over ours in transformers, so they are replaced too.
-    files = {name: data for name, data in transformers.overriding_files(vocabulary).items() if name in there}
+    remarks = Remarks(Display(options.quiet))
+    spec = Resolver(options, remarks).export()
+    vocabulary = spec.vocabulary
+    output = ExportFolder(spec.output, spec.overwrite)
+    with storage_errors_as_bad_input():
+        existing = output.check(vocabulary)
+
+    # In transformers, some files of an earlier tokenizer would win over ours, so they are replaced too.
+    files = {name: data for name, data in transformers.overriding_files(vocabulary).items() if name in existing}
     files |= ours.shipped_files(vocabulary, *huggingface.ids_and_pairs(vocabulary))
-    models.warn(*_warnings(source, vocabulary, folder, files, there))
-    models.note(*readers.of_rules(vocabulary.rules), *readers.of_files(vocabulary, files))
+    remarks.warn(*_warnings(spec, files.keys(), existing))
+    remarks.note(*readers.of_rules(vocabulary.rules), *readers.of_files(vocabulary, files))
     with interrupts.guarded():
         interrupts.hold()
-        ExportFolder(folder, loaded.overwrite).publish(files)
+        output.publish(files)
     return {
-        "output": str(folder),
-        "model": str(source.location),
+        "output": str(spec.output),
+        "model": str(spec.source.location),
         "files": sorted(files),
         "vocab_size": len(vocabulary),
         "roles": dict(vocabulary.token_config.roles),
         "tiktoken": tiktoken.settings(vocabulary) if tiktoken.NAME in files else None,
         "llama_cpp_pre": readers.llama_cpp_name(vocabulary),
-        **models.remarks,
+        **remarks.to_json(),
     }
 
 
-def _warnings(
-    source: LoadedTokenizer, new: Vocabulary, folder: Location, files: dict[str, bytes], there: set[str]
-) -> list[str]:
-    warnings = [
-        *readers.of_folder(new, folder, files),
-        *readers.of_shipping(new),
-        *finishing.template_warnings(new),
-    ]
-    old = source.vocabulary
-    if len(new) > len(old) and source.is_ranks:
-        warnings.append(finishing.ranks_warning(source, new))
+def _warnings(spec: ExportSpec, written: Collection[str], existing: set[str]) -> Iterator[str]:
+    new = spec.vocabulary
+    old = spec.source.vocabulary
+    yield from readers.of_folder(new, spec.output, written)
+    yield from readers.of_shipping(new)
+    yield from template_warnings(new)
+    if len(new) > len(old) and spec.source.is_ranks:
+        yield ranks_warning(spec.source, new)
     elif len(new) > len(old):
-        warnings.append(f"the vocabulary grew from {len(old):,} to {len(new):,} tokens; its embeddings must grow too")
-    if stale := sorted(there.intersection(_STALE) - files.keys()):
-        warnings.append(f"left in place, though no part of this export: {', '.join(stale)}")
-    return warnings
+        yield f"the vocabulary grew from {len(old):,} to {len(new):,} tokens; its embeddings must grow too"
+    if stale := sorted(existing.intersection(_FILES_OF_OTHER_TOKENIZERS).difference(written)):
+        yield f"left in place, though no part of this export: {', '.join(stale)}"

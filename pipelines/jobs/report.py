@@ -1,54 +1,41 @@
-"""`report`: one self-contained HTML page on a model."""
+"""`report`: write one self-contained HTML page about a tokenizer."""
 
-from collections.abc import Sequence
-from typing import Any
-
-from bpe.errors import InputError
-from bpe.types import Json, Url
-from pipelines.config import load_options
-from pipelines.jobs.audit import audit_of
-from pipelines.jobs.corpus import locate
-from pipelines.jobs.evaluate import as_list, heldout_listings, measure
-from pipelines.jobs.invocation import invoked
-from pipelines.jobs.models import refusing
-from pipelines.options import Options
-from pipelines.output.folder import check_writable
+from bpe.storage import check_writable
+from pipelines.jobs.audit import find_suspects
+from pipelines.jobs.evaluate import measure
 from pipelines.page.render import render
 from pipelines.page.samples import measure_samples
+from pipelines.results import ReportResult
+from pipelines.runners.session import start_session
+from pipelines.spec.commands import ReportOptions
+from pipelines.spec.functions import public_function
+from pipelines.spec.messages import storage_errors_as_bad_input
+from pipelines.spec.resolver import Resolver, running_spec
 
 
-def report(
-    models: Url | Sequence[Url],
-    output: Url,
-    *,
-    on: Url | Sequence[Url] | None = None,
-    config: Url | None = None,
-    **options: Any,
-) -> Json:
-    """Write a page on the first model, with the figures of any others beside its own."""
-    with invoked(load_options("report", config, {"on": on, **options})) as invocation:
-        if not (urls := as_list(models)):
-            raise InputError("no model to report on: give at least one")
-        file = locate(str(output), invocation.options)
-        with refusing():
-            if str(output).endswith("/") or file.is_folder():
-                raise InputError(f"the output {file} is a folder; name a file, such as report.html")
-            check_writable(file.parent)
-        loaded = invocation.models.open_any(urls, options)
-        listings = heldout_listings(invocation)
-        measured = measure(invocation, loaded, listings) if listings else list(map(measure_samples, loaded))
-        audit = audit_of(loaded[0], measured[0].total() if listings else None, _frugal(invocation.options))
-        page = render(measured, audit, heldout=bool(listings)).encode("utf-8", "backslashreplace")
-        file.write(page)
+@public_function(ReportOptions)
+def report(options: ReportOptions) -> ReportResult:
+    """Write an HTML page about the first tokenizer, with the figures of any others beside its own.
+
+    The figures are for the held-out text, or for a few built-in examples if there is none.
+    """
+    with start_session(running_spec(options)) as session:
+        spec = Resolver(options, session.remarks).report()
+        with storage_errors_as_bad_input():
+            check_writable(spec.page.parent)
+        tokenizers = [spec.audit.tokenizer, *spec.others]
+        heldout = spec.audit.heldout
+        if heldout:
+            measured = measure(tokenizers, heldout, session)
+        else:
+            measured = [measure_samples(tokenizer) for tokenizer in tokenizers]
+        suspects = find_suspects(spec.audit, measured[0].total() if heldout else None, session.running)
+        page = render(measured, suspects, heldout=bool(heldout)).encode("utf-8", "backslashreplace")
+        spec.page.write(page)
     return {
-        "output": str(file),
+        "output": str(spec.page),
         "bytes": len(page),
-        "models": [str(model.location) for model in loaded],
-        "heldout": list(measured[0].usages) if listings else [],
-        **invocation.models.remarks,
+        "models": [str(tokenizer.location) for tokenizer in tokenizers],
+        "heldout": list(measured[0].usages) if heldout else [],
+        **session.remarks.to_json(),
     }
-
-
-def _frugal(options: Options) -> Options:
-    """A report reads no training file again, unless it is told to."""
-    return options if "max_reread" in options.model_fields_set else options.model_copy(update={"max_reread": 0})

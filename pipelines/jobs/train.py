@@ -1,131 +1,95 @@
-"""`train` and `count`."""
+"""`train`: count the words of a corpus, learn a vocabulary from them, and publish both."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any
+from typing import cast
 
-from bpe.errors import InputError
 from bpe.formats import readers
-from bpe.formats.folder import COUNTS, INPUTS, FinishedOutput
-from bpe.formats.manifest import MANIFEST, sha256
-from bpe.storage import Location
-from bpe.types import Json, Url
-from pipelines.config import load_options
-from pipelines.corpus.listing import Selection, list_source
+from bpe.formats.folder import INPUTS
+from bpe.formats.manifest import sha256
+from bpe.storage import check_writable
+from bpe.types import Json
 from pipelines.corpus.preview import describe_plan
-from pipelines.corpus.source import Listing, ReadSettings
-from pipelines.interrupts import interrupts
-from pipelines.jobs import corpus, settings
-from pipelines.jobs.invocation import Invocation, invoked, work_folder, work_root
-from pipelines.jobs.models import refusing
-from pipelines.output.folder import OutputFolder, check_writable, settled
+from pipelines.output.folder import OutputFolder
+from pipelines.output.input_list import InputList
 from pipelines.output.summary import Summary
+from pipelines.results import TrainResult
 from pipelines.runners.runner import Job
+from pipelines.runners.session import Session, start_session
+from pipelines.spec.commands import TrainOptions
+from pipelines.spec.functions import public_function
+from pipelines.spec.messages import storage_errors_as_bad_input
+from pipelines.spec.resolver import Resolver, running_spec
+from pipelines.spec.specs import TrainSpec
+from pipelines.steps.chain import again
 from pipelines.steps.count import CountWords, ReadTables
+from pipelines.steps.learn import Learn, LearnSuperwords
 from pipelines.steps.mix import MixSources
-from pipelines.steps.publish import CheckParts, publish
+from pipelines.steps.model_files import MakeFiles
+from pipelines.steps.phrases import CountPhrases, DealShards, MixPhrases, phrase_plan
+from pipelines.steps.publish import publish
+from pipelines.steps.sample import fit_table
+from pipelines.steps.sum import sum_words
 from pipelines.work import keys
-from pipelines.work.folder import WorkFolder
+from pipelines.work.folder import PHRASE_PLAN
 
 
-def train(inputs: Url | Sequence[Url] | None = None, *, config: Url | None = None, **options: Any) -> Json:
-    """Count a corpus, learn a vocabulary, and write both to `output`.
+@public_function(TrainOptions)
+def train(options: TrainOptions) -> TrainResult:
+    """Count a corpus, learn a vocabulary, and write the tokenizer and its word table to `output`.
 
-    >>> train("corpus/", output="model/", vocab_size=1000, pattern="gpt2")["vocab_size"]
+    >>> train("corpus/", output="tokenizer/", vocab_size=1000, pattern="gpt2")["vocab_size"]
     1000
 
-    The options are those of docs/options.md, and win over the TOML file `config`. Returns the summary.
-    Raises `bpe.InputError` for bad options or input, and `bpe.BpeError` if the job fails.
+    Like every job, it raises `bpe.InputError` for bad options or input, and `bpe.BpeError` if the work fails.
     """
-    with invoked(load_options("train", config, {"inputs": inputs, **options})) as invocation:
-        return run(invocation, "train")
+    with start_session(running_spec(options)) as session:
+        spec = Resolver(options, session.remarks).train()
+        return cast(TrainResult, run_training(spec, session))
 
 
-def count(inputs: Url | Sequence[Url] | None = None, *, config: Url | None = None, **options: Any) -> Json:
-    """Like `train`, but write the word table only. `train(counts=...)` goes on from it."""
-    with invoked(load_options("count", config, {"inputs": inputs, **options})) as invocation:
-        return run(invocation, "count")
+def run_training(spec: TrainSpec, session: Session) -> Json:
+    """List the corpus, check the output, plan the shards, and run the chain. `pipelines.steps` explains each step."""
+    training = spec.training
+    output = OutputFolder(spec.output.location, spec.output.overwrite)
+    listings = session.list_files(spec.corpus)
+    inputs = InputList.of(listings)
+    work = spec.output.work_folder(keys.job_key(str(output.location), training.settings, inputs.summary.sha256))
 
-
-def run(invocation: Invocation, command: str) -> Json:
-    options = invocation.options
-    output = OutputFolder(invocation.output(), invocation.options.overwrite)
-    invocation.check_runner(output.location, work_root(options, output.location))
-    if options.counts and options.inputs:
-        raise InputError("give inputs or --counts, not both")
-    with refusing():
-        table = corpus.locate(options.counts, options) if options.counts else None
-        counts = _our_counts(table) if table else None
-        recipe = (settings.training if command == "train" else settings.counting)(
-            options, invocation.models.origins(counts)
-        )
-        listings = [_list_table(table, counts)] if table else corpus.list_training(options)
-        inputs, input_list = corpus.record_inputs(listings)
-        work = work_folder(options, output.location, keys.job_key(str(output.location), recipe.settings, inputs.sha256))
-        if not options.dry_run:
-            if summary := _finish_killed_job(output, work):
-                return invocation.conclude(summary.to_json())
-            output.check(recipe.start if command == "train" else None)
+    with storage_errors_as_bad_input():
+        if not session.running.dry_run:
+            if manifest := output.finish_killed_job(work):
+                return session.conclude(Summary.of(output.location, manifest).to_json())
+            output.check(training.start.value)
             check_writable(work.root)
-        recipe.tell(invocation.models)
-        invocation.models.warn(*readers.of_folder(recipe.start, output.location))
+        session.remarks.warn(*training.warnings, *readers.of_folder(training.start.value, output.location))
+        session.remarks.note(*training.notes)
 
-    rules = recipe.start.word_rules
-    nothing = Summary.of_nothing(output.location).to_json()
-    plan = invocation.plan(listings, rules)
-    if options.dry_run:
-        return nothing | describe_plan(listings, plan.shards, rules, sample=not table)
-    known = {} if table else {source.name: 0 for source in plan.sources}
-    if counts:
-        known = {name: source.documents for name, source in counts.manifest.statistics.sources.items()}
-    counted = (
-        (ReadTables if table else CountWords)(plan.sources, rules, plan.fair_share)
-        | plan.sum_words()
-        | MixSources(recipe.manifest(inputs), known, sha256(input_list))
+    plan = session.plan(spec.corpus, listings, training.word_rules)
+    summary = Summary.of_nothing(output.location).to_json()
+    if session.running.dry_run:
+        return summary | describe_plan(listings, plan.shards, training.word_rules, sample=not spec.reads_word_table)
+
+    coordinator = session.coordinator(plan, training.settings.max_table_size)
+    count_words = ReadTables if spec.reads_word_table else CountWords
+    run_files = {INPUTS: inputs.parquet}
+    learn = (
+        count_words(plan.sources, training.word_rules, plan.fair_share)
+        | sum_words(plan.summing)
+        | MixSources(training.manifest(inputs.summary), spec.known_documents, inputs.checksum)
+        | fit_table(training, coordinator)
+        | Learn(training)
     )
-    is_large = invocation.has_large_table(plan)
-    memory = invocation.runner.coordinator_memory
-    middle = recipe.learn(options, memory, is_large, plan) if command == "train" else CheckParts().steps(is_large)
-    steps = counted | middle | publish(output, is_large)
-    with output.saying_what_stands():
-        return nothing | invocation.run(
-            Job(command, steps, plan.shards, work), {INPUTS: input_list} | recipe.files(plan)
+    if training.phrase_rules:  # superwords take a second pass over the corpus, which is now split into phrases
+        run_files[PHRASE_PLAN] = phrase_plan(plan.shards)
+        learn |= again(
+            DealShards(plan.sources, sha256(run_files[PHRASE_PLAN]))
+            | CountPhrases(plan.sources, training.phrase_rules, plan.fair_share)
+            | sum_words(plan.summing)
+            | MixPhrases()
+            | fit_table(training, coordinator)
+            | LearnSuperwords(training),
+            suffix="phrases",
         )
+    steps = learn | MakeFiles(training) | publish(output, coordinator.needs_workers)
 
-
-def _finish_killed_job(output: OutputFolder, work: WorkFolder) -> Summary | None:
-    """Tidy up after this very job, if it was killed once it had published."""
-    was_begun_by_1_0 = output.is_begun_by_1_0()
-    manifest = output.manifest() if (settled(output.location) / MANIFEST).entry() else None
-    if not manifest or manifest.job != work.job:
-        return None
-    killed = replace(work, run=manifest.run)
-    if not (was_begun_by_1_0 or killed.was_killed()):
-        return None
-    interrupts.hold()
-    killed.tidy()
-    return Summary.of(output.location, manifest)
-
-
-def _our_counts(table: Location) -> FinishedOutput | None:
-    """The output folder that a word table is, or is in."""
-    if not table.entry() and (found := FinishedOutput.find(settled(table))):
-        return found
-    for counts in (table, table.parent):
-        if counts.name == COUNTS and (found := FinishedOutput.at(settled(counts.parent))):
-            if counts is not table and len(_list_table(table, None).files) != len(found.table_files):
-                raise InputError(f"{table} is not the whole of a word table; give --counts {counts.parent}")
-            return found
-    if table.is_folder() and (table / COUNTS / "part-00000.parquet").entry():
-        raise InputError(f"{table} has no manifest.json, so its word table may be incomplete; count again")
-    return None
-
-
-def _list_table(table: Location, counts: FinishedOutput | None) -> Listing:
-    if counts and not counts.table_files:
-        raise InputError(f"{counts.folder} has no word table")
-    if counts:
-        with ThreadPoolExecutor(4) as pool:
-            paths = list(pool.map(counts.sound_copy, counts.table_files))
-    return list_source("counts", paths if counts else [table], ReadSettings(), Selection())
+    with output.saying_what_stands():
+        return summary | session.run(Job("train", steps, plan.shards, work), run_files)

@@ -24,6 +24,7 @@ from pipelines import units
 from pipelines.corpus.reader import read_files
 from pipelines.corpus.source import Listing, owner_of
 from pipelines.corpus.usages import measure_here
+from pipelines.output.suggestions import with_suggestions
 
 _PROBE = [bytes(range(256)), "Déjà vu: 12345 Привет, 世界 🙂\r\n\t  x".encode()]
 _ROUND_TRIP_BYTES = 4 * 10**6  # of each source's held-out text
@@ -92,7 +93,8 @@ class Checks:
         base = model.vocabulary.tokens[: model.settings.base.vocab_size] if model.settings.base else ()
         known = {*base, *(parent.vocabulary.ordinary_ids if parent else ())}
         lacking: dict[Suspicion, str] = {"one_file": "retrain reads no text twice; bpe audit does"}
-        return audit(model, Evidence(Usage.sum(usages) if usages else None, None, lacking), known=known)
+        evidence = Evidence(Usage.sum(usages) if usages else None, None, lacking)
+        return with_suggestions(audit(model, evidence, known=known))
 
     def suspects(self, audited: Json) -> Iterator[str]:
         for kind, found in audited["kinds"].items():

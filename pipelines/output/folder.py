@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bpe.errors import BpeError, InputError, StorageError
 from bpe.formats import ours
@@ -13,10 +13,11 @@ from bpe.formats.manifest import LATEST, MANIFEST, Manifest, sha256
 from bpe.formats.saving import stamped
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import SplitRules
-from bpe.storage import Content, Location, Publisher, read_published_file
-from bpe.storage import check_writable as check_writable
+from bpe.storage import Content, Location, Publisher, check_writable, read_published_file
 from pipelines.compat import outputs as older_releases
+from pipelines.interrupts import interrupts
 from pipelines.work.files import WorkFile
+from pipelines.work.folder import WorkFolder
 
 Files = Mapping[str, bytes | WorkFile]
 
@@ -63,16 +64,26 @@ class OutputFolder:
             return None
         return manifest if (settled(self.location) / MANIFEST).entry() and self.manifest() == manifest else None
 
-    def is_begun_by_1_0(self) -> bool:
-        return older_releases.is_begun_by_1_0(self.location)
+    def finish_killed_job(self, work: WorkFolder) -> Manifest | None:
+        """If this very job was killed after it had published, tidy up after it and return its manifest."""
+        was_begun_by_1_0 = older_releases.is_begun_by_1_0(self.location)
+        manifest = self.manifest() if (settled(self.location) / MANIFEST).entry() else None
+        if not manifest or manifest.job != work.job:
+            return None
+        killed = replace(work, run=manifest.run)
+        if not (was_begun_by_1_0 or killed.was_killed()):
+            return None
+        interrupts.hold()
+        killed.tidy()
+        return manifest
 
     def _named_like_ours(self) -> set[str]:
         """Return the files in the folder that have the name of a file that we write."""
         parts = filter(re.compile(r"part-\d{5,}\.parquet").fullmatch, (self.location / COUNTS).children())
         return {*ours.NAMES, INPUTS}.intersection(self.location.children()) | {f"{COUNTS}/{name}" for name in parts}
 
-    def check(self, model: Vocabulary | None = None) -> None:
-        """Refuse, before the work, an output that could not be published. `model` need not be trained yet."""
+    def check(self, vocabulary: Vocabulary | None = None) -> None:
+        """Refuse, before the work, an output that could not be published. The vocabulary need not be trained yet."""
         folder = settled(self.location)
         if folder.entry():
             raise InputError(f"the output {folder} is a file; it must be a folder")
@@ -80,8 +91,8 @@ class OutputFolder:
             raise InputError(f"{folder} holds the versions of bpe retrain; choose another output")
         if not self.overwrite and read_published_file(folder, MANIFEST) is not None:
             raise InputError(f"{folder} already holds a finished output; use --overwrite to replace it")
-        in_the_way = self._named_like_ours() - (set(ours.NAMES) - ours.in_the_way(model))
-        if not self.overwrite and in_the_way and not self.is_begun_by_1_0():
+        in_the_way = self._named_like_ours() - (set(ours.NAMES) - ours.in_the_way(vocabulary))
+        if not self.overwrite and in_the_way and not older_releases.is_begun_by_1_0(folder):
             raise InputError(f"{folder} already has a {min(in_the_way)}; use --overwrite to replace it")
         check_writable(folder)
 
@@ -107,7 +118,7 @@ class OutputFolder:
         folder = self.location
         publisher = publisher or Publisher(folder)
         with publisher.transaction() as transaction:
-            is_begun_by_1_0 = self.is_begun_by_1_0()
+            is_begun_by_1_0 = older_releases.is_begun_by_1_0(folder)
             older_releases.settle(folder)
             standing = self.manifest()
             if standing and standing.run == manifest.run:

@@ -19,6 +19,7 @@ from pipelines.output import pointer
 from pipelines.output.folder import OutputFolder, open_tokenizer, settled
 from pipelines.work.folder import unique
 
+SHARDS = "shards.json"  # in a version: the keys of the stored counts that it was made from
 _NO_LATEST = ".bpe-no-latest"  # is there until the first version is published, to tell that from a lost pointer
 _RECENT_VERSIONS = 3
 _DAMAGED = f".{LATEST}.damaged"

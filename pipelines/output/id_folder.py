@@ -14,9 +14,8 @@ import hashlib
 import json
 import re
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,12 +39,10 @@ from pipelines.compat import outputs as older_releases
 from pipelines.corpus.listing import ID_PART
 from pipelines.corpus.reading import Statistics
 from pipelines.work.files import read_record, write_record
-from pipelines.work.folder import unique
+from pipelines.work.folder import WorkFolder, unique
 
 _STAGE = ".bpe-tokenizing"
 _STAGED = re.compile(r"[0-9a-f]{32}(\.json|-[0-9a-f]{12}(-\d|/.+))")
-
-_this_thread = threading.local()  # its `token` is that of the last job that the thread began
 
 
 class IdManifest(Record):
@@ -108,17 +105,22 @@ class IdFolder:
         raise InputError(f"{self.location} has a {MANIFEST} that is not of tokenized text; choose another output")
 
     def check(self) -> None:
-        """Refuse an output that could not be published, and keep other jobs from removing this job's shards."""
+        """Refuse, before the work, an output that could not be published."""
         folder = self.location
         if folder.entry() or (folder / LATEST).entry():
-            raise InputError(f"the output {folder} is a file, or holds a model's versions; choose another")
+            raise InputError(f"the output {folder} is a file, or holds a tokenizer's versions; choose another")
         check_writable(folder)
         with Publisher(folder).transaction():
             self._replaceable_parts()
-        # A thread runs one job at a time, so its previous job is over, even if that one failed before it could say so.
-        locking.mark_ended(getattr(_this_thread, "token", ""))
-        _this_thread.token = self.token
+
+    @contextlib.contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Keep other jobs from removing this job's shards until the block ends."""
         self._publisher.begin()
+        try:
+            yield
+        finally:
+            locking.mark_ended(self.token)
 
     def _replaceable_parts(self) -> set[str]:
         """Return the parts in the folder that this job may replace. Raise `InputError` if there are others."""
@@ -190,8 +192,20 @@ class IdFolder:
             transaction.commit(files, remove=self._replaceable_parts(), markers=[MANIFEST])
             self._remove_shards(transaction)
 
+    def finish_killed_job(self, work: WorkFolder) -> IdManifest | None:
+        """If this very job was killed after it had published, tidy up after it and return its manifest."""
+        manifest = self.manifest()
+        if not manifest or manifest.job != work.job:
+            return None
+        killed = replace(work, run=manifest.run)
+        if not killed.was_killed():
+            return None
+        self.tidy()
+        killed.tidy()
+        return manifest
+
     def tidy(self) -> None:
-        """Do what is left to do for a job that was killed after its commit."""
+        """Place the parts and remove the shards, if the job that published them could not finish that."""
         with self._publisher.transaction() as transaction:
             self._remove_shards(transaction)
 

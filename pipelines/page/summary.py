@@ -41,7 +41,7 @@ def run_facts(model: LoadedTokenizer) -> Iterator[tuple[str, str]]:
     rules = model.vocabulary.rules
     token_config = model.vocabulary.token_config
     manifest = model.manifest
-    yield "Pattern", model.vocabulary.word_rules.description
+    yield "Pattern", str(model.vocabulary.word_rules)
     if characters := model.vocabulary.ids_of_kind(TokenKind.CHARACTER):
         yield "Alphabet", f"{units.counted(len(characters), 'character')}, and bytes for all others"
     if superwords := model.vocabulary.superword_merges:

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bpe.storage import Location
+
 
 @dataclass(frozen=True)
 class RunningSpec:
-    """What a runner is told. The fields are the options of the same names."""
+    """What a runner is told. Most fields are the options of the same names."""
 
     runner: str
     workers: int | None
@@ -23,3 +25,6 @@ class RunningSpec:
     coordinator_memory: int
     wait: bool
     output: str | None  # the folder that the Beam job publishes; None if the launcher needs the job's result
+    dry_run: bool = False
+    locations: tuple[Location, ...] = ()  # every place that the workers will read or write
+    reads_standard_input: bool = False

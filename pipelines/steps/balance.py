@@ -25,7 +25,8 @@ from bpe.words.texts import Array
 from pipelines.corpus.groups import group_of
 from pipelines.corpus.reader import read_files
 from pipelines.corpus.source import Listing, group_source_name
-from pipelines.steps.mix import groups_of
+from pipelines.corpus.source_weights import groups_of
+from pipelines.spec.specs import TrainingSpec
 from pipelines.steps.sample import ALL, TablesBySource
 from pipelines.work.partitions import fingerprint_of
 
@@ -34,8 +35,6 @@ T = TypeVar("T")
 
 class Balance:
     """Ordinary training, in which all sources together choose each merge."""
-
-    keeps_sources_apart = False
 
     def after(self, merges: int) -> Balance:
         """Return the balance for a second merge loop, given the number of merges that the first made."""
@@ -71,8 +70,6 @@ class ByParity(Balance):
     ratios: Sequence[float | Mapping[str, float]]  # for each source, or each of its groups
     counted: Sequence[WordTable] = ()  # the words of the parallel text, once `ready` has counted them
 
-    keeps_sources_apart = True
-
     def after(self, merges: int) -> Balance:
         return replace(self, how=replace(self.how, global_merges=max(self.how.global_merges - merges, 0)))
 
@@ -107,6 +104,13 @@ class ByParity(Balance):
         self, start: Vocabulary, rules: MergeRules, layouts: list[Layout], merges: Array, state: Json
     ) -> Trainer:
         return ParityTrainer(start, rules, layouts, merges, self.how, state)
+
+
+def balance_of(spec: TrainingSpec) -> Balance:
+    if spec.parity is None:
+        return Balance()
+    names = [source.name for source in spec.settings.sources]
+    return ByParity(names, spec.parity.rules, spec.parity.parallel, spec.parity.ratios)
 
 
 def _for_each_group(groups: Sequence[str], given: Mapping[str, T], source: str, what: str) -> list[T]:

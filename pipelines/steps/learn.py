@@ -18,18 +18,18 @@ from bpe.training.trainer import MergeRules, Trainer, with_merges
 from bpe.types import Json
 from bpe.words.texts import Array
 from pipelines import memory
-from pipelines.steps.balance import Balance
+from pipelines.spec.specs import TrainingSpec
+from pipelines.steps.balance import Balance, balance_of
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.messages import Draft
 from pipelines.steps.sample import TrainingTable
 from pipelines.work import keys
 from pipelines.work.checkpoint import Checkpoint
-from pipelines.work.pickling import Packed
 
 _LETTERS = "new_bytes"  # the key in a checkpoint's notes for the letters that were added to the alphabet
 _USUAL_TOKEN = 64  # bytes; on average, tokens of real text have under 10
 _LONG_TOKENS = (
-    "the tokens are growing very long, so the model's files may take hundreds of MB. The text repeats some long word, "
+    "the tokens are growing very long, so the output files may take hundreds of MB. The text repeats some long word, "
     "which --tie-break bytes learns a byte at a time; set a limit, such as --max-token-bytes 64"
 )
 
@@ -80,23 +80,21 @@ def _merge_rules(settings: Settings, size: int, unit: int, max_words: int | None
 class Learn(Step[TrainingTable, Learned]):
     """Learns all tokens but the superwords."""
 
-    start: Packed[Vocabulary]  # the bytes and added tokens, or a base tokenizer
-    balance: Balance
-    checkpoint_seconds: float
+    spec: TrainingSpec
 
     needs_memory = True
 
     def __call__(self, messages: Iterable[TrainingTable], run: Run) -> Iterator[Learned]:
         (table,) = messages
         draft = table.draft
-        start = self.start.value
+        start = self.spec.start.value
         settings = draft.manifest.settings
         rules = _merge_rules(settings, settings.vocab_size - settings.superwords, draft.mix.unit)
         if settings.superwords and rules.vocab_size == len(start):  # every new token is to be a superword
             yield Learned(draft, [], "vocab_size")
             return
-        loop = _MergeLoop(table, start, rules, self.balance.ready(start.rules, draft.manifest), run)
-        merged, stop_reason, statistics = loop.run(self.checkpoint_seconds, save_result=bool(settings.superwords))
+        loop = _MergeLoop(table, start, rules, balance_of(self.spec).ready(start.rules, draft.manifest), run)
+        merged, stop_reason, statistics = loop.run(self.spec.checkpoint_seconds, save_result=bool(settings.superwords))
         draft = replace(draft, manifest=draft.manifest.but(statistics=statistics))
         if not statistics.merges_resumed:  # a loop that resumes does not read the table
             draft = draft.with_table_checked()
@@ -107,20 +105,21 @@ class Learn(Step[TrainingTable, Learned]):
 class LearnSuperwords(Learn):
     """Learns the superwords from the table of phrases, and adds them to what was learned from words."""
 
-    steps_of_phrases: tuple[PreTokenizer, ...] = ()  # the pre-tokenizers that split text into phrases
-
     def __call__(self, messages: Iterable[TrainingTable], run: Run) -> Iterator[Learned]:
         (table,) = messages
         phrases = table.draft
-        assert isinstance(phrases, PhraseDraft)
+        assert isinstance(phrases, PhraseDraft) and self.spec.phrase_rules
+        phrase_steps = self.spec.phrase_rules.steps
         from_words = phrases.from_words
         output = from_words.draft
         settings = output.manifest.settings
-        start = from_words.vocabulary(self.start.value).for_phrases(self.steps_of_phrases)
+        start = from_words.vocabulary(self.spec.start.value).for_phrases(phrase_steps)
         rules = _merge_rules(settings, len(start) + settings.superwords, output.mix.unit, settings.max_token_words)
-        word_merges = len(start.merges) - len(self.start.value.merges)
-        balance = self.balance.after(word_merges).ready(start.rules, output.manifest)
-        merged, stop_reason, statistics = _MergeLoop(table, start, rules, balance, run).run(self.checkpoint_seconds)
+        word_merges = len(start.merges) - len(self.spec.start.value.merges)
+        balance = balance_of(self.spec).after(word_merges).ready(start.rules, output.manifest)
+        merged, stop_reason, statistics = _MergeLoop(table, start, rules, balance, run).run(
+            self.spec.checkpoint_seconds
+        )
 
         output = replace(
             output,
@@ -129,7 +128,7 @@ class LearnSuperwords(Learn):
         )
         if stop_reason == "vocab_size":  # the first loop may still have stopped early
             stop_reason = from_words.stop_reason
-        yield Learned(output, [*from_words.loops, merged._replace(phrase_steps=self.steps_of_phrases)], stop_reason)
+        yield Learned(output, [*from_words.loops, merged._replace(phrase_steps=phrase_steps)], stop_reason)
 
 
 def _with_phrase_statistics(manifest: Manifest, phrases: JobStatistics, superwords: int) -> Manifest:

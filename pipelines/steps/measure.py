@@ -3,7 +3,6 @@
 import base64
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -38,7 +37,7 @@ def _unpacked(text: str) -> Usage:
     return Usage(size, ids, counts, *sums)
 
 
-class Measure(Step[Any, Usages]):
+class Measure(Step[Summed, Usages]):
     """Adds up the usage that the summing steps measured. All meters must split text as it was counted."""
 
     def __init__(self, meters: list[Meter]) -> None:

@@ -2,15 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from bpe.errors import InputError
 from bpe.formats.folder import COUNTS, INPUTS
-from bpe.formats.manifest import JobStatistics, Manifest, Settings, SourceSettings, SourceStatistics
-from bpe.words.mix import Mix, SourceWeight, mix_sources
+from bpe.formats.manifest import JobStatistics, Manifest, SourceStatistics
+from bpe.words.mix import Mix
 from pipelines import units
 from pipelines.corpus.reading import Statistics
-from pipelines.corpus.source import group_source_name, owner_of
+from pipelines.corpus.source_weights import mix_of
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.messages import Draft, Tally
 from pipelines.steps.sum import Summed
@@ -20,37 +19,14 @@ from pipelines.work.partitions import SourceTotals
 _BY_LINE = "a plain text file is one document, unless you give --documents line"
 
 
-def weights_of(sources: Iterable[SourceSettings]) -> dict[str, SourceWeight]:
-    """Return the weight, share and temperature that the user gave each source."""
-    return {one.name: SourceWeight(one.weight, one.share, one.temperature, bool(one.group_by)) for one in sources}
-
-
-def mix_of(settings: Settings, sizes: Mapping[str, int]) -> Mix:
-    """Return the factors for a word table's counts. `sizes` has each source's bytes of text."""
-    weights = weights_of(settings.sources)
-    grouped = settings.grouped
-    owners = {name: name if name in weights else owner_of(name, grouped) for name in sizes}
-    if unknown := weights.keys() - owners.values():
-        raise InputError(f"the word table has no source {min(unknown)!r}; it has {', '.join([*sizes][:30])}")
-    wanted = {name: size for name, size in sizes.items() if size or name in weights}
-    return mix_sources(wanted, weights, settings.temperature, owners.__getitem__)
-
-
-def groups_of(source: str, manifest: Manifest) -> list[str]:
-    """Return the sorted names of a source's groups in a word table, or `[""]` if it is not grouped."""
-    if source not in (grouped := manifest.settings.grouped):
-        return [""]
-    names = (name for name in manifest.statistics.sources if owner_of(name, grouped) == source)
-    prefix = group_source_name(source, " ")[:-1]
-    return sorted(name.removeprefix(prefix) for name in names if name.startswith(prefix)) or [""]
-
-
 @dataclass(frozen=True)
-class MixSources(Step[Any, Draft]):
+class MixSources(Step[Summed, Draft]):
     """Computes the sources' weights from their sizes, and records the corpus's statistics in the manifest."""
 
     manifest: Manifest  # with the settings and the inputs, which the launcher knows
-    known: Mapping[str, int]  # the sources that the launcher knows, each with the documents that `--counts` covers
+    known: Mapping[
+        str, int
+    ]  # the sources that the launcher knows, each with the documents that a word table already covers
     input_list: str | None = None  # the checksum of the list of input files that the launcher left in the run's folder
 
     def __call__(self, messages: Iterable[Summed], run: Run) -> Iterator[Draft]:

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from bpe.formats import ours, readers, tiktoken
 from bpe.model.vocabulary import Vocabulary
+from pipelines.spec.specs import TrainingSpec
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.learn import Learned
 from pipelines.steps.messages import Trained
-from pipelines.work.pickling import Packed
 
 
 @dataclass(frozen=True)
 class MakeFiles(Step[Learned, Trained]):
     """Adds the vocabulary and the tokenizer's files to the draft, and completes its manifest."""
 
-    start: Packed[Vocabulary]
+    spec: TrainingSpec
 
     def __call__(self, messages: Iterable[Learned], run: Run) -> Iterator[Trained]:
         (learned,) = messages
@@ -23,9 +23,9 @@ class MakeFiles(Step[Learned, Trained]):
         draft = learned.draft
         base = learned.draft.manifest.settings.base
         base_size = base.vocab_size if base else None
-        vocabulary = learned.vocabulary(self.start.value).with_last_in_place(base_size or 0)
+        vocabulary = learned.vocabulary(self.spec.start.value).with_last_in_place(base_size or 0)
         files = ours.model_files(vocabulary, base_size)
-        statistics = draft.manifest.statistics.warned(*_gained_bytes(self.start.value, vocabulary))
+        statistics = draft.manifest.statistics.warned(*_gained_bytes(self.spec.start.value, vocabulary))
         notes = [*readers.of_rules(vocabulary.rules), *readers.of_files(vocabulary, files), *_lacking_bytes(vocabulary)]
         statistics = statistics.but(notes=notes)
         manifest = ours.described(draft.manifest.but(statistics=statistics), vocabulary, learned.stop_reason)
@@ -44,9 +44,9 @@ class MakeFiles(Step[Learned, Trained]):
 
 def _gained_bytes(start: Vocabulary, trained: Vocabulary) -> Iterator[str]:
     if gained := start.lacking_bytes.translate(None, trained.lacking_bytes):
-        yield f"the text has bytes that the base model lacks ({gained.hex(' ')}), so each has become a token"
+        yield f"the text has bytes that the base tokenizer lacks ({gained.hex(' ')}), so each has become a token"
 
 
 def _lacking_bytes(trained: Vocabulary) -> Iterator[str]:
     if lacking := trained.lacking_bytes.translate(None, tiktoken.NEVER_IN_TEXT):
-        yield f"like its base, the model has no token for some bytes ({lacking.hex(' ')}), which Hugging Face drops"
+        yield f"like its base, the tokenizer has no token for some bytes ({lacking.hex(' ')}), which Hugging Face drops"

@@ -19,18 +19,26 @@ from pipelines.corpus.groups import group_of
 from pipelines.corpus.plan import Shard
 from pipelines.corpus.reading import Statistics
 from pipelines.corpus.source import Source
+from pipelines.corpus.source_weights import groups_of
 from pipelines.steps.batches import map_shards, text_size
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.count import CountWords, counters
 from pipelines.steps.counting import CountWriter
 from pipelines.steps.learn import Learned, PhraseDraft
 from pipelines.steps.messages import Draft, Tally
-from pipelines.steps.mix import groups_of
 from pipelines.steps.sum import Carried, Summed
-from pipelines.steps.tickets import Ticket, read_plan
+from pipelines.steps.tickets import Ticket, plan_lines, read_plan
 from pipelines.work import keys
 from pipelines.work.files import WorkFile
 from pipelines.work.folder import PHRASE_PLAN
+
+
+def phrase_plan(shards: Iterable[Shard]) -> bytes:
+    """Return the list of shards for the second pass, which the launcher must leave in the run's folder as PHRASE_PLAN.
+
+    The shards lose their references to stored word counts, because phrase counts are found by keys of their own.
+    """
+    return b"".join(plan_lines(Shard(shard.source, shard.pieces) for shard in shards))
 
 
 def one_in(draft: Draft) -> dict[str, int]:
@@ -76,14 +84,14 @@ class DealShards(Step[Learned, _PhraseTask | Carried]):
     """
 
     sources: Sequence[Source]
-    plan: str  # the checksum of the list of shards that the launcher left in the run's folder
+    shard_list: str  # the checksum of the `phrase_plan` that the launcher left in the run's folder
 
     spreads = True
 
     def __call__(self, messages: Iterable[Learned], run: Run) -> Iterator[_PhraseTask | Carried]:
         (learned,) = messages
         rates = one_in(learned.draft)
-        plan = read_plan(WorkFile(run.work.file(PHRASE_PLAN), self.plan))
+        plan = read_plan(WorkFile(run.work.file(PHRASE_PLAN), self.shard_list))
         run.progress.expect("count", sum(text_size(shard) for _, shard in plan))
         by_source = [
             {group: rates[source.group_source_name(group)] for group in groups_of(source.name, learned.draft.manifest)}
@@ -173,8 +181,3 @@ class MixPhrases(Step[Any, PhraseDraft]):
             files={},
             from_words=from_words,
         )
-
-
-def whole_shards(shards: Iterable[Shard]) -> list[Shard]:
-    """Return the shards without their references to stored word counts. Phrase counts are found by their own keys."""
-    return [Shard(shard.source, shard.pieces) for shard in shards]

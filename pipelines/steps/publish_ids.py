@@ -37,9 +37,7 @@ class _Numbered(NamedTuple):
     staged: dict[str, str]  # for each part's name, its name in the stage
 
 
-def publish_ids(
-    output: IdFolder, manifest: IdManifest, shards: int, max_bad_share: float, on_workers: bool
-) -> Steps[Encoded, IdSummary]:
+def publish_ids(output: IdFolder, manifest: IdManifest, shards: int, max_bad_share: float) -> Steps[Encoded, IdSummary]:
     """Return the steps that publish the shards. They run on the coordinator, which only links or asks for copies."""
     return _Number(manifest, shards, max_bad_share) | _Commit(output)
 

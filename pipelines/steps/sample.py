@@ -19,8 +19,10 @@ from bpe.words.table import WordCounter, WordTable
 from bpe.words.texts import Array
 from pipelines import units
 from pipelines.corpus.word_tables import read_part
+from pipelines.spec.specs import TrainingSpec
 from pipelines.steps.chain import Run, Step, Steps
 from pipelines.steps.messages import Draft
+from pipelines.steps.plan import Coordinator
 from pipelines.steps.spread import Spread
 from pipelines.work.count_files import Blocks, CountFile, write_count_file
 from pipelines.work.files import DamagedWork, WorkFile
@@ -113,13 +115,13 @@ def _by_source(tables: Iterable[tuple[str, WordTable]]) -> TablesBySource:
     return by_source
 
 
-def sample_table(exact: bool, memory: int | None, on_workers: bool, apart: bool) -> Steps[Draft, TrainingTable]:
-    """Return the steps that fit the word table to the coordinator's budget.
-
-    With `exact`, a table that would need sampling is refused. `memory` is what was requested for the coordinator, if
-    anything. `on_workers` has the workers read the partitions. `apart` keeps a table for each source.
-    """
-    return _SetBudget(memory, apart) | _ChooseThresholds(exact).steps(on_workers) | _SampleWords().steps(on_workers)
+def fit_table(spec: TrainingSpec, coordinator: Coordinator) -> Steps[Draft, TrainingTable]:
+    """Return the steps that fit the word table to the coordinator's budget, by sampling it if need be."""
+    return (
+        _SetBudget(coordinator.memory, apart=spec.parity is not None)
+        | _ChooseThresholds(spec.exact).steps(coordinator.needs_workers)
+        | _SampleWords().steps(coordinator.needs_workers)
+    )
 
 
 @dataclass(frozen=True)

@@ -107,23 +107,29 @@ def rounds_for(corpus_bytes: int, shards: int) -> int:
     return math.ceil(max(by_size, math.log(max(shards, 2), MAX_FILES)))
 
 
+class SumPlan(NamedTuple):
+    """What the summing steps are told in advance."""
+
+    rounds: int
+    shards: int  # how many must arrive
+    max_bad_share: float
+
+
 def sum_words(
-    rounds: int,
-    shards: int,
-    max_bad_share: float,
+    plan: SumPlan,
     keep: Keep = write_part,
     history: str | None = None,
     first: Step[Tally, Tally] | None = None,
-) -> Steps[Tally, Any]:
+) -> Steps[Tally, Summed]:
     """Return the steps that turn the tallies of all shards into one `Summed`, followed by any `Carried` messages.
 
     Given the key of a `history`, they also write the sum as count files, for that history's next run.
     `first` is a step that gets all the tallies before the first round does.
     """
-    steps: Steps[Any, Any] = _Collect(shards, max_bad_share)
-    for number in range(rounds, 0, -1):
-        plan = PlanSums(number, is_last=number == rounds, shuffled=number > 1 or not first)
-        steps = plan | _RunSums(number, keep, history) | steps
+    steps: Steps[Any, Any] = _Collect(plan.shards, plan.max_bad_share)
+    for number in range(plan.rounds, 0, -1):
+        make_tasks = PlanSums(number, is_last=number == plan.rounds, shuffled=number > 1 or not first)
+        steps = make_tasks | _RunSums(number, keep, history) | steps
     return first | steps if first else steps
 
 

@@ -9,9 +9,8 @@ from bpe.formats.manifest import Pointer, Version
 from bpe.judging.audit.findings import examples, grave_kinds
 from bpe.judging.diff import diff_models
 from pipelines.output.checks import Checks
-from pipelines.output.clean import SHARDS
 from pipelines.output.folder import OutputFolder
-from pipelines.output.history import History
+from pipelines.output.history import SHARDS, History
 from pipelines.output.summary import Summary
 from pipelines.steps.chain import Run, Step, Steps
 from pipelines.steps.messages import Draft, Trained

@@ -17,7 +17,7 @@ from bpe.splitting import unicode
 from bpe.splitting.rules import SplitRules
 from bpe.words.mix import Mix
 from pipelines.compat.keys import spell_object, spell_read_settings, spell_rules, spell_settings
-from pipelines.corpus.source import InputFile, Piece, Source
+from pipelines.corpus.source import InputFile, Listing, Piece, Source
 
 if TYPE_CHECKING:  # importing it would load Numba
     from bpe.training.trainer import MergeRules
@@ -52,6 +52,17 @@ def piece_ids(source: Source, rules: SplitRules, pieces: Iterable[Piece]) -> lis
 def shard_key(pieces: Sequence[PieceId], by_piece: bool) -> str:
     """Return the key of a shard's stored counts."""
     return digest_of(_KEY_FORMAT, by_piece, *pieces)
+
+
+def input_rows(listings: Sequence[Listing]) -> list[InputRow]:
+    """Return the listed files in the spelling that `inputs_key` hashes."""
+    rows = []
+    for source, files in listings:
+        roots = [str(root) for root in source.roots]
+        rows += [
+            (source.name, f"{roots[file.root]}/{file.path}".rstrip("/"), file.size, file.version) for file in files
+        ]
+    return rows
 
 
 def inputs_key(rows: list[InputRow]) -> str:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 
 import pipelines
-from pipelines.cli import tune_process
+from pipelines.cli.startup import tune_process
 
 if __name__ == "__main__":
     tune_process()

@@ -24,6 +24,7 @@ COPY --from=sdk /opt/apache/beam /opt/apache/beam
 COPY pyproject.toml README.md /tmp/beam-bpe/
 COPY bpe /tmp/beam-bpe/bpe
 COPY pipelines /tmp/beam-bpe/pipelines
+COPY beam_bpe_command.py /tmp/beam-bpe/
 RUN pip install --no-cache-dir "/tmp/beam-bpe[${EXTRAS}]" "apache-beam==${BEAM_VERSION}" \
     && rm -r /tmp/beam-bpe
 

@@ -12,7 +12,7 @@ from bpe.formats.loading import load_tokenizer
 from bpe.judging.audit.appearance import AppearanceCheck, text_of
 from bpe.storage import Location
 from bpe.training.limits import Limits, bans_long_characters, check_ban
-from pipelines.cli import audits, summaries
+from pipelines.cli import summaries, tables
 from tests import shapes
 from tests.makers import hub_folder
 from tests.support import jsonl, real_documents, run_bpe, write, write_corpus
@@ -68,7 +68,7 @@ def test_a_clean_vocabulary_has_little_but_partial_characters(model):
     assert "secret" not in audit["kinds"]
     assert sum(found["count"] for kind, found in audit["kinds"].items() if kind != "partial") < 10
     assert audit["unchecked"]["overfitted"] == "no held-out text was given"
-    assert len(audits.table(audit).splitlines()) < 40
+    assert len(tables.audit(audit).splitlines()) < 40
 
 
 def test_each_suggestion_forbids_what_it_is_for(junk):
@@ -82,6 +82,13 @@ def test_each_suggestion_forbids_what_it_is_for(junk):
     assert not any(allows(KEY[start : start + 11].encode()) for start in range(12))
     assert list(junk.audit["options"]) == ["ban", "whole_characters", "max_token_bytes"]
     assert pipelines.train(junk.model.parent / "text", output="unused", dry_run=True, **junk.audit["options"])
+
+
+def test_suggestions_are_spelled_as_in_earlier_releases(junk):
+    kinds = junk.audit["kinds"]
+    assert {tuple(found) for found in kinds.values()} == {("count", "tokens", "unlisted", "suggestion")}
+    assert kinds["partial"]["suggestion"] == "--whole-characters"
+    assert kinds["run"]["suggestion"] == r"--ban '\S{33}|\s{65}' --max-token-bytes 64"
 
 
 def test_partial_tokens_are_those_that_whole_characters_forbids_but_for_the_ends_of_one(junk):
@@ -170,6 +177,7 @@ def test_retrain_reports_new_junk_and_can_reject_it(tmp_path, growth):
     assert "passed, but some new tokens are suspect" in summaries.version(lax)
     manifest = json.loads(Path(lax["output"], "versions", lax["version"], "manifest.json").read_text())
     assert listed(manifest["release"]["audit"], "secret") == [KEY, DOMAIN]
+    assert manifest["release"]["audit"]["kinds"]["secret"]["suggestion"].startswith("--ban ")
     assert pipelines.retrain(text, **job)["audit"] is None
 
 

@@ -17,9 +17,10 @@ from bpe.errors import StorageError
 from bpe.model.text_encoder import TextEncoder
 from bpe.storage import Location
 from pipelines.corpus import streams
-from pipelines.jobs.invocation import Invocation
 from pipelines.runners.local import LocalRunner
+from pipelines.runners.session import Session
 from pipelines.steps import batches, count, counting, encode, graph, sample
+from pipelines.steps.plan import Coordinator
 from tests.ids import npy_documents
 from tests.support import jsonl, model_bytes, real_documents, run_bpe, word_counts, write
 
@@ -181,7 +182,7 @@ def traffic(monkeypatch):
     process, read, copy_from = graph.Fused.process, Location.read, Location.copy_from
 
     def noting_process(step, group):
-        is_spread = step._steps[0].label.startswith(("Count", "Sum", "Measure", "Sample", "Verify", "Stage", "Move"))
+        is_spread = step._steps[0].label.startswith(("Count", "Sum", "Measure", "Sample", "Verify", "Stage"))
         place[0] = "workers" if is_spread else "coordinator"
         return process(step, group)
 
@@ -191,7 +192,7 @@ def traffic(monkeypatch):
         return data
 
     def noting_copy(file, source):
-        noted[place[0], "copied"] += file.parent.name == "counts"
+        noted[place[0], "copied"] += "/new/counts/" in file.path
         copy_from(file, source)
 
     monkeypatch.setattr(graph.Fused, "process", noting_process)
@@ -200,7 +201,7 @@ def traffic(monkeypatch):
     return noted
 
 
-def test_the_coordinator_reads_its_budget_and_copies_nothing(corpus, tmp_path, traffic, monkeypatch):
+def test_the_coordinator_reads_its_budget_and_stages_nothing(corpus, tmp_path, traffic, monkeypatch):
     options = OPTIONS | {"max_table_size": 20_000, "overwrite": True}
     for _ in range(2):  # the second time, there is a table to put aside too
         traffic.clear()
@@ -208,7 +209,7 @@ def test_the_coordinator_reads_its_budget_and_copies_nothing(corpus, tmp_path, t
         assert summary["sampling"]["full_table_bytes"] > 140_000
         assert 15_000 < traffic["coordinator", "read"] < 30_000
         assert traffic["coordinator", "copied"] == 0 < traffic["workers", "copied"]
-    monkeypatch.setattr(Invocation, "has_large_table", lambda *_: False)
+    monkeypatch.setattr(Session, "coordinator", lambda *_: Coordinator(None, needs_workers=False))
     pipelines.train(corpus, output=tmp_path / "alone", **options)
     assert traffic["coordinator", "read"] > 280_000
     assert model_bytes(tmp_path / "spread") == model_bytes(tmp_path / "alone")

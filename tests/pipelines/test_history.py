@@ -12,9 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import pipelines
 from bpe import InputError, Tokenizer
 from bpe.storage import Location
-from pipelines.output.clean import clean
 from pipelines.output.history import History
-from pipelines.work.folder import WorkFolder
 from tests.pipelines.killer import killing
 from tests.support import jsonl, translations, usually, write
 
@@ -80,8 +78,8 @@ class Runs(RuleBasedStateMachine):
     @precondition(lambda self: self.sizes)
     @rule(keep=st.integers(0, 1))
     def clean(self, keep):
-        work = WorkFolder(self.history.root / ".bpe-work")
-        assert clean(self.history, work, keep, True)["files"] == clean(self.history, work, keep, False)["files"]
+        listed = pipelines.clean(self.history.root.url, keep=keep, dry_run=True)["files"]
+        assert listed == pipelines.clean(self.history.root.url, keep=keep)["files"]
 
     @invariant()
     def the_root_loads_as_the_latest_version(self):

@@ -10,12 +10,13 @@ import pytest
 
 from bpe import InputError
 from bpe.storage import Location
-from pipelines.config import load_options
 from pipelines.corpus import folder_walk
 from pipelines.corpus.listing import Selection, list_source
 from pipelines.corpus.path_filter import glob_to_regex, match_at_any_depth
 from pipelines.corpus.source import ReadSettings
-from pipelines.jobs.corpus import list_training
+from pipelines.spec.commands import TrainOptions
+from pipelines.spec.config import load_options
+from pipelines.spec.resolver.sources import training_text
 from tests.support import write
 
 
@@ -154,7 +155,7 @@ def test_the_work_for_held_out_files_grows_as_the_sources_do(tmp_path, monkeypat
     sources = [{"name": str(n), "paths": tmp_path / str(n), "heldout": tmp_path / f"{n}/held.txt"} for n in range(100)]
     resolved, realpath = [], os.path.realpath
     monkeypatch.setattr(os.path, "realpath", lambda path: resolved.append(path) or realpath(path))
-    listings = list_training(load_options("train", None, {"sources": sources}))
+    listings = training_text(load_options(TrainOptions, None, {"sources": sources})).list_files()
     assert [[file.path for file in files] for _, files in listings] == [["train.txt"]] * 100
     assert 0 < len(resolved) < 10 * len(sources)
 
@@ -164,6 +165,7 @@ def test_remote_sources_are_listed_side_by_side(gcs_store):
         gcs_store.put(f"b/{number}/a.txt", b"text")
     gcs_store.delay = 0.03
     sources = [{"name": str(number), "paths": f"gs://b/{number}"} for number in range(32)]
-    listings = list_training(load_options("train", None, {"sources": sources, "storage_options": gcs_store.options}))
+    options = load_options(TrainOptions, None, {"sources": sources, "storage_options": gcs_store.options})
+    listings = training_text(options).list_files()
     assert [source.name for source, _ in listings] == [str(number) for number in range(32)]
     assert gcs_store.counts() == {"stat": 32, "list": 32} and gcs_store.most_at_once > 1

@@ -10,7 +10,6 @@ from bpe import InputError, Tokenizer
 from bpe.formats import huggingface
 from bpe.storage import Location
 from pipelines.output import pointer
-from pipelines.output.clean import clean
 from pipelines.output.history import History
 from pipelines.work.folder import WorkFolder
 from tests.support import jsonl, model_bytes, run_bpe, translations, usually, write
@@ -114,7 +113,9 @@ def test_a_week(anywhere, monkeypatch):
         history.roll_back()
     assert history.promote("5") == saturday["version"]
 
-    assert clean(history, WorkFolder(history.root / ".bpe-work"), 1, False)["files_removed"] == 2  # the junk's counts
+    assert (
+        pipelines.clean(history.root.url, storage_options=history.root.options)["files_removed"] == 2
+    )  # the junk's counts
     assert week.retrain(vocab_size=900)["bytes_read"] == 0
 
 
@@ -162,7 +163,7 @@ def test_a_damaged_old_candidate_holds_nothing_up(schedule):
     schedule.retrain()
     (schedule.history.folder(schedule.retrain(vocab_size=300)["version"]) / "manifest.json").write(b"")
     assert schedule.retrain(vocab_size=900)["status"] == "published"
-    assert clean(schedule.history, WorkFolder(schedule.history.root / ".bpe-work"), 3, False)["files_removed"] == 0
+    assert pipelines.clean(schedule.history.root.url, keep=3)["files_removed"] == 0
 
 
 def test_a_promoted_version_does_not_stand_for_the_settings_of_another(schedule):

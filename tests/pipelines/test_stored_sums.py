@@ -8,8 +8,8 @@ import pytest
 
 import pipelines
 from bpe.storage import Location
-from pipelines.jobs.invocation import Invocation
 from pipelines.runners.launch import launch
+from pipelines.runners.session import Session
 from pipelines.steps import sum as summing
 from pipelines.work import keys
 from pipelines.work.files import DamagedWork
@@ -123,7 +123,7 @@ def test_where_no_launcher_tries_again_damage_costs_one_run(runs, monkeypatch, c
         file.write_bytes(file.read_bytes()[:-9])
     (runs.folder / "a/0.jsonl").unlink()
     with monkeypatch.context() as unwatched, pytest.raises(DamagedWork):
-        unwatched.setattr(Invocation, "run", lambda self, job, *_, **__: launch(self.runner, job, self.display))
+        unwatched.setattr(Session, "run", lambda self, job, *_, **__: launch(self.runner, job, self.display))
         runs.retrain()
     runs.retrain()
     assert "redoing" not in capsys.readouterr().err

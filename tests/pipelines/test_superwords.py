@@ -18,7 +18,7 @@ from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.storage import Location
 from bpe.training.limits import Limits
 from bpe.words.texts import Texts
-from pipelines.output.clean import SHARDS
+from pipelines.output.history import SHARDS
 from tests.pipelines.killer import killing
 from tests.references import tiktoken_of
 from tests.support import AWKWARD, jsonl, model_bytes, real_documents, run_bpe, translations, write, write_corpus

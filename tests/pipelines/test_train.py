@@ -110,7 +110,7 @@ def test_summing_reads_each_file_a_bounded_number_of_times():
     from pipelines.work.progress import Progress
 
     files = [CountFile(str(n), "web", list(range(0, 33 * 2**19, 2**19)), [0] * 32) for n in range(10_000)]
-    first = summing.sum_words(summing.rounds_for(10_000 * 2**26, 10_000), 10_000, 1).steps[0]
+    first = summing.sum_words(summing.SumPlan(summing.rounds_for(10_000 * 2**26, 10_000), 10_000, 1)).steps[0]
     *tasks, _ = first([Tally(files=files)], Run(None, Progress()))
     assert sum(file.size for task in tasks for file in task.files) == sum(file.size for file in files)
     assert sum(len(task.files) for task in tasks) <= 32 * len(files)

@@ -1,6 +1,5 @@
 """The training options that would keep the audit's findings out of a vocabulary."""
 
-import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,10 +14,10 @@ _SPECIAL = "\\.^$*+?{}[]()|/"
 
 @dataclass(frozen=True)
 class Remedy:
-    r"""Values of the training options `ban`, `whole_characters` and `max_token_bytes` that keep some tokens out.
+    """Values of the training options `ban`, `whole_characters` and `max_token_bytes` that keep some tokens out.
 
-    >>> print(Remedy((r"\S{33}",), max_token_bytes=64).flags())
-    --ban '\S{33}' --max-token-bytes 64
+    >>> (Remedy(("abc",)) | Remedy(max_token_bytes=64)).options()
+    {'ban': ['abc'], 'max_token_bytes': 64}
     """
 
     bans: tuple[str, ...] = ()
@@ -30,14 +29,6 @@ class Remedy:
         return Remedy(
             bans, self.whole_characters or other.whole_characters, self.max_token_bytes or other.max_token_bytes
         )
-
-    def flags(self) -> str:
-        words = [word for ban in self.bans for word in ("--ban", ban)]
-        if self.whole_characters:
-            words.append("--whole-characters")
-        if self.max_token_bytes:
-            words += ["--max-token-bytes", str(self.max_token_bytes)]
-        return shlex.join(words)
 
     def options(self) -> Json:
         """Return the options that are set, by their keywords."""

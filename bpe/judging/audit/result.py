@@ -31,7 +31,10 @@ class Evidence:
 
 
 def audit(model: AnyTokenizer, evidence: Evidence, *, top: int = TOP, known: Collection[bytes] = ()) -> Json:
-    """Audit the learned tokens that are not in `known`, and list up to `top` suspects of each kind."""
+    """Audit the learned tokens that are not in `known`, and list up to `top` suspects of each kind.
+
+    Each kind has a `remedy`: the training options, by keyword, that would keep its tokens out.
+    """
     tokens = model.learned_tokens() if isinstance(model, ForeignTokenizer) else learned_tokens(model.vocabulary)
     texts = {number: text_of(token) for number, token in tokens.items()}
     audited = {number: text for number, text in texts.items() if tokens[number] not in known}
@@ -53,7 +56,7 @@ def audit(model: AnyTokenizer, evidence: Evidence, *, top: int = TOP, known: Col
         remedy = finder.of(findings, [one for row in rows for one in row])
         listed = [_described(tokens[first.token], first, len(parts)) for first, *parts in rows]
         unlisted = len(findings) - sum(map(len, rows))
-        kinds[kind] = {"count": len(findings), "tokens": listed, "unlisted": unlisted, "suggestion": remedy.flags()}
+        kinds[kind] = {"count": len(findings), "tokens": listed, "unlisted": unlisted, "remedy": remedy.options()}
         all_remedies |= remedy
     return {
         "audited": len(audited),

@@ -40,7 +40,7 @@ def test_every_kind_of_install_ships_the_same_wheel(origin, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("bpe", "pipelines"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "beam_bpe_command.py"):
         shutil.copy(ROOT / name, source)
 
     def run(*command):

@@ -1,51 +1,46 @@
-"""Read a model's training files again, to see which tokens come from just one."""
+"""Read a tokenizer's training files again, to find the tokens that come from a single file."""
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any
 
 from bpe import machine
 from bpe.errors import BpeError, StorageError
-from bpe.formats.folder import INPUTS, FinishedOutput
 from bpe.formats.loading import LoadedTokenizer
-from bpe.formats.ours import read_columns
 from bpe.judging.audit.spread import FileUses
 from bpe.judging.usage import MergesMeter, Usage, usages_of
 from bpe.splitting.splitter import Splitter
+from bpe.storage import Location
 from pipelines import units
 from pipelines.corpus.reader import read_files
 from pipelines.corpus.source import InputFile, ReadSettings, Source
-from pipelines.jobs.corpus import locate
-from pipelines.options import Options
+from pipelines.output.input_list import ListedFile, training_files_of
 
-_SMALLEST_COST = 10**5  # bytes: what a file counts for at least, so that a million small ones are not all opened
+_SMALLEST_COST = 10**5  # every file counts as at least this many bytes, so that a million small ones are not all opened
 _AT_ONCE = 64
 
 
-class _File(NamedTuple):
-    source: str
-    url: str
-    size: int
-    version: str
+def file_uses(
+    tokenizer: LoadedTokenizer, max_bytes: int, storage_options: Mapping[str, Any], threads: int | None
+) -> tuple[FileUses | None, str]:
+    """Return the tokens' uses in the files that could be read, and a sentence about any that could not.
 
-
-def file_uses(model: LoadedTokenizer, options: Options) -> tuple[FileUses | None, str]:
-    """What could be read, and a sentence on what could not, if any. The smallest files are read first."""
-    manifest = model.manifest
-    if not manifest or INPUTS not in manifest.files:
-        return None, "the model has no list of its training files"
-    files = list(map(_File, *read_columns(FinishedOutput(model.location, manifest).read(INPUTS), *_File._fields)))
+    The smallest files are read first, up to `max_bytes` in all.
+    """
+    files = training_files_of(tokenizer)
+    if files is None or not tokenizer.manifest:
+        return None, "the tokenizer has no list of its training files"
     if len(files) < 2:
         return None, "it was trained on one file"
     files.sort(key=lambda file: (file.size < 0, file.size, file.url))
     costs = itertools.accumulate(max(file.size, _SMALLEST_COST) for file in files)
-    wanted = [file for file, cost in zip(files, costs, strict=True) if cost <= options.max_reread]
-    uses = FileUses(model)
+    wanted = [file for file, cost in zip(files, costs, strict=True) if cost <= max_bytes]
+    uses = FileUses(tokenizer)
     unread = Counter({"beyond --max-reread": len(files) - len(wanted)})
-    weights = {name: source.weight for name, source in manifest.statistics.sources.items()}
-    for file, outcome in zip(wanted, _Reader(model, options).each(wanted), strict=True):
+    weights = {name: source.weight for name, source in tokenizer.manifest.statistics.sources.items()}
+    for file, outcome in zip(wanted, _Reader(tokenizer, storage_options, threads).each(wanted), strict=True):
         if isinstance(outcome, str):
             unread[outcome] += 1
         else:  # the name is short, because audits get passed around
@@ -56,30 +51,34 @@ def file_uses(model: LoadedTokenizer, options: Options) -> tuple[FileUses | None
 
 
 class _Reader:
-    def __init__(self, model: LoadedTokenizer, options: Options) -> None:
-        self._options = options
-        self._meter = MergesMeter(model.vocabulary)
+    """Reads files as the training job did, and encodes them."""
+
+    def __init__(self, tokenizer: LoadedTokenizer, storage_options: Mapping[str, Any], threads: int | None) -> None:
+        self._storage_options = storage_options
+        self._threads = threads
+        self._meter = MergesMeter(tokenizer.vocabulary)
         self._settings = {
             source.name: ReadSettings(*(getattr(source, name) for name in ReadSettings._fields))
-            for source in model.settings.sources
+            for source in tokenizer.settings.sources
         }
-        self._failed: set[str] = set()  # stores, each of which is given up on once
+        self._failed: set[str] = set()  # the remote stores that have failed, and are not tried again
 
-    def each(self, files: list[_File]) -> Iterator[Usage | str]:
-        with ThreadPoolExecutor(self._options.workers or machine.cores()) as pool:
+    def each(self, files: list[ListedFile]) -> Iterator[Usage | str]:
+        with ThreadPoolExecutor(self._threads or machine.cores()) as pool:
             for start in range(0, len(files), _AT_ONCE):
                 yield from pool.map(self._usage, files[start : start + _AT_ONCE])
 
-    def _usage(self, file: _File) -> Usage | str:
-        """Or what keeps it from being known."""
+    def _usage(self, file: ListedFile) -> Usage | str:
+        """Return the use of tokens in one file, or a word that says why it cannot be read."""
         try:
-            location = locate(file.url, self._options)
+            location = Location.of(file.url, self._storage_options)
             if location.store in self._failed:
                 return "unreadable"
             try:
                 entry = location.entry()
             except StorageError:
-                self._failed |= set() if location.is_local else {location.store}
+                if not location.is_local:
+                    self._failed.add(location.store)
                 raise
             if not entry or entry.version != file.version:
                 return "changed" if entry else "gone"

@@ -1,0 +1,249 @@
+"""Each command's option class, built from the groups in `options.py`. Its unshared options are declared here."""
+
+from typing import ClassVar, Literal
+
+from pydantic import PrivateAttr
+
+from pipelines.spec import options as groups
+from pipelines.spec.declaration import REQUIRED, OptionGroup, Topic, option
+from pipelines.spec.values import Integer, TokenizerOrUrl, TokenizersOrUrls, Url, VersionName
+
+
+class CommandOptions(OptionGroup):
+    """All the options of one command."""
+
+    command: ClassVar[str]
+    positional: ClassVar[tuple[str, ...]] = ()  # the options that the Python function also takes by position
+    takes_config: ClassVar[bool] = True
+    refusal: ClassVar[str] = ""  # said after refusing an option that only `train` has
+
+    _asks_for_json: bool = PrivateAttr(False)
+
+    @property
+    def asks_for_json(self) -> bool:
+        """Whether the config file has `json = true`, which is for the command line alone."""
+        return self._asks_for_json
+
+
+# Combinations that several commands share.
+
+
+class LoadingOptions(groups.SplittingOptions, groups.CredentialOptions):
+    """What it takes to open a tokenizer."""
+
+
+class LaunchOptions(
+    groups.RunnerOptions, groups.WorkFolderOptions, groups.DataflowOptions, groups.QuietOptions, LoadingOptions
+):
+    """What it takes to launch a Beam job."""
+
+
+class FileJobOptions(groups.FileOptions, LaunchOptions):
+    """What every Beam job that reads files takes."""
+
+
+class CorpusJobOptions(
+    groups.InputOptions,
+    groups.OutputOptions,
+    groups.SampleOptions,
+    groups.DryRunOptions,
+    groups.WaitOptions,
+    FileJobOptions,
+):
+    """What every job takes that turns a corpus into an output folder."""
+
+
+class JudgingOptions(groups.HeldOutOptions, groups.GroupingOptions, FileJobOptions):
+    """What every job takes that measures tokenizers on some text."""
+
+
+class StartOptions(
+    groups.BaseOptions, groups.AlphabetOptions, groups.AddedTokenOptions, groups.SpecialIdOptions, LoadingOptions
+):
+    """What decides the vocabulary that training starts from, and so how words are counted."""
+
+
+class LearningOptions(
+    groups.MergeOptions,
+    groups.TableSizeOptions,
+    groups.CharacterMergeOptions,
+    groups.SuperwordOptions,
+    groups.ParityOptions,
+    groups.TokenLimitOptions,
+    groups.CheckpointOptions,
+    groups.CoordinatorOptions,
+):
+    """What the merge loop is told."""
+
+
+class CountingOptions(groups.GroupingOptions, groups.MixOptions, StartOptions, CorpusJobOptions):
+    """What every job takes that counts the words of a corpus."""
+
+
+class TrainingOptions(LearningOptions, CountingOptions):
+    """What every job takes that learns a vocabulary from a corpus."""
+
+
+class InMemoryTrainingOptions(
+    groups.OutputOptions,
+    groups.OverwriteOptions,
+    groups.SampleOptions,
+    groups.MixOptions,
+    groups.WorkFolderOptions,
+    groups.QuietOptions,
+    LearningOptions,
+    StartOptions,
+):
+    """The options of `train` that still apply when the documents do not come from files."""
+
+
+# The commands.
+
+
+class CountOptions(CommandOptions, groups.OverwriteOptions, CountingOptions):
+    command = "count"
+    positional = ("inputs",)
+
+
+class TrainOptions(CommandOptions, groups.OverwriteOptions, TrainingOptions):
+    command = "train"
+    positional = ("inputs",)
+
+    counts: Url | None = option(None, "Train from this word table, instead of counting a corpus", "URL")
+
+
+class RetrainOptions(CommandOptions, groups.VersionOptions, TrainingOptions):
+    command = "retrain"
+    positional = ("inputs",)
+
+
+class TrainFromIteratorOptions(
+    CommandOptions, groups.TextFieldOptions, groups.GroupingOptions, InMemoryTrainingOptions, LaunchOptions
+):
+    command = "train_from_iterator"
+    refusal = "that is for pipelines.train"
+
+
+class TrainVocabularyOptions(CommandOptions, InMemoryTrainingOptions):
+    command = "TrainVocabulary"
+    refusal = "it takes each document as a str, and its pipeline decides how they are read and where it runs"
+
+
+class TokenizeOptions(CommandOptions, groups.OverwriteOptions, groups.BosEosOptions, CorpusJobOptions):
+    command = "tokenize"
+    positional = ("inputs",)
+    topic = Topic.TOKENIZING
+
+    model: TokenizerOrUrl | None = option(None, "The tokenizer to encode with", "TOKENIZER")
+    to: Literal["parquet", "npy", "megatron"] = option("parquet", "The format in which to write the ids")
+    allow_special: bool = option(False, "Encode a special token in the text as its id, and not as ordinary text")
+
+
+class EvaluateOptions(CommandOptions, JudgingOptions):
+    command = "evaluate"
+    positional = ("models",)
+
+    models: TokenizersOrUrls = option(REQUIRED, "The tokenizers to measure", flag=False, config_key=False)
+    parallel: bool = option(False, "The held-out texts are translations of one text; compare their token counts")
+
+
+class DiffOptions(CommandOptions, JudgingOptions):
+    command = "diff"
+    positional = ("old", "new")
+
+    old: TokenizerOrUrl = option(REQUIRED, "The tokenizer before the change", flag=False, config_key=False)
+    new: TokenizerOrUrl = option(REQUIRED, "The tokenizer after the change", flag=False, config_key=False)
+
+
+class ReportOptions(CommandOptions, groups.FindingOptions, JudgingOptions):
+    command = "report"
+    positional = ("models", "output")
+
+    models: TokenizersOrUrls = option(
+        REQUIRED, "The tokenizer to report on, and any others to compare it with", flag=False, config_key=False
+    )
+    output: Url = option(REQUIRED, "The page to write", "FILE.html", config_key=False)
+
+
+class AuditOptions(CommandOptions, groups.OneTokenizerOptions, groups.FindingOptions, JudgingOptions):
+    command = "audit"
+    positional = ("model",)
+
+
+class PruneOptions(CommandOptions, groups.OneTokenizerOptions, groups.SmallerTokenizerOptions, JudgingOptions):
+    command = "prune"
+    positional = ("model",)
+
+
+class CutOptions(CommandOptions, groups.OneTokenizerOptions, groups.SmallerTokenizerOptions, LoadingOptions):
+    command = "cut"
+    positional = ("model",)
+    takes_config = False
+
+
+class ExportOptions(
+    CommandOptions,
+    groups.OneTokenizerOptions,
+    groups.OutputOptions,
+    groups.OverwriteOptions,
+    groups.AddedTokenOptions,
+    groups.QuietOptions,
+    LoadingOptions,
+):
+    command = "export"
+    positional = ("model",)
+
+
+class EncodeOptions(CommandOptions, groups.OneTokenizerOptions, LoadingOptions):
+    command = "encode"
+    takes_config = False
+
+    allow_special: bool = option(
+        False, "Encode a special token in the text as its id, and not as ordinary text", config_key=False
+    )
+    add_special_tokens: bool = option(False, "Add the BOS and the EOS, if the tokenizer adds them", config_key=False)
+    show: bool = option(False, "Print the tokens instead of their ids, in colours on a terminal", config_key=False)
+
+
+class DecodeOptions(CommandOptions, groups.OneTokenizerOptions, LoadingOptions):
+    command = "decode"
+    takes_config = False
+
+
+class ExplainOptions(
+    CommandOptions, groups.SplittingOptions, groups.MergeOptions, groups.TokenLimitOptions, groups.SpecialTokenOptions
+):
+    command = "explain"
+    takes_config = False
+
+
+class HistoryOptions(groups.VersionRootOptions, groups.CredentialOptions):
+    """What it takes to open the versions that `retrain` has published."""
+
+
+class VersionsOptions(CommandOptions, HistoryOptions):
+    command = "versions"
+    positional = ("root",)
+
+
+class PromoteOptions(CommandOptions, HistoryOptions):
+    command = "promote"
+    positional = ("root", "version")
+
+    version: VersionName | None = option(None, "The version's name, or only its number", flag=False, config_key=False)
+
+
+class RollbackOptions(CommandOptions, HistoryOptions):
+    command = "rollback"
+    positional = ("root",)
+
+
+class CleanOptions(CommandOptions, groups.WorkFolderOptions, HistoryOptions):
+    command = "clean"
+    positional = ("root",)
+
+    keep: Integer = option(1, "Also keep the counts of the N newest versions", "N", config_key=False, ge=0)
+    dry_run: bool = option(False, "Only list what would be removed", config_key=False)
+
+
+COMMANDS: dict[str, type[CommandOptions]] = {options.command: options for options in CommandOptions.__subclasses__()}

@@ -1,0 +1,136 @@
+"""Combine a TOML file with the options that were given directly, and check them."""
+
+import difflib
+import functools
+import tomllib
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+import pydantic
+
+from bpe.errors import InputError, StorageError
+from bpe.storage import Location
+from bpe.types import Url
+from pipelines.spec.commands import COMMANDS, CommandOptions, RetrainOptions, TrainOptions
+from pipelines.spec.declaration import Checked, Declaration
+from pipelines.spec.options import FileOptions, SourceOptions
+from pipelines.spec.values import refuse_text_for_paths
+
+Options = TypeVar("Options", bound=CommandOptions)
+Model = TypeVar("Model", bound=Checked)
+
+_OTHER_SPELLINGS = {"special_token": "special_tokens", "added_token": "added_tokens", "input": "inputs"}
+_PROBLEMS_SHOWN = 10
+# An option that is given directly also overrides these keys of the config, which say the same thing in another way.
+_OVERRIDES = {
+    "inputs": ("sources", "counts"),
+    "counts": ("inputs",),
+    "text_field": ("text_column",),
+    "text_column": ("text_field",),
+}
+
+
+def load_options(option_class: type[Options], config: Url | None, given: Mapping[str, Any]) -> Options:
+    """Return a command's options. This is the only place where the config file is read, and it is read once.
+
+    The `given` options win over the file, and None counts as not given. One file may serve several commands, each of
+    which takes the keys that it knows.
+    """
+    given = _checked_arguments(option_class, given)
+    stored = {} if config is None else _read_config(Location.of(config, given.get("storage_options")))
+    for name, value in given.items():
+        if value:
+            stored = {key: kept for key, kept in stored.items() if key not in _OVERRIDES.get(name, ())}
+
+    keys = {one.name: one.config_key for one in option_class.declarations()}
+    values = {name: stored[key] for name, key in keys.items() if key in stored} | given
+    if "beam_args" in given and "beam_args" in stored:
+        values["beam_args"] = [*_as_list(stored["beam_args"]), *_as_list(given["beam_args"])]
+    options = _validate(option_class, values)
+    if isinstance(options, FileOptions):
+        _check_field_or_column(options)
+    options._given = frozenset(given)
+    options._asks_for_json = stored.get("json") is True
+    return options
+
+
+@functools.cache
+def config_keys() -> dict[str, Declaration]:
+    """Return every key that a config file may have, for any command, in the order in which they are shown."""
+    declared = (one for options in COMMANDS.values() for one in options.declarations() if one.config_key == one.name)
+    return {one.name: one for one in sorted(declared, key=lambda one: one.place)}
+
+
+def _checked_arguments(option_class: type[CommandOptions], given: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in _respelled(given).items() if value is not None}
+    if unknown := given.keys() - option_class.model_fields.keys():
+        name = min(unknown)
+        if option_class.refusal and name in TrainOptions.model_fields:
+            raise InputError(f"{option_class.command} has no option {name!r}; {option_class.refusal}")
+        raise InputError(f"{option_class.command} has no option {_with_suggestion(name, option_class.model_fields)}")
+    must_exist = option_class is not RetrainOptions  # whose checks report a source that has gone
+    return {name: refuse_text_for_paths(name, value, must_exist) for name, value in given.items()}
+
+
+def _read_config(file: Location) -> dict[str, Any]:
+    """Return the file's keys. All are checked, so that a mistake shows at once, whichever command it is meant for."""
+    try:
+        data = file.read()
+        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        stored = _respelled(tomllib.loads(data.decode(encoding)))
+    except StorageError as error:
+        raise InputError(str(error)) from None
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise InputError(f"{file} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{file} is nested too deeply to be a config") from None
+    _validate(_config_class(), {key: value for key, value in stored.items() if key != "json"}, where=f"{file}: ")
+    return stored
+
+
+@functools.cache
+def _config_class() -> type[Checked]:
+    fields: dict[str, Any] = {key: (one.field.annotation, one.field) for key, one in config_keys().items()}
+    return pydantic.create_model("Config", __base__=Checked, **fields)
+
+
+def _check_field_or_column(options: FileOptions) -> None:
+    for one in (options, *options.sources):
+        if {"text_field", "text_column"} <= one.model_fields_set:
+            raise InputError("give --text-field for a table with a header, or --text-column for one without; not both")
+
+
+def _respelled(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {_OTHER_SPELLINGS.get(key, key): value for key, value in values.items()}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str) else list(value)
+
+
+def _with_suggestion(key: str, known: Iterable[str]) -> str:
+    near = difflib.get_close_matches(key.lower(), list(known), n=1)
+    return f"{key!r}; did you mean {near[0]!r}?" if near else repr(key)
+
+
+def _validate(model: type[Model], values: Mapping[str, Any], where: str = "") -> Model:
+    try:
+        return model.model_validate(values)
+    except pydantic.ValidationError as error:
+        problems = error.errors()[:_PROBLEMS_SHOWN]
+        raise InputError("\n".join(where + _explain(problem) for problem in problems)) from None
+
+
+def _explain(problem: Any) -> str:
+    """Describe one of pydantic's errors. The value is left out, because it may be a secret."""
+    place = [f"#{part + 1}" if isinstance(part, int) else part for part in problem["loc"]]
+    if problem["type"] == "missing":
+        return f"{' '.join(place)}: must be given"
+    if problem["type"] != "extra_forbidden":
+        return f"{' '.join(place)}: {problem['msg'].removeprefix('Value error, ').removeprefix('Input ')}"
+    *table, key = place
+    if not table:
+        return f"unknown key {_with_suggestion(key, config_keys())}"
+    if key in config_keys():
+        return f"{key!r} is inside {' '.join(table)}; the job's own keys must come before any [[sources]]"
+    return f"{' '.join(table)}: unknown key {_with_suggestion(key, SourceOptions.model_fields)}"
