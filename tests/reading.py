@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
+from pipelines.corpus.documents import read_piece
 from pipelines.corpus.listing import Selection, list_source
 from pipelines.corpus.plan import plan_shards
-from pipelines.corpus.reader import read_piece
-from pipelines.corpus.reading import Reading
+from pipelines.corpus.read_context import Reading
 from pipelines.corpus.source import ReadSettings
 from tests.support import jsonl
 

@@ -14,7 +14,7 @@ from bpe.words.table import WordTable
 from bpe.words.texts import Texts, from_arrow
 from pipelines.compat.misread import any_was_misread
 from pipelines.corpus.plan import Shard
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.read_context import Statistics
 from pipelines.corpus.source import Source
 
 _ARROW_SCHEMA = pa.schema({"word": pa.large_binary(), "count": pa.int64(), "piece": pa.int32()})

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from bpe.errors import InputError
 from pipelines.corpus import detect
 from pipelines.corpus.opening import OpenFile, open_file
-from pipelines.corpus.reading import Reading
+from pipelines.corpus.read_context import Reading
 from pipelines.corpus.source import InputFile, ReadSettings, Source
 
 _LATER_EXTENSION = re.compile(r"\.(psv|wet)(\.\w+)?$", re.I)  # release 1.0 knew neither

@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from bpe.errors import BpeError
-from pipelines.corpus import lakehouse, streams
-from pipelines.corpus.reading import Reading
-from pipelines.corpus.remote_file import prefetch
+from pipelines.corpus import byte_blocks, lakehouse
+from pipelines.corpus.prefetching import prefetch
+from pipelines.corpus.read_context import Reading
 
 MAX_EXPANSION = 200  # an archive may unpack to this many times its size
 ALWAYS_ALLOWED = 2**28  # or to this many bytes, if that is more
@@ -90,7 +90,7 @@ class Archive:
                 yield member.filename.replace("\\", "/"), member.file_size, opener
 
     def _tar_members(self) -> Iterator[Member]:
-        file = streams.as_file(self._blocks)
+        file = byte_blocks.as_file(self._blocks)
         with tarfile.open(fileobj=file, mode="r|", tarinfo=_StrictTarInfo, ignore_zeros=True, bufsize=2**16) as archive:
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]

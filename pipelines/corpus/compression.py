@@ -12,7 +12,7 @@ import zstandard
 from zlib_ng import gzip_ng, zlib_ng
 
 from bpe.errors import InputError, StorageError
-from pipelines.corpus import streams
+from pipelines.corpus import byte_blocks
 
 _MAGIC = {
     "gzip": rb"\x1f\x8b\x08",
@@ -42,16 +42,16 @@ def decompress(blocks: Iterator[bytes], compression: str, name: Callable[[], str
 
 def _blocks_of(stream: Any) -> Iterator[bytes]:
     """Read a stream in blocks. The first block is small, because some callers want only the head of the file."""
-    sizes = itertools.chain([min(streams.OVERHANG, streams.BLOCK)], itertools.repeat(streams.BLOCK))
+    sizes = itertools.chain([min(byte_blocks.OVERHANG, byte_blocks.BLOCK)], itertools.repeat(byte_blocks.BLOCK))
     return itertools.takewhile(len, map(stream.read, sizes))
 
 
 def _gzip(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    return _blocks_of(gzip_ng.GzipFile(fileobj=streams.as_file(blocks), mode="rb"))
+    return _blocks_of(gzip_ng.GzipFile(fileobj=byte_blocks.as_file(blocks), mode="rb"))
 
 
 def _lz4(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    packed = pa.BufferedInputStream(pa.PythonFile(streams.BlockReader(blocks), "r"), 2**20)
+    packed = pa.BufferedInputStream(pa.PythonFile(byte_blocks.BlockReader(blocks), "r"), 2**20)
     return _blocks_of(pa.CompressedInputStream(packed, "lz4"))
 
 
@@ -60,7 +60,7 @@ def _zstd(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
     We append a frame of our own. Its content comes out only if the last frame of the file was complete.
     """
-    packed = streams.as_file(itertools.chain(blocks, [zstandard.compress(_END_MARKER)]))
+    packed = byte_blocks.as_file(itertools.chain(blocks, [zstandard.compress(_END_MARKER)]))
     decoder = zstandard.ZstdDecompressor(max_window_size=2**zstandard.WINDOWLOG_MAX)
     held = b""
     for block in _blocks_of(decoder.stream_reader(packed, read_size=2**20, read_across_frames=True)):
@@ -78,7 +78,7 @@ def _zstd(blocks: Iterator[bytes]) -> Iterator[bytes]:
 def _concatenated_streams(blocks: Iterator[bytes], new_decoder: Callable[[], Any]) -> Iterator[bytes]:
     """Decompress bzip2 or xz. `bz2.open` and `lzma.open` would silently drop a later stream with a damaged start."""
     data = next(blocks, b"")
-    size = min(streams.OVERHANG, streams.BLOCK)
+    size = min(byte_blocks.OVERHANG, byte_blocks.BLOCK)
     blocks = filter(None, blocks)
     while data:
         decoder = new_decoder()
@@ -87,7 +87,7 @@ def _concatenated_streams(blocks: Iterator[bytes], new_decoder: Callable[[], Any
                 raise EOFError("it ends in the middle of a stream")
             yield decoder.decompress(data, size)
             data = b""
-            size = streams.BLOCK
+            size = byte_blocks.BLOCK
         data = decoder.unused_data.lstrip(b"\0")  # streams may be padded
         while not data and (more := next(blocks, b"")):
             data = more.lstrip(b"\0")

@@ -12,11 +12,11 @@ from typing import Any
 from bpe import machine
 from bpe.errors import BpeError, InputError, StorageError
 from bpe.storage import Changed, Location
-from pipelines.corpus import compression, detect, streams
+from pipelines.corpus import byte_blocks, compression, detect
 from pipelines.corpus.formats.base import HEAD_SIZE, end_of
 from pipelines.corpus.formats.lines import Span
-from pipelines.corpus.reading import Reading
-from pipelines.corpus.remote_file import RemoteFile, prefetch
+from pipelines.corpus.prefetching import RemoteFile, prefetch
+from pipelines.corpus.read_context import Reading
 from pipelines.corpus.source import InputFile, Piece
 
 SMALL_FILE = 2**21  # a remote file up to this size is fetched whole, by one request
@@ -36,7 +36,7 @@ class OpenFile:
         self.compression = compression.compression_of(self._raw_head)
         if not self.compression and len(self._raw_head) < 10 and detect.is_named_compressed(name):
             raise reading.error("", "the compressed file is empty or truncated")
-        self.head = streams.as_file(self.blocks()).read(HEAD_SIZE) if self.compression else self._raw_head
+        self.head = byte_blocks.as_file(self.blocks()).read(HEAD_SIZE) if self.compression else self._raw_head
         try:
             self.type = detect.detect(self.head, name, reading.settings)
         except InputError as error:
@@ -50,7 +50,7 @@ class OpenFile:
     def blocks(self, start: int = 0, end: float = math.inf) -> Iterator[bytes]:
         """Return the decompressed bytes in blocks. `end` only says where the caller expects to stop."""
         has_more = len(self._raw_head) == HEAD_SIZE
-        rest = streams.read_blocks(self.raw, max(start, HEAD_SIZE), end) if has_more else ()
+        rest = byte_blocks.read_blocks(self.raw, max(start, HEAD_SIZE), end) if has_more else ()
         blocks = itertools.chain([self._raw_head[start:]], rest)
         if self.compression:
             return compression.decompress(blocks, self.compression, lambda: str(self._reading.location))
@@ -65,7 +65,7 @@ class OpenFile:
 
         Return None if the piece lies within the byte-order mark.
         """
-        self.prefetch(piece.start - margin, piece.end + streams.OVERHANG)
+        self.prefetch(piece.start - margin, piece.end + byte_blocks.OVERHANG)
         first = self.type.bom_size if self.is_plain else 0
         span = Span(max(piece.start - margin, first), max(piece.start, first), end_of(piece), self.is_plain)
         return span if span.end > first else None
@@ -76,15 +76,15 @@ class OpenFile:
             return self.blocks(span.position, span.end)
         blocks = self.blocks()
         if self.type.bom_size:
-            file = streams.as_file(blocks)
+            file = byte_blocks.as_file(blocks)
             file.read(self.type.bom_size)
-            blocks = iter(lambda: file.read(streams.BLOCK), b"")
-        return blocks if self.type.encoding == "utf-8" else streams.to_utf8(blocks, self.type.encoding)
+            blocks = iter(lambda: file.read(byte_blocks.BLOCK), b"")
+        return blocks if self.type.encoding == "utf-8" else byte_blocks.to_utf8(blocks, self.type.encoding)
 
     def first_text(self, size: int) -> bytes:
         """Return the first `size` bytes of the text, as UTF-8."""
         span = Span(self.type.bom_size, self.type.bom_size, 0, self.is_plain)
-        return streams.as_file(self.utf8_blocks(span)).read(size)
+        return byte_blocks.as_file(self.utf8_blocks(span)).read(size)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from pipelines.corpus.formats import registry
 from pipelines.corpus.opening import open_file
-from pipelines.corpus.reading import Reading
+from pipelines.corpus.read_context import Reading
 from pipelines.corpus.source import InputFile, Listing, Piece, Source
 
 SMALLEST_SHARD = 4 * 10**6

@@ -10,11 +10,11 @@ from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.types import Json
 from pipelines.corpus import detect
+from pipelines.corpus.documents import member_formats, read_files
 from pipelines.corpus.formats.base import Format
 from pipelines.corpus.opening import open_file
 from pipelines.corpus.plan import Shard
-from pipelines.corpus.reader import member_formats, read_files
-from pipelines.corpus.reading import Reading
+from pipelines.corpus.read_context import Reading
 from pipelines.corpus.source import Listing
 
 _FILES_SAMPLED = 20

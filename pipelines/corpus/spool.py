@@ -10,7 +10,7 @@ from bpe.errors import InputError
 from bpe.storage import Location
 from bpe.words.texts import Texts
 from pipelines.corpus.formats.fields import documents_of
-from pipelines.corpus.reading import BadRecord
+from pipelines.corpus.read_context import BadRecord
 
 _BATCH_BYTES = 2**22
 _BATCH_ROWS = 2**16

@@ -8,12 +8,12 @@ import pyarrow.parquet as pq
 
 from bpe.words.table import WordTable
 from bpe.words.texts import Texts, from_arrow, to_arrow
-from pipelines.corpus import streams
+from pipelines.corpus import byte_blocks
 from pipelines.corpus.formats import arrow_formats
 from pipelines.corpus.formats.fields import same_name
 from pipelines.corpus.opening import open_file
-from pipelines.corpus.reading import BadRecord, Reading
-from pipelines.corpus.remote_file import prefetch
+from pipelines.corpus.prefetching import prefetch
+from pipelines.corpus.read_context import BadRecord, Reading
 from pipelines.corpus.source import DEFAULT_SOURCE, Piece
 
 _COLUMNS = {"word": pa.large_binary(), "count": pa.int64(), "source": pa.dictionary(pa.int32(), pa.string())}
@@ -64,7 +64,7 @@ def read_any_table(piece: Piece, reading: Reading, advance: Callable[[int], None
         ]
         prefetch(file.raw, [(piece.start, piece.end)])
         if groups:
-            for batch in parquet.iter_batches(streams.BLOCK // 64, groups, columns, use_threads=False):
+            for batch in parquet.iter_batches(byte_blocks.BLOCK // 64, groups, columns, use_threads=False):
                 yield from _by_source(*(batch.column(name) for name in columns))
     advance(piece.size)
 

@@ -12,8 +12,8 @@ from bpe.judging.figures import RENYI_DEFINITION, fairness, judge
 from bpe.judging.usage import AnyTokenizer, Measured, Meter, Usage, measure_by
 from bpe.storage import check_writable
 from pipelines.corpus.inputs import CorpusSpec
+from pipelines.corpus.measuring import measure_here
 from pipelines.corpus.source import Listing
-from pipelines.corpus.usages import measure_here
 from pipelines.interrupts import interrupts
 from pipelines.results import EvaluateResult
 from pipelines.runners.runner import Job

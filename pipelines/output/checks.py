@@ -21,9 +21,9 @@ from bpe.types import Json
 from bpe.words.table import WordCounter
 from bpe.words.texts import Texts
 from pipelines import units
-from pipelines.corpus.reader import read_files
+from pipelines.corpus.documents import read_files
+from pipelines.corpus.measuring import measure_here
 from pipelines.corpus.source import Listing, owner_of
-from pipelines.corpus.usages import measure_here
 from pipelines.output.suggestions import with_suggestions
 
 _PROBE = [bytes(range(256)), "Déjà vu: 12345 Привет, 世界 🙂\r\n\t  x".encode()]

@@ -36,8 +36,8 @@ from bpe.storage import (
 from bpe.storage.stores.disk import in_folder
 from bpe.types import Json
 from pipelines.compat import outputs as older_releases
-from pipelines.corpus.listing import ID_PART
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.passed_over import ID_PART
+from pipelines.corpus.read_context import Statistics
 from pipelines.work.files import read_record, write_record
 from pipelines.work.folder import WorkFolder, unique
 

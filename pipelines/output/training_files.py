@@ -14,7 +14,7 @@ from bpe.judging.usage import MergesMeter, Usage, usages_of
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
 from pipelines import units
-from pipelines.corpus.reader import read_files
+from pipelines.corpus.documents import read_files
 from pipelines.corpus.source import InputFile, ReadSettings, Source
 from pipelines.output.input_list import ListedFile, training_files_of
 

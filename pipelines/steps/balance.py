@@ -22,8 +22,8 @@ from bpe.training.trainer import MergeRules, Trainer
 from bpe.types import Json
 from bpe.words.table import WordCounter, WordTable
 from bpe.words.texts import Array
+from pipelines.corpus.documents import read_files
 from pipelines.corpus.groups import group_of
-from pipelines.corpus.reader import read_files
 from pipelines.corpus.source import Listing, group_source_name
 from pipelines.corpus.source_weights import groups_of
 from pipelines.spec.specs import TrainingSpec

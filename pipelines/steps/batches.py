@@ -10,9 +10,9 @@ from typing import Generic, NamedTuple, TypeVar
 from bpe.errors import InputError
 from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
-from pipelines.corpus.ahead import opened_ahead
 from pipelines.corpus.plan import Shard, shard_cost
-from pipelines.corpus.reading import MAX_WORD
+from pipelines.corpus.prefetching import opened_ahead
+from pipelines.corpus.read_context import MAX_WORD
 from pipelines.corpus.source import Source
 from pipelines.steps.chain import Run
 from pipelines.work.progress import Failure

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
+from pipelines.corpus.documents import read_piece
 from pipelines.corpus.groups import check_number, group_of
 from pipelines.corpus.plan import Shard, shard_cost
-from pipelines.corpus.reader import read_piece
-from pipelines.corpus.reading import Reading, Statistics
+from pipelines.corpus.read_context import Reading, Statistics
 from pipelines.corpus.source import Source
 from pipelines.corpus.word_tables import read_any_table
 from pipelines.steps.batches import Batch, SharedStream, chain_pieces, join_small, text_size, threads_for

@@ -12,10 +12,10 @@ from bpe.errors import InputError
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.byte_blocks import BLOCK
+from pipelines.corpus.read_context import Statistics
 from pipelines.corpus.sampling import drawn
 from pipelines.corpus.source import DEFAULT_SOURCE
-from pipelines.corpus.streams import BLOCK
 from pipelines.steps import graph
 from pipelines.steps.count import counters
 from pipelines.steps.counting import CountWriter

@@ -9,7 +9,7 @@ from bpe.splitting.splitter import Splitter, added_counts
 from bpe.storage import Location
 from bpe.words.table import WordCounter, WordTable
 from bpe.words.texts import Texts
-from pipelines.corpus.reading import MAX_WORD, Statistics
+from pipelines.corpus.read_context import MAX_WORD, Statistics
 from pipelines.steps.batches import check_word_lengths
 from pipelines.work.count_files import CountFile, write_count_file
 

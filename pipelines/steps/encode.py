@@ -14,9 +14,9 @@ from bpe.model.text_encoder import BosAndEos, TextEncoder, TextEncoders
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
+from pipelines.corpus.documents import read_piece
 from pipelines.corpus.plan import Shard
-from pipelines.corpus.reader import read_piece
-from pipelines.corpus.reading import MAX_WORD, Reading, Statistics
+from pipelines.corpus.read_context import MAX_WORD, Reading, Statistics
 from pipelines.corpus.source import Source
 from pipelines.output.id_files import WRITERS, PartWriter
 from pipelines.output.id_folder import EncodedShard, IdFolder

@@ -11,7 +11,7 @@ from bpe.formats.folder import COUNTS
 from bpe.formats.manifest import Manifest
 from bpe.model.vocabulary import Vocabulary
 from bpe.words.mix import Mix
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.read_context import Statistics
 from pipelines.work.count_files import CountFile
 from pipelines.work.files import WorkFile
 from pipelines.work.folder import WorkFolder

@@ -8,7 +8,7 @@ from bpe.formats.folder import COUNTS, INPUTS
 from bpe.formats.manifest import JobStatistics, Manifest, SourceStatistics
 from bpe.words.mix import Mix
 from pipelines import units
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.read_context import Statistics
 from pipelines.corpus.source_weights import mix_of
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.messages import Draft, Tally

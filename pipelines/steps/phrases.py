@@ -17,7 +17,7 @@ from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
 from pipelines.corpus.groups import group_of
 from pipelines.corpus.plan import Shard
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.read_context import Statistics
 from pipelines.corpus.source import Source
 from pipelines.corpus.source_weights import groups_of
 from pipelines.steps.batches import map_shards, text_size

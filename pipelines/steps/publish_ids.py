@@ -11,7 +11,7 @@ from bpe.formats.manifest import MANIFEST, Record
 from bpe.formats.saving import now
 from bpe.types import Json
 from pipelines import units
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.read_context import Statistics
 from pipelines.output.id_files import WRITERS
 from pipelines.output.id_folder import IdFolder, IdManifest
 from pipelines.steps.chain import Run, Step, Steps

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bpe.splitting.rules import SplitRules
 from pipelines.corpus.plan import Ranges
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.read_context import Statistics
 from pipelines.corpus.source import Listing
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.messages import Tally

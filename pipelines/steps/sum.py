@@ -20,7 +20,7 @@ from bpe.errors import BpeError, InputError
 from bpe.formats.manifest import sha256
 from bpe.words.table import WordCounter, WordTable
 from pipelines.corpus.groups import check_number
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.read_context import Statistics
 from pipelines.corpus.word_tables import write_part
 from pipelines.steps.chain import Run, Step, Steps
 from pipelines.steps.messages import Tally

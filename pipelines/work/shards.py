@@ -12,7 +12,7 @@ from bpe.splitting import unicode
 from bpe.splitting.rules import SplitRules
 from pipelines.compat.counts import unvetted_pieces, vet
 from pipelines.corpus.plan import Ranges, Shard
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.read_context import Statistics
 from pipelines.corpus.source import Listing, Piece, Source
 from pipelines.work.count_files import Blocks, CountFile
 from pipelines.work.files import DamagedWork, read_record, write_record

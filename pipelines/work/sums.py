@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from pipelines.corpus.plan import Shard
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.read_context import Statistics
 from pipelines.work.count_files import CountFile
 from pipelines.work.files import read_record, write_record
 from pipelines.work.folder import WorkFolder

@@ -11,7 +11,7 @@ from bpe.storage import Location
 from bpe.words.texts import Texts
 from pipelines.corpus.formats import csv_formats, json_formats, registry, window
 from pipelines.corpus.formats.lines import Span
-from pipelines.corpus.reading import Reading
+from pipelines.corpus.read_context import Reading
 from pipelines.corpus.source import ReadSettings
 from tests.support import jsonl, real_documents
 

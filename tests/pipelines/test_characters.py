@@ -21,7 +21,7 @@ from bpe.training.limits import Limits
 from bpe.training.trainer import MergeRules, Trainer
 from bpe.words.table import WordCounter
 from bpe.words.texts import Texts
-from pipelines.corpus import streams
+from pipelines.corpus import byte_blocks
 from tests import pieces
 from tests.ids import npy_documents
 from tests.pieces import MISTRAL_V1, MISTRAL_V7, TEXTS, assert_all_agree, listed, processor
@@ -127,7 +127,7 @@ def test_lines_and_whole_files_whatever_the_shards(train, trained, tmp_path, mon
     text = "".join(real_documents()[::4]) + " <s> <0x0A>\r\n▁a\n\n" * 200
     file = write(tmp_path / "a.txt", text)
     assert pieces_in(train(file, documents="line")) == listed(pieces.train(text.split("\n"), vocab_size=3000))
-    monkeypatch.setattr(streams, "BLOCK", 512)
+    monkeypatch.setattr(byte_blocks, "BLOCK", 512)
     assert pieces_in(train(file, shard_size="3kB")) == listed(pieces.train([text], vocab_size=3000))
     assert train.summary["shards_counted"] > 10
     assert word_counts(train(write(tmp_path / "a.jsonl", jsonl([text])), "whole")) == word_counts(tmp_path / "model")

@@ -16,7 +16,7 @@ from bpe import InputError, Tokenizer
 from bpe.errors import StorageError
 from bpe.model.text_encoder import TextEncoder
 from bpe.storage import Location
-from pipelines.corpus import streams
+from pipelines.corpus import byte_blocks
 from pipelines.runners.local import LocalRunner
 from pipelines.runners.session import Session
 from pipelines.steps import batches, count, counting, encode, graph, sample
@@ -29,7 +29,7 @@ OPTIONS = {"vocab_size": 2000, "quiet": True}
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(streams, "BLOCK", 5000)
+    monkeypatch.setattr(byte_blocks, "BLOCK", 5000)
     monkeypatch.setattr(count, "WORTH_A_THREAD", 1000)
 
 

@@ -20,12 +20,12 @@ from bpe import BpeError, InputError, machine, reference
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter
 from bpe.storage import Location
-from pipelines.corpus import opening, streams
+from pipelines.corpus import byte_blocks, opening
+from pipelines.corpus.documents import read_files, read_piece
 from pipelines.corpus.formats import csv_formats, lines, text_format, window
 from pipelines.corpus.listing import Selection
 from pipelines.corpus.plan import plan_shards
-from pipelines.corpus.reader import read_files, read_piece
-from pipelines.corpus.reading import Reading, Statistics
+from pipelines.corpus.read_context import Reading, Statistics
 from pipelines.corpus.source import ReadSettings
 from tests.reading import COMPRESSORS, DOCUMENTS, LINES, RECORDS, ROWS, arrow, listing_of, parquet, read, table
 from tests.support import NAMED_PATTERNS, awkward_text, jsonl, model_bytes, real_documents, write
@@ -138,7 +138,7 @@ def test_legacy_encodings_and_raw_tabs(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(streams, "BLOCK", 7)
+    monkeypatch.setattr(byte_blocks, "BLOCK", 7)
     monkeypatch.setattr(opening, "HEAD_SIZE", 16)
 
 
@@ -175,7 +175,7 @@ def test_no_line_or_record_is_lost_or_doubled_at_any_shard_size(tmp_path, small_
 
 @pytest.mark.parametrize(("shard_size", "block"), [(10**5, 10**9), (10**9, 50_000)], ids=["cut", "streamed"])
 def test_a_big_text_file_is_read_in_parts(tmp_path, monkeypatch, shard_size, block):
-    monkeypatch.setattr(streams, "BLOCK", block)
+    monkeypatch.setattr(byte_blocks, "BLOCK", block)
     content = "".join(real_documents())
     parts = read(write(tmp_path / "big.txt", content), shard_size)
     assert "".join(parts) == content

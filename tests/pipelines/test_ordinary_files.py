@@ -14,7 +14,7 @@ from warcio.warcwriter import WARCWriter
 
 import pipelines
 from bpe import InputError
-from pipelines.corpus.reading import Statistics
+from pipelines.corpus.read_context import Statistics
 from tests.reading import COMPRESSORS, DOCUMENTS, LINES, RECORDS, ROWS, arrow, parquet, read, table
 from tests.support import jsonl, write
 

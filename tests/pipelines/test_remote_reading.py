@@ -11,7 +11,7 @@ import pytest
 import pipelines
 from bpe import BpeError
 from bpe.storage import Location
-from pipelines.corpus import opening, remote_file
+from pipelines.corpus import opening, prefetching
 from pipelines.corpus.listing import Selection, list_source
 from pipelines.corpus.plan import choose_shard_size
 from pipelines.corpus.source import InputFile, ReadSettings
@@ -36,8 +36,8 @@ def put(gcs, gcs_store):
 @pytest.fixture
 def small_requests(monkeypatch):
     monkeypatch.setattr(opening, "SMALL_FILE", 1000)
-    monkeypatch.setattr(remote_file, "_REQUEST", 50_000)
-    monkeypatch.setattr(remote_file, "_GAP", 100)
+    monkeypatch.setattr(prefetching, "_REQUEST", 50_000)
+    monkeypatch.setattr(prefetching, "_GAP", 100)
 
 
 def test_a_small_file_costs_one_request_and_many_are_under_way(count, put, gcs_store, model):

@@ -12,7 +12,7 @@ import tokenizers
 import pipelines
 from bpe import BpeError, InputError, Tokenizer
 from bpe.storage import Location, published
-from pipelines.corpus import streams
+from pipelines.corpus import byte_blocks
 from pipelines.output import id_files
 from pipelines.steps import encode, graph
 from tests.ids import READERS, manifest_of, npy_documents, parquet_rows
@@ -70,7 +70,7 @@ def test_text_files_stay_whole_whatever_the_blocks_shards_and_workers(to, tokeni
         write(tmp_path / f"in/{number}.txt", text)
     write(tmp_path / "in/3a-empty.txt", "")
     write(tmp_path / "in/9.txt.gz", gzip.compress(texts[1].encode()))
-    monkeypatch.setattr(streams, "BLOCK", 4096)
+    monkeypatch.setattr(byte_blocks, "BLOCK", 4096)
     monkeypatch.setattr(encode, "_WORTH_A_THREAD", 1)
     monkeypatch.setattr(id_files.Parquet, "_ROW_GROUP", 5000)
     for shard_size, workers in (("5kB", 1), ("10MB", 3)):

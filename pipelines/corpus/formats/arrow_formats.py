@@ -18,12 +18,12 @@ from bpe.errors import BpeError
 from bpe.splitting.splitter import Splitter, is_utf8
 from bpe.words.texts import Array, Texts, to_arrow
 from pipelines.corpus import groups
+from pipelines.corpus.byte_blocks import BLOCK, OVERHANG, as_file, read_blocks, spooled
 from pipelines.corpus.formats.base import Format, Head, end_of
 from pipelines.corpus.formats.fields import TooDeep, batches_of, documents_of, first_step, group_step
-from pipelines.corpus.reading import MAX_RECORD, BadRecord, Reading
-from pipelines.corpus.remote_file import prefetch
+from pipelines.corpus.prefetching import prefetch
+from pipelines.corpus.read_context import MAX_RECORD, BadRecord, Reading
 from pipelines.corpus.source import Piece, ReadSettings
-from pipelines.corpus.streams import BLOCK, OVERHANG, as_file, read_blocks, spooled
 
 if TYPE_CHECKING:
     from pipelines.corpus.opening import OpenFile

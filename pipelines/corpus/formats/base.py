@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
 from pipelines.corpus.formats.lines import Span
-from pipelines.corpus.reading import Reading
+from pipelines.corpus.read_context import Reading
 from pipelines.corpus.source import Piece, ReadSettings
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from pipelines.corpus.formats.base import Head, StreamFormat
 from pipelines.corpus.formats.fields import Document, MissingField, first_step, group_step, same_name
 from pipelines.corpus.formats.lines import Span
 from pipelines.corpus.formats.window import Bulk, Window, kernel_output, read_records
-from pipelines.corpus.reading import MAX_RECORD, BadRecord, Reading
+from pipelines.corpus.read_context import MAX_RECORD, BadRecord, Reading
 from pipelines.corpus.source import ReadSettings
 
 _NO_DELIMITER = "\udfff"  # the delimiter of a table with one column; it cannot occur in decoded text

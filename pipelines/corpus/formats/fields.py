@@ -6,7 +6,7 @@ from typing import Any
 
 from bpe.words.texts import Texts
 from pipelines.corpus import groups
-from pipelines.corpus.reading import BadRecord, Reading
+from pipelines.corpus.read_context import BadRecord, Reading
 
 Document = bytes | tuple[bytes, str]  # with its group, where records have one
 

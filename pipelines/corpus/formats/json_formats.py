@@ -20,7 +20,7 @@ from pipelines.corpus.formats.base import HEAD_SIZE, Format, Head, StreamFormat
 from pipelines.corpus.formats.fields import Document, TooDeep, batches_of, documents_of
 from pipelines.corpus.formats.lines import Lines, Span, read_lines
 from pipelines.corpus.formats.window import Bulk, Window, kernel_output, read_records
-from pipelines.corpus.reading import BadRecord, Reading
+from pipelines.corpus.read_context import BadRecord, Reading
 from pipelines.corpus.source import ReadSettings
 
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")

@@ -7,7 +7,7 @@ import numpy as np
 
 from bpe.splitting.splitter import split_lines
 from bpe.words.texts import Array, Texts
-from pipelines.corpus.reading import MAX_RECORD, Reading
+from pipelines.corpus.read_context import MAX_RECORD, Reading
 
 
 class Span(NamedTuple):

@@ -10,10 +10,10 @@ import numpy as np
 
 from bpe.splitting.splitter import Splitter, is_utf8
 from bpe.words.texts import Texts
-from pipelines.corpus import streams
+from pipelines.corpus import byte_blocks
 from pipelines.corpus.formats.base import Format, cuts_in_text
 from pipelines.corpus.formats.lines import Span, read_lines
-from pipelines.corpus.reading import MAX_RECORD, Reading
+from pipelines.corpus.read_context import MAX_RECORD, Reading
 from pipelines.corpus.source import Piece, ReadSettings
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def _read_file_document(blocks: Iterator[bytes], span: Span, reading: Reading, s
         cut = None
         if begin is not None and known > end:
             cut = splitter.find_break(buffer, max(searched, end), known)
-        elif begin is not None and block is not None and known > streams.BLOCK // 2 and splitter.can_break:
+        elif begin is not None and block is not None and known > byte_blocks.BLOCK // 2 and splitter.can_break:
             cut = _break_near(splitter, buffer, max(searched, begin + 1), known)
         if block is None and cut is None:
             cut = len(buffer)

@@ -7,11 +7,11 @@ from typing import Any
 
 from bpe.errors import BpeError
 from bpe.words.texts import Texts
-from pipelines.corpus import groups, streams
+from pipelines.corpus import byte_blocks, groups
 from pipelines.corpus.formats.base import Head, StreamFormat
 from pipelines.corpus.formats.fields import Document, batches_of
 from pipelines.corpus.formats.lines import Span
-from pipelines.corpus.reading import MAX_RECORD, Reading
+from pipelines.corpus.read_context import MAX_RECORD, Reading
 
 
 class WetFormat(StreamFormat):
@@ -35,7 +35,7 @@ class WetFormat(StreamFormat):
             field = reading.group_field
             documents.append((text, record.rec_headers.get_header(field) or groups.NO_VALUE) if field else text)
             size += len(text)
-            if size >= streams.BLOCK:
+            if size >= byte_blocks.BLOCK:
                 yield from batches_of(documents, reading)
                 documents = []
                 size = 0
@@ -49,7 +49,7 @@ def _text_records(blocks: Iterator[bytes], reading: Reading) -> Iterator[tuple[s
     """
     from warcio.recordloader import ArcWarcRecordLoader
 
-    file = streams.as_file(blocks)
+    file = byte_blocks.as_file(blocks)
     loader = ArcWarcRecordLoader(verify_http=False)
     for number in itertools.count(1):
         place = f"record {number}"

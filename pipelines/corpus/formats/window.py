@@ -9,7 +9,7 @@ from bpe.kernels import records, rows
 from bpe.words.texts import Array, Texts
 from pipelines.corpus import groups
 from pipelines.corpus.formats.fields import Document, batches_of
-from pipelines.corpus.reading import MAX_RECORD, Reading
+from pipelines.corpus.read_context import MAX_RECORD, Reading
 
 _PYTHON_STRETCH = 2**15  # if the kernel stops within this many bytes, Python reads as many before the next call
 

@@ -1,17 +1,24 @@
-"""A seekable file on a remote store, which downloads ranges ahead of its reader."""
+"""Hide the latency of a remote store: download ranges of a file, and open the next files, ahead of the reader."""
 
 import io
+import itertools
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from bpe.storage import Location
-from pipelines.corpus.source import InputFile
+from pipelines.corpus.source import InputFile, Piece
 
 _REQUEST = 2**23  # bytes
 _REQUESTS_AHEAD = 3
 _GAP = 2**16  # ranges this close together are fetched as one, since another request would cost more
+
+T = TypeVar("T")
+
+_MAX_OPEN_FILES = 32  # the most files that are open at once
+_MAX_OPEN_BYTES = 2**25  # the most bytes that they may hold together
+_LARGE_FILE = _MAX_OPEN_BYTES // 2  # a larger file counts as this size, so that one more can be opened ahead
 
 ByteRange = tuple[int, int]
 
@@ -85,3 +92,27 @@ def prefetch(file: Any, ranges: Iterable[ByteRange]) -> None:
     """Begin to download ranges of a file, if it is remote. They must then be read in order."""
     if isinstance(file, RemoteFile):
         file.prefetch(ranges)
+
+
+def _started(items: Iterator[T]) -> Iterator[T]:
+    """Read an iterator's first item now, and return an iterator over all its items."""
+    return itertools.chain(list(itertools.islice(items, 1)), items)
+
+
+def opened_ahead(pieces: Sequence[Piece], readers: Sequence[Iterator[T]]) -> Iterator[Iterator[T]]:
+    """Yield the readers in order, each with its first item already read. A reader's error is raised in its turn."""
+    sizes = [piece.size if 0 <= piece.size < _LARGE_FILE else _LARGE_FILE for piece in pieces]
+    waiting: deque[Future[Iterator[T]]] = deque()
+    pool = ThreadPoolExecutor(_MAX_OPEN_FILES)
+    following = 0
+    try:
+        for index in range(len(readers)):
+            while (
+                following < min(index + _MAX_OPEN_FILES, len(readers))
+                and sum(sizes[index : following + 1]) <= _MAX_OPEN_BYTES
+            ):
+                waiting.append(pool.submit(_started, readers[following]))
+                following += 1
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

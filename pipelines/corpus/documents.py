@@ -11,7 +11,7 @@ from pipelines.corpus.archives import Archive
 from pipelines.corpus.formats import registry
 from pipelines.corpus.formats.base import Format
 from pipelines.corpus.opening import OpenFile, open_file
-from pipelines.corpus.reading import Reading, Statistics
+from pipelines.corpus.read_context import Reading, Statistics
 from pipelines.corpus.source import InputFile, Piece, Source
 
 

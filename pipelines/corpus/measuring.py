@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from bpe.judging.usage import AnyTokenizer, Measured, Meter, Usage, measure_by, usages_by, usages_of
 from bpe.splitting.splitter import Splitter
+from pipelines.corpus.documents import read_files
 from pipelines.corpus.groups import group_of
-from pipelines.corpus.reader import read_files
 from pipelines.corpus.source import Listing
 
 
