@@ -25,7 +25,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def model_names(urls: Sequence[str]) -> list[str]:
+def tokenizer_names(urls: Sequence[str]) -> list[str]:
     """Return a short name for each tokenizer. Tokenizers whose short names would be equal get their full URLs."""
     names = list(map(short_name, urls))
     return [name if names.count(name) == 1 else url for name, url in zip(names, urls, strict=True)]

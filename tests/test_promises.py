@@ -17,7 +17,7 @@ from pipelines.work import keys
 from pipelines.work.count_files import Blocks
 from pipelines.work.folder import WorkFolder
 from pipelines.work.shards import ShardStore
-from pipelines.work.sums import Sums
+from pipelines.work.stored_sum import StoredSum
 from tests.support import ROOT, model_bytes
 
 STORED = ROOT / "tests/stored/v1"
@@ -186,7 +186,7 @@ def test_the_stored_work_folder_in_format_2_serves_the_next_night(tmp_path, caps
         memory.store[path].created = datetime(2026, 12, 25, tzinfo=UTC)
     history, options = Location.of("memory://v2-work/history"), {"vocab_size": 270, "quiet": True}
     work = WorkFolder(history / ".bpe-work")
-    stored = Sums.load(work, work.newest_sums_record(keys.history_key(str(history))))
+    stored = StoredSum.load(work, work.newest_sums_record(keys.history_key(str(history))))
     assert [held.indexes for held in stored.held] == [[0, 1, 2]]
     night = pipelines.retrain("memory://v2-work/corpus", output=history.url, **options)
     assert (night["status"], night["bytes_read"]) == ("published", 0) and "redoing" not in capsys.readouterr().err

@@ -70,7 +70,7 @@ def shipped_files(vocabulary: Vocabulary, ids: dict[str, int], pairs: list[list[
     }
 
 
-def model_files(vocabulary: Vocabulary, base_size: int | None = None) -> dict[str, bytes]:
+def tokenizer_files(vocabulary: Vocabulary, base_size: int | None = None) -> dict[str, bytes]:
     """Return all of a tokenizer's files by name. `base_size` is the size of the vocabulary that it extends, if any."""
     tokens = vocabulary.tokens
     merges = vocabulary.merges

@@ -37,7 +37,7 @@ def save(vocabulary: Vocabulary, known: Manifest | None, folder: Location, overw
     if folder.is_http:
         raise InputError(f"cannot write to {folder}: HTTP is for input only")
     base = known.settings.base if known and ours.NEW_TOKENS in known.files else None
-    files = ours.model_files(vocabulary, base.vocab_size if base else None)
+    files = ours.tokenizer_files(vocabulary, base.vocab_size if base else None)
     checksums = {name: sha256(data) for name, data in files.items()}
     with Publisher(folder).transaction() as transaction:
         there = set(folder.children())

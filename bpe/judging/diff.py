@@ -65,7 +65,7 @@ def _share_used(uses: Array | None, shared: list[int]) -> float | None:
     return float(uses[shared].sum() / uses.sum()) if uses is not None and uses.any() else None
 
 
-def diff_models(old: LoadedTokenizer, new: LoadedTokenizer, uses: tuple[Array, Array] | None = None) -> Json:
+def diff_tokenizers(old: LoadedTokenizer, new: LoadedTokenizer, uses: tuple[Array, Array] | None = None) -> Json:
     """Return what changed from `old` to `new`, as JSON.
 
     `uses` has each tokenizer's token counts on some text. Without `uses`, they are estimated from the training counts.

@@ -33,7 +33,7 @@ _NO_MERGE = u(NONE - 255)  # a key of this value or more means that the pair has
 _MIX = u(0xBF58476D1CE4E5B9)
 
 
-class Pairs(NamedTuple):
+class MergeTable(NamedTuple):
     """The perfect hash table from a pair of ids to its merge."""
 
     rows: Array
@@ -60,25 +60,25 @@ def _scaled(digest: np.uint64, size: int) -> np.uint64:
 
 
 @helper
-def _digest(pairs: Pairs, left: int, right: int) -> np.uint64:
+def _digest(pairs: MergeTable, left: int, right: int) -> np.uint64:
     mixed = u(pair_key(left, right)) * pairs.salt
     return (mixed ^ mixed >> u(32)) * _MIX
 
 
 @helper
-def _row(pairs: Pairs, digest: np.uint64, pilot: int) -> np.uint64:
+def _row(pairs: MergeTable, digest: np.uint64, pilot: int) -> np.uint64:
     return _scaled((digest << u(32) ^ digest >> u(32) ^ u(pilot) * _MIX) * _MIX, len(pairs.rows))
 
 
 @kernel
-def find_buckets(pairs: Pairs, merges: Array, buckets: Array) -> None:
+def find_buckets(pairs: MergeTable, merges: Array, buckets: Array) -> None:
     """Write the hash bucket of each merge to `buckets`."""
     for i in range(len(merges)):
         buckets[i] = _scaled(_digest(pairs, merges[i, LEFT], merges[i, RIGHT]), len(pairs.pilots))
 
 
 @kernel
-def place_merges(pairs: Pairs, merges: Array, buckets: Array, taken: Array) -> None:
+def place_merges(pairs: MergeTable, merges: Array, buckets: Array, taken: Array) -> None:
     """Choose each bucket's pilot, and copy the merges to their rows.
 
     The merges must be sorted by bucket, the fullest bucket first, and no pair may occur twice. A row is free while its
@@ -102,7 +102,7 @@ def place_merges(pairs: Pairs, merges: Array, buckets: Array, taken: Array) -> N
 
 
 @helper
-def _ask(pairs: Pairs, links: Array, at: np.uint64, following: np.uint64) -> None:
+def _ask(pairs: MergeTable, links: Array, at: np.uint64, following: np.uint64) -> None:
     """Find the row for the pair at a link, note the row in MERGED, and start fetching it from memory."""
     digest = _digest(pairs, links[ID, at], links[ID, following])
     links[MERGED, at] = row = _row(pairs, digest, pairs.pilots[_scaled(digest, len(pairs.pilots))])
@@ -110,7 +110,7 @@ def _ask(pairs: Pairs, links: Array, at: np.uint64, following: np.uint64) -> Non
 
 
 @helper
-def _answer(pairs: Pairs, links: Array, at: np.uint64) -> np.uint64:
+def _answer(pairs: MergeTable, links: Array, at: np.uint64) -> np.uint64:
     """Return the rank of the pair that `_ask` looked up, or NONE, and write the merged token to MERGED."""
     row = pairs.rows[links[MERGED, at]]
     is_other = (row[LEFT] ^ links[ID, at]) | (row[RIGHT] ^ links[ID, links[NEXT, at]]) != 0
@@ -148,7 +148,7 @@ def _join(links: Array, at: np.uint64) -> tuple[np.uint64, np.uint64]:
 
 
 @tight_loop
-def _merge_short(pairs: Pairs, links: Array, lanes: Array, active: np.uint64) -> None:
+def _merge_short(pairs: MergeTable, links: Array, lanes: Array, active: np.uint64) -> None:
     """Merge the short runs in the first `active` lanes until no pair can be merged.
 
     A position is the lowest 8 bits of a link's index, so no run may cross a multiple of 256.
@@ -180,7 +180,7 @@ def _merge_short(pairs: Pairs, links: Array, lanes: Array, active: np.uint64) ->
 
 
 @helper
-def _offer(pairs: Pairs, links: Array, heap: Array, size: int, at: np.uint64) -> int:
+def _offer(pairs: MergeTable, links: Array, heap: Array, size: int, at: np.uint64) -> int:
     """Push the pair that `_ask` looked up onto the heap if it has a merge, and return the heap's new size."""
     links[KEY, at] = rank = _answer(pairs, links, at)
     if rank == NONE:
@@ -208,7 +208,7 @@ def _pop(heap: Array, size: int) -> np.uint64:
 
 
 @tight_loop
-def _merge_long(pairs: Pairs, links: Array, heap: Array, length: int) -> None:
+def _merge_long(pairs: MergeTable, links: Array, heap: Array, length: int) -> None:
     """Merge one long run, using a heap to find the next pair."""
     size = np.int64(0)
     for at in range(u(1), u(length)):
@@ -226,7 +226,7 @@ def _merge_long(pairs: Pairs, links: Array, heap: Array, length: int) -> None:
 
 
 @kernel
-def merge_runs(pairs: Pairs, room: Room, ids: Array, offsets: Array) -> None:
+def merge_runs(pairs: MergeTable, room: Room, ids: Array, offsets: Array) -> None:
     """Merge each run `ids[offsets[i]:offsets[i + 1]]`. Both `ids` and `offsets` are updated in place."""
     links, lanes, run = room.short, room.lanes, 1
     start = size = offsets[0]

@@ -8,26 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe.kernels.apply import Pairs
+from bpe.kernels.apply import MergeTable
 from bpe.kernels.characters import character_at
 from bpe.kernels.jit import Array, helper, kernel, tight_loop, u
-from bpe.kernels.tally import Table, count_of
+from bpe.kernels.tally import WordHashTable, count_of
 
 NO_RANK = 2**62
 
 
-class Model(NamedTuple):
+class EncodingTables(NamedTuple):
     """The tables of a vocabulary that encoding needs."""
 
-    pairs: Pairs
+    pairs: MergeTable
     byte_ids: Array  # -1 for a byte that has no token, and is left out
-    tokens: Table
+    tokens: WordHashTable
     # The id of each code point. A character is spelled in bytes if its id is -1 or it lies past the end of the array.
     character_ids: Array
 
 
 @tight_loop
-def _spell_characters(model: Model, data: Array, at: int, stop: int, ids: Array, size: int) -> int:
+def _spell_characters(model: EncodingTables, data: Array, at: int, stop: int, ids: Array, size: int) -> int:
     while at < stop:
         point, length = character_at(data, at, stop)
         token = model.character_ids[u(point)] if 0 <= point < len(model.character_ids) else -1
@@ -37,7 +37,7 @@ def _spell_characters(model: Model, data: Array, at: int, stop: int, ids: Array,
 
 
 @helper
-def spell(model: Model, data: Array, start: int, stop: int, ids: Array, size: int) -> int:
+def spell(model: EncodingTables, data: Array, start: int, stop: int, ids: Array, size: int) -> int:
     """Write a word's unmerged tokens to `ids[size:]`, and return the index after the last token."""
     if len(model.character_ids):
         return _spell_characters(model, data, start, stop, ids, size)
@@ -52,7 +52,7 @@ def spell(model: Model, data: Array, start: int, stop: int, ids: Array, size: in
 
 
 @kernel
-def spell_words(model: Model, data: Array, offsets: Array, ids: Array, id_offsets: Array) -> None:
+def spell_words(model: EncodingTables, data: Array, offsets: Array, ids: Array, id_offsets: Array) -> None:
     """Write every word's unmerged tokens to `ids`, and the bounds between the words to `id_offsets`."""
     id_offsets[0] = size = np.int64(0)
     for word in range(u(len(offsets) - 1)):
@@ -83,14 +83,14 @@ def splice(ids: Array, bounds: Array, inserts: Array, insert_bounds: Array, choi
 
 
 @helper
-def _rank_of(data: Array, start: int, stop: int, tokens: Table) -> np.int64:
+def _rank_of(data: Array, start: int, stop: int, tokens: WordHashTable) -> np.int64:
     count = count_of(tokens, data, start, stop)
     return count if count else np.int64(NO_RANK)
 
 
 @kernel
 def find_last_merges(
-    data: Array, offsets: Array, tokens: Table, width: int, edges: Array, ranks: Array, middles: Array
+    data: Array, offsets: Array, tokens: WordHashTable, width: int, edges: Array, ranks: Array, middles: Array
 ) -> None:
     """Find the two parts that each token is merged from, given only the ranks of the tokens.
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe.kernels.apply import Room, merge_runs
-from bpe.kernels.encode import Model, spell
+from bpe.kernels.encode import EncodingTables, spell
 from bpe.kernels.instructions import copy_32_bytes, likely, matching_bytes, prefetch, same_16_bytes, store8
 from bpe.kernels.jit import Array, helper, kernel, tight_loop, u
 from bpe.kernels.scan import EMIT, list_bits
@@ -28,7 +28,7 @@ from bpe.kernels.tally import (
     PLACE,
     SHORT,
     TAIL,
-    Table,
+    WordHashTable,
     copy_long,
     find_homes,
     find_slot,
@@ -48,7 +48,7 @@ _UNKEPT = u(2**63)  # stands in for the slot of a word that is too long to cache
 class Memory(NamedTuple):
     """The cache of one thread, with its scratch space."""
 
-    table: Table
+    table: WordHashTable
     lists: Array
     state: Array
     scratch: Array  # 4 * BATCH + AHEAD places
@@ -103,7 +103,7 @@ def _settle(memory: Memory, data: Array, keys: Array, homes: Array, others: Arra
 
 
 @tight_loop
-def _learn(memory: Memory, model: Model, room: Room, data: Array, homes: Array, new: Array) -> None:
+def _learn(memory: Memory, model: EncodingTables, room: Room, data: Array, homes: Array, new: Array) -> None:
     """Encode the words that missed the cache, and store their ids in their slots."""
     slots, lists, batch, runs = memory.table.slots, memory.lists, memory.batch, memory.runs[: len(new) + 1]
     runs[0] = used = memory.state[LISTS_USED]
@@ -144,7 +144,7 @@ def _write(slots: Array, lists: Array, homes: Array, first: int, starts: Array, 
 
 
 @helper
-def _encode_batch(memory: Memory, model: Model, room: Room, data: Array, size: int, ids: Array) -> None:
+def _encode_batch(memory: Memory, model: EncodingTables, room: Room, data: Array, size: int, ids: Array) -> None:
     scratch, slots, batch, starts = memory.scratch, memory.table.slots, memory.batch, memory.starts
     keys, others, homes = scratch[: 2 * BATCH], scratch[2 * BATCH : 3 * BATCH], scratch[3 * BATCH :]
     make_keys(data, batch[: size + 1], keys)
@@ -179,7 +179,14 @@ def _lacks(memory: Memory, room: Room, size: int) -> int:
 
 @kernel
 def encode_marked(
-    memory: Memory, model: Model, room: Room, data: Array, marks: Array, bounds: Array, ids: Array, id_bounds: Array
+    memory: Memory,
+    model: EncodingTables,
+    room: Room,
+    data: Array,
+    marks: Array,
+    bounds: Array,
+    ids: Array,
+    id_bounds: Array,
 ) -> int:
     """Encode the words whose starts are in `marks`, and write the position in `ids` of each bound to `id_bounds`.
 

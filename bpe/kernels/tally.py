@@ -45,7 +45,7 @@ _MASKS = np.array(
 _SEED_1, _SEED_2, _SEED_3 = u(0xFF51AFD7ED558CCD), u(0xC4CEB9FE1A85EC53), u(0x9E3779B97F4A7C15)
 
 
-class Table(NamedTuple):
+class WordHashTable(NamedTuple):
     """A hash table of words. `arena` holds the text of the words that are too long to fit in a slot."""
 
     slots: Array
@@ -112,7 +112,9 @@ def first_slot(size: int, salt: np.uint64, head: np.uint64, tail: np.uint64) -> 
 
 
 @helper
-def find_slot(table: Table, slot: np.uint64, head: np.uint64, tail: np.uint64, data: Array, start: int) -> np.uint64:
+def find_slot(
+    table: WordHashTable, slot: np.uint64, head: np.uint64, tail: np.uint64, data: Array, start: int
+) -> np.uint64:
     """Probe from `slot`, and return the slot of the word at `data[start]`, or the empty slot where the word belongs."""
     slots = table.slots
     while slots[slot, COUNT]:
@@ -125,7 +127,7 @@ def find_slot(table: Table, slot: np.uint64, head: np.uint64, tail: np.uint64, d
 
 
 @helper
-def count_of(table: Table, data: Array, start: int, stop: int) -> np.int64:
+def count_of(table: WordHashTable, data: Array, start: int, stop: int) -> np.int64:
     """Return a word's count, or 0 if the word is not in the table."""
     head, tail = key_of(data, start, stop)
     slot = first_slot(len(table.slots), table.salt, head, tail)
@@ -133,7 +135,7 @@ def count_of(table: Table, data: Array, start: int, stop: int) -> np.int64:
 
 
 @kernel
-def look_up(table: Table, data: Array, offsets: Array, counts: Array) -> None:
+def look_up(table: WordHashTable, data: Array, offsets: Array, counts: Array) -> None:
     for i in range(len(counts)):
         counts[i] = count_of(table, data, offsets[i], offsets[i + 1])
 
@@ -181,7 +183,14 @@ def _count_usual(slots: Array, keys: Array, homes: Array, size: int, others: Arr
 
 @helper
 def _count_others(
-    table: Table, totals: Array, keys: Array, homes: Array, others: Array, data: Array, offsets: Array, counts: Array
+    table: WordHashTable,
+    totals: Array,
+    keys: Array,
+    homes: Array,
+    others: Array,
+    data: Array,
+    offsets: Array,
+    counts: Array,
 ) -> None:
     """Count the words whose indices are in `others`, and give new words a slot."""
     slots, every_count = table.slots, u(0)
@@ -207,7 +216,7 @@ def _count_others(
 
 
 @tight_loop
-def _add_batch(table: Table, totals: Array, scratch: Array, data: Array, batch: Array, counts: Array) -> bool:
+def _add_batch(table: WordHashTable, totals: Array, scratch: Array, data: Array, batch: Array, counts: Array) -> bool:
     """Count a batch of words. Add nothing and return False if the table might pass half full or the arena overflow."""
     keys, others, homes = scratch[: 2 * BATCH], scratch[2 * BATCH : 3 * BATCH], scratch[3 * BATCH :]
     slots, size = table.slots, len(batch) - 1
@@ -228,7 +237,7 @@ def _add_batch(table: Table, totals: Array, scratch: Array, data: Array, batch: 
 
 
 @kernel
-def add_words(table: Table, totals: Array, scratch: Array, data: Array, offsets: Array, counts: Array) -> int:
+def add_words(table: WordHashTable, totals: Array, scratch: Array, data: Array, offsets: Array, counts: Array) -> int:
     """Add words while there is room, and return how many were added.
 
     With empty `counts`, each word counts once. `scratch` has 4 * BATCH + AHEAD places.
@@ -240,7 +249,9 @@ def add_words(table: Table, totals: Array, scratch: Array, data: Array, offsets:
 
 
 @kernel
-def add_marked(table: Table, totals: Array, scratch: Array, data: Array, marks: Array, at: int, batch: Array) -> int:
+def add_marked(
+    table: WordHashTable, totals: Array, scratch: Array, data: Array, marks: Array, at: int, batch: Array
+) -> int:
     """Add the words from `at` on while there is room, and return where the first word that was not added starts.
 
     `marks` are as `bpe.kernels.scan` sets them, with EMIT at the end of the text and 64 zeros after it. The words'
@@ -270,7 +281,7 @@ def pack_slots(slots: Array) -> None:
 
 
 @kernel
-def refill(table: Table, packed: Array) -> None:
+def refill(table: WordHashTable, packed: Array) -> None:
     """Put packed slots into a new, empty table."""
     slots = table.slots
     for i in range(len(packed)):

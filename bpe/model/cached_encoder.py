@@ -30,7 +30,7 @@ class _WordCache:
     def _renew(self, slots: int) -> None:
         """Replace the cache with an empty one that has this many slots."""
         spare = tally.BATCH * recall.LONGEST + 8
-        table = tally.Table(
+        table = tally.WordHashTable(
             empty_slots(slots), np.empty(4 * slots + spare, np.uint8), np.uint64(secrets.randbits(64) | 1)
         )
         scratch = np.zeros(4 * tally.BATCH + tally.AHEAD, np.uint64)
@@ -50,7 +50,7 @@ class _WordCache:
         self._memory.state[: recall.AT] = 0
         self._memory.state[recall.AT :] = state[recall.AT :]
 
-    def encode(self, model: encode.Model, words: MarkedWords, bounds: Array) -> tuple[Array, Array]:
+    def encode(self, model: encode.EncodingTables, words: MarkedWords, bounds: Array) -> tuple[Array, Array]:
         ids = np.empty(len(words.data) + 16, np.uint32)
         id_bounds = np.empty(len(bounds), np.int64)
         self._memory.state[recall.AT :] = 0

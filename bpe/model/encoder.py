@@ -15,7 +15,7 @@ from bpe.words.table import WordCounter
 from bpe.words.texts import Array, Texts
 
 _NOWHERE = np.empty(0, np.int64)
-_NO_TOKENS = tally.Table(np.empty((0, 4), np.uint64), np.empty(0, np.uint8), np.uint64(1))
+_NO_TOKENS = tally.WordHashTable(np.empty((0, 4), np.uint64), np.empty(0, np.uint8), np.uint64(1))
 
 
 def rows_of(merges: Sequence[Merge], ranks: Sequence[int] | None = None) -> Array:
@@ -36,14 +36,14 @@ def _on_large_pages(size: int) -> Array:
     return block[-block.ctypes.data % 2**21 // 4 :][:size]
 
 
-def pairs_of(rows: Array) -> apply.Pairs:
+def pairs_of(rows: Array) -> apply.MergeTable:
     """Build the perfect hash table from pairs to merges. If a pair occurs twice, the last row wins."""
     rows = rows[::-1][np.unique(rows.view(np.uint64)[::-1, 0], return_index=True)[1]]
     table, pilots = np.split(_on_large_pages(len(rows) * 21 // 4 + 5), [(len(rows) * 5 // 4 + 1) * 4])
     table[:] = apply.NONE
     pilots[:] = 0
     buckets = np.empty(len(rows), np.int64)
-    pairs = apply.Pairs(table.reshape(-1, 4), pilots, np.uint64(secrets.randbits(64) | 1))
+    pairs = apply.MergeTable(table.reshape(-1, 4), pilots, np.uint64(secrets.randbits(64) | 1))
     apply.find_buckets(pairs, rows, buckets)
     order = np.argsort(buckets - (np.bincount(buckets)[buckets] << 32))
     apply.place_merges(pairs, rows[order], buckets[order], np.empty(len(rows), np.int64))
@@ -58,7 +58,7 @@ def room_for(longest: int) -> apply.Room:
     return apply.Room(short, lanes, np.empty((6, longest + 2), np.uint32), np.empty(2 * longest, np.uint64))
 
 
-def merged(pairs: apply.Pairs, ids: Array, offsets: Array) -> Texts:
+def merged(pairs: apply.MergeTable, ids: Array, offsets: Array) -> Texts:
     """Apply the merges to each run of ids. Both arrays are overwritten."""
     apply.merge_runs(pairs, room_for(int(np.diff(offsets).max(initial=0))), ids, offsets)
     return Texts(ids[: offsets[-1]], offsets)
@@ -83,7 +83,7 @@ class Encoder:
         byte_ids = np.array(vocabulary.byte_ids, np.int32)
         self._is_lacking = byte_ids < 0
         self._lacks_any = bool(self._is_lacking.any())
-        self._by_merges = encode.Model(pairs_of(self._rows), byte_ids, _NO_TOKENS, _character_ids(vocabulary))
+        self._by_merges = encode.EncodingTables(pairs_of(self._rows), byte_ids, _NO_TOKENS, _character_ids(vocabulary))
 
     @functools.cached_property
     def joins(self) -> Array:
@@ -105,7 +105,7 @@ class Encoder:
         return ids[(np.append(made.data, 0)[made.offsets[:-1]] != ids) | (made.lengths != 1)].tolist()
 
     @functools.cached_property
-    def model(self) -> encode.Model:
+    def model(self) -> encode.EncodingTables:
         """The tables for the kernels. With `ignore_merges`, they let a whole word match an unreachable token."""
         if not (self._vocabulary.ignore_merges and self.unreachable):
             return self._by_merges
@@ -129,7 +129,7 @@ class Encoder:
         return _encoded(self.model, words, bool(len(self._rows)))
 
 
-def _encoded(model: encode.Model, words: Texts, has_merges: bool = True) -> Texts:
+def _encoded(model: encode.EncodingTables, words: Texts, has_merges: bool = True) -> Texts:
     ids = np.empty(words.size, np.uint32)
     offsets = np.empty(len(words) + 1, np.int64)
     encode.spell_words(model, words.data, words.offsets, ids, offsets)

@@ -78,7 +78,9 @@ def attempt(what: Callable[[], str], action: Callable[[], T], is_local: bool = F
         except Exception as error:
             cause = _real_cause(error)
             status, headers = _status_and_headers(cause)
-            if isinstance(cause, FileNotFoundError | NotADirectoryError) or status == 404:
+            if isinstance(cause, NotADirectoryError):
+                raise NotFound(f"cannot {what()}: its path leads through a file") from None
+            if isinstance(cause, FileNotFoundError) or status == 404:
                 raise NotFound(f"cannot {what()}: no such file") from None
             reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
             reason = re.sub(r"^Forbidden: \S*\n", "Forbidden: ", reason)  # gcsfs adds its request's path

@@ -89,7 +89,9 @@ class WordCounter:
 
     def __init__(self, expected_words: int = 0) -> None:
         slots = empty_slots(1 << (2 * max(expected_words, tally.BATCH + 1) - 1).bit_length())
-        self.table = tally.Table(slots, np.empty(16 * len(slots), np.uint8), np.uint64(secrets.randbits(64) | 1))
+        self.table = tally.WordHashTable(
+            slots, np.empty(16 * len(slots), np.uint8), np.uint64(secrets.randbits(64) | 1)
+        )
         self._scratch = np.empty(4 * tally.BATCH + tally.AHEAD, np.uint64)
         self._totals = np.zeros(4, np.int64)
 

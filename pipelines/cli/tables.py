@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from bpe.judging.audit.findings import TITLES, Suspicion, quoted
 from bpe.types import Json
 from pipelines.cli.summaries import columns
-from pipelines.units import counted, model_names, size
+from pipelines.units import counted, size, tokenizer_names
 
 _FIGURES = {
     "bytes": ("bytes", "{:,}"),
@@ -30,7 +30,7 @@ def _examples(tokens: list[Json], most: int) -> str:
 
 def evaluation(result: Json) -> str:
     models = result["models"]
-    names = model_names([model["model"] for model in models])
+    names = tokenizer_names([model["model"] for model in models])
     blocks = [_side_by_side(models, names)] if len(models) > 1 else []
     for model in models:
         blocks += [f"{model['model']} ({counted(model['vocab_size'], 'token')})"]

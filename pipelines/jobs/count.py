@@ -20,7 +20,7 @@ from pipelines.spec.resolver import Resolver, running_spec
 from pipelines.spec.specs import CountSpec
 from pipelines.steps.count import CountWords
 from pipelines.steps.mix import MixSources
-from pipelines.steps.publish import CheckParts, publish
+from pipelines.steps.publish import VerifyTable, publish
 from pipelines.steps.sum import sum_words
 from pipelines.work import keys
 
@@ -63,7 +63,7 @@ def _run(spec: CountSpec, session: Session) -> Json:
         CountWords(plan.sources, table.word_rules, plan.fair_share)
         | sum_words(plan.summing)
         | MixSources(table.manifest(inputs.summary), {source.name: 0 for source in plan.sources}, inputs.checksum)
-        | CheckParts().steps(on_workers)
+        | VerifyTable().steps(on_workers)
         | publish(output, on_workers)
     )
     with output.saying_what_stands():

@@ -29,7 +29,7 @@ def cut(options: CutOptions) -> CutResult:
     with storage_errors_as_bad_input():
         output.check(smaller)
     with interrupts.guarded(), output.saying_what_stands():
-        files = ours.model_files(smaller, _base_size(smaller, larger))
+        files = ours.tokenizer_files(smaller, _base_size(smaller, larger))
         interrupts.hold()
         manifest = output.publish(manifest_of_smaller(smaller, larger).but(cut_from=str(larger.location)), files)
     return summary_of_smaller(output, manifest)

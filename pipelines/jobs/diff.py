@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from bpe.judging.diff import diff_models
+from bpe.judging.diff import diff_tokenizers
 from pipelines.jobs.evaluate import measure
 from pipelines.results import DiffResult
 from pipelines.runners.session import start_session
@@ -27,4 +27,4 @@ def diff(options: DiffOptions) -> DiffResult:
             old, new = measure([spec.old, spec.new], spec.heldout, session)
             uses = old.total().uses, new.total().uses
     names = {"old": str(spec.old.location), "new": str(spec.new.location)}
-    return cast(DiffResult, names | diff_models(spec.old, spec.new, uses))
+    return cast(DiffResult, names | diff_tokenizers(spec.old, spec.new, uses))

@@ -35,7 +35,7 @@ def prune(options: PruneOptions) -> PruneResult:
             kept = pruner.kept(usage.uses.tolist(), spec.vocab_size)
             dropped = set(range(len(old))).difference(kept)
             new = replace(old.without(dropped), token_config=old.token_config.generic())
-            files = ours.model_files(new) | {ours.ID_MAP: ours.id_map(kept)}
+            files = ours.tokenizer_files(new) | {ours.ID_MAP: ours.id_map(kept)}
             session.remarks.note(*readers.of_files(new, files))
             session.remarks.warn(*readers.of_folder(new, output.location, files))
             interrupts.hold()

@@ -25,15 +25,15 @@ from pipelines.spec.functions import public_function
 from pipelines.spec.messages import Remarks, storage_errors_as_bad_input
 from pipelines.spec.resolver import Resolver, output_spec, running_spec
 from pipelines.spec.specs import OutputSpec, RetrainSpec
-from pipelines.steps.chain import again
+from pipelines.steps.chain import with_suffix
 from pipelines.steps.count import CountWords
+from pipelines.steps.incremental import Increment, StoredCounts, StoreSum
 from pipelines.steps.learn import Learn, LearnSuperwords
 from pipelines.steps.mix import MixSources
-from pipelines.steps.model_files import MakeFiles
-from pipelines.steps.phrases import CountPhrases, DealShards, MixPhrases, phrase_plan
-from pipelines.steps.sample import fit_table
-from pipelines.steps.stored_sums import Increment, KeepSums, StoredCounts
 from pipelines.steps.sum import sum_words
+from pipelines.steps.superwords import CountPhrases, DealShards, MixPhrases, phrase_plan
+from pipelines.steps.tokenizer_files import MakeFiles
+from pipelines.steps.training_table import fit_table
 from pipelines.steps.versions import Check, publish_version, with_status
 from pipelines.work import keys
 from pipelines.work.folder import PHRASE_PLAN
@@ -111,7 +111,7 @@ def _run(resolver: Resolver[RetrainOptions], output: OutputSpec, session: Sessio
     )
     if training.phrase_rules:
         run_files[PHRASE_PLAN] = phrase_plan(plan.shards)
-        learn |= again(
+        learn |= with_suffix(
             DealShards(plan.sources, sha256(run_files[PHRASE_PLAN]))
             | CountPhrases(plan.sources, training.phrase_rules, plan.fair_share)
             | sum_words(plan.summing)
@@ -132,7 +132,7 @@ def _run(resolver: Resolver[RetrainOptions], output: OutputSpec, session: Sessio
         first_half = (
             CountWords(plan.sources, training.word_rules, increment.plan.fair_share, by_piece=True)
             | sum_words(increment.summing, history=history_key, first=increment.add_stored_sum)
-            | KeepSums(history_key, increment.add_stored_sum)
+            | StoreSum(history_key, increment.add_stored_sum)
         )
         return Job("retrain", first_half | second_half, increment.plan.shards, work)
 

@@ -19,15 +19,15 @@ from pipelines.spec.functions import public_function
 from pipelines.spec.messages import storage_errors_as_bad_input
 from pipelines.spec.resolver import Resolver, running_spec
 from pipelines.spec.specs import TrainSpec
-from pipelines.steps.chain import again
+from pipelines.steps.chain import with_suffix
 from pipelines.steps.count import CountWords, ReadTables
 from pipelines.steps.learn import Learn, LearnSuperwords
 from pipelines.steps.mix import MixSources
-from pipelines.steps.model_files import MakeFiles
-from pipelines.steps.phrases import CountPhrases, DealShards, MixPhrases, phrase_plan
 from pipelines.steps.publish import publish
-from pipelines.steps.sample import fit_table
 from pipelines.steps.sum import sum_words
+from pipelines.steps.superwords import CountPhrases, DealShards, MixPhrases, phrase_plan
+from pipelines.steps.tokenizer_files import MakeFiles
+from pipelines.steps.training_table import fit_table
 from pipelines.work import keys
 from pipelines.work.folder import PHRASE_PLAN
 
@@ -80,7 +80,7 @@ def run_training(spec: TrainSpec, session: Session) -> Json:
     )
     if training.phrase_rules:  # superwords take a second pass over the corpus, which is now split into phrases
         run_files[PHRASE_PLAN] = phrase_plan(plan.shards)
-        learn |= again(
+        learn |= with_suffix(
             DealShards(plan.sources, sha256(run_files[PHRASE_PLAN]))
             | CountPhrases(plan.sources, training.phrase_rules, plan.fair_share)
             | sum_words(plan.summing)

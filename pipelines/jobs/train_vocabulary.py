@@ -19,11 +19,11 @@ from pipelines.steps.chain import Run
 from pipelines.steps.count_elements import CountElements
 from pipelines.steps.learn import Learn
 from pipelines.steps.mix import MixSources
-from pipelines.steps.model_files import MakeFiles
 from pipelines.steps.plan import Coordinator
 from pipelines.steps.publish import Finish, publish
-from pipelines.steps.sample import fit_table
 from pipelines.steps.sum import SumPlan, sum_words
+from pipelines.steps.tokenizer_files import MakeFiles
+from pipelines.steps.training_table import fit_table
 from pipelines.work import keys
 from pipelines.work.progress import Progress
 

@@ -36,7 +36,7 @@ def tails(paths: Sequence[str]) -> list[str]:
 
 def of_models(urls: Sequence[str]) -> list[str]:
     """Return a distinct short name for each tokenizer."""
-    names = units.model_names(urls)
+    names = units.tokenizer_names(urls)
     return [tail if name == url else name for name, url, tail in zip(names, urls, tails(urls), strict=True)]
 
 

@@ -22,7 +22,7 @@ from pipelines.runners.runner import Job
 from pipelines.spec.messages import Remarks, storage_errors_as_bad_input
 from pipelines.spec.running import RunningSpec
 from pipelines.steps.plan import Coordinator, Plan
-from pipelines.steps.sample import budget_for
+from pipelines.steps.training_table import budget_for
 from pipelines.work.files import DamagedWork
 from pipelines.work.folder import new_run
 

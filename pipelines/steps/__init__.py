@@ -2,25 +2,25 @@
 
 This is the chain of `train`, with each step's module and the message that it sends on:
 
-    CountWords        count        Tally           one for each shard: count files and statistics
-    sum_words         sum          Summed          the word table, in hash partitions
-    MixSources        mix          Draft           the sources' weights, and the first draft of the manifest
-    sample_table      sample       TrainingTable   the words that fit in the coordinator's memory
-    Learn             learn        Learned         the merges
+    CountWords        count            ShardCounts     one for each shard: its count files and statistics
+    sum_words         sum              Summed          the word table, in hash partitions
+    MixSources        mix              Draft           the sources' weights, and the first draft of the manifest
+    fit_table         training_table   TrainingTable   the words that fit in the coordinator's memory
+    Learn             learn            Learned         the merges
 
-With superwords, the corpus is then read a second time:
+With superwords, the corpus is then read a second time. `Learned` passes through the next three steps in a `Carried`:
 
-    DealShards        phrases      _PhraseTask     the shards, with the share of their passages to count
-    CountPhrases      phrases      Tally
-    sum_words         sum          Summed          `Learned` passes through these three steps inside a `Carried`
-    MixPhrases        phrases      PhraseDraft     the table of phrases, with `Learned` as its field `from_words`
-    sample_table      sample       TrainingTable
-    LearnSuperwords   learn        Learned         the merges of both merge loops
+    DealShards        superwords       _PhraseTask     the shards, with the share of their passages to count
+    CountPhrases      superwords       ShardCounts
+    sum_words         sum              Summed
+    MixPhrases        superwords       PhraseDraft     the table of phrases, with `Learned` as its field `from_words`
+    fit_table         training_table   TrainingTable
+    LearnSuperwords   learn            Learned         the merges of both merge loops
 
 Either way, the chain ends with:
 
-    MakeFiles         model_files  Trained         the tokenizer's files
-    publish           publish      Summary
+    MakeFiles         tokenizer_files  Trained         the tokenizer's files
+    publish           publish          Summary
 
-Only `graph` and `beam_internals` import Beam.
+Only `graph`, `count_elements` and `beam_internals` import Beam.
 """

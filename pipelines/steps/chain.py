@@ -102,6 +102,6 @@ class _Renamed(Step[Any, Any]):
         return {f"{name}_{self._suffix}": amount for name, amount in self._step.counters(messages).items()}
 
 
-def again(steps: Steps[A, B], suffix: str) -> Steps[A, B]:
+def with_suffix(steps: Steps[A, B], suffix: str) -> Steps[A, B]:
     """Rename steps with a suffix, so that a job can use them a second time. Labels in a graph must be unique."""
     return _Chain([_Renamed(step, suffix) for step in steps.steps])

@@ -19,7 +19,7 @@ from pipelines.corpus.word_tables import read_any_table
 from pipelines.steps.batches import Batch, SharedStream, chain_pieces, join_small, text_size, threads_for
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.counting import CountWriter, GroupWriters
-from pipelines.steps.messages import Tally
+from pipelines.steps.messages import ShardCounts
 from pipelines.steps.tickets import Ticket
 from pipelines.work import keys
 from pipelines.work.count_files import CountFile
@@ -31,19 +31,19 @@ WORTH_A_THREAD = 8 * 10**6  # with fewer bytes of a shard left, one more thread 
 _MAX_THREADS = 16  # for one shard, because no reader keeps more threads busy
 
 
-def counters(tally: Tally) -> dict[str, int]:
-    """Return what a tally adds to Beam's counters."""
+def counters(counts: ShardCounts) -> dict[str, int]:
+    """Return what some shards' counts add to Beam's counters."""
     return {
-        "shards_counted": tally.counted,
-        "shards_reused": tally.reused,
-        "bytes_read": tally.bytes_read,
-        "documents": sum(statistics.documents for statistics in tally.statistics.values()),
-        "bad_records": sum(statistics.bad_records for statistics in tally.statistics.values()),
+        "shards_counted": counts.counted,
+        "shards_reused": counts.reused,
+        "bytes_read": counts.bytes_read,
+        "documents": sum(statistics.documents for statistics in counts.statistics.values()),
+        "bad_records": sum(statistics.bad_records for statistics in counts.statistics.values()),
     }
 
 
 @dataclass(frozen=True)
-class CountWords(Step[Ticket, Tally]):
+class CountWords(Step[Ticket, ShardCounts]):
     """Counts the words of each shard, unless an earlier run has stored its counts."""
 
     sources: Sequence[Source]
@@ -53,13 +53,13 @@ class CountWords(Step[Ticket, Tally]):
 
     label = "Count"
 
-    def __call__(self, messages: Iterable[Ticket], run: Run) -> Iterator[Tally]:
+    def __call__(self, messages: Iterable[Ticket], run: Run) -> Iterator[ShardCounts]:
         for ticket in messages:
-            yield self._tally(ticket.number, ticket.shard(run.work), run)
+            yield self._counts_of(ticket.number, ticket.shard(run.work), run)
         run.progress.flush()
 
-    def counters(self, messages: Sequence[Tally]) -> dict[str, int]:
-        return counters(Tally.sum(messages))
+    def counters(self, messages: Sequence[ShardCounts]) -> dict[str, int]:
+        return counters(ShardCounts.sum(messages))
 
     def key(self, pieces: Sequence[keys.PieceId]) -> str:
         """Return the key under which the counts of these pieces are stored."""
@@ -73,7 +73,7 @@ class CountWords(Step[Ticket, Tally]):
         """Count one batch into `writer`, and its added tokens into `added`. `where` names the file in errors."""
         writer.add_documents(documents, splitter, added, where)
 
-    def _tally(self, number: int, shard: Shard, run: Run) -> Tally:
+    def _counts_of(self, number: int, shard: Shard, run: Run) -> ShardCounts:
         source = self.sources[shard.source]
         store = ShardStore(run.work)
         piece_ids = keys.piece_ids(source, self.rules, shard.pieces)
@@ -82,7 +82,7 @@ class CountWords(Step[Ticket, Tally]):
         key, wanted = shard.stored or (own_key, None)
         if stored := store.load_for(key, source, shard):
             is_only_subtracted = wanted == []
-            tally = Tally({number: ""}) if is_only_subtracted else Tally({number: key}, reused=1)
+            counts = ShardCounts({number: ""}) if is_only_subtracted else ShardCounts({number: key}, reused=1)
             run.progress.advance("count", text_size(shard))
         elif shard.summed:
             store.forget(key)  # so that no later plan relies on it
@@ -93,24 +93,24 @@ class CountWords(Step[Ticket, Tally]):
             counter = _ShardCounter(self, shard, key, run)
             stored = StoredShard(piece_ids, self.by_piece, *counter.count())
             store.save(key, stored)
-            tally = Tally({number: key}, bytes_read=sum(reading.bytes_read for reading in counter.readings))
+            counts = ShardCounts({number: key}, bytes_read=sum(reading.bytes_read for reading in counter.readings))
         indexes = list(range(len(stored.statistics))) if wanted is None else wanted
         statistics = Statistics.sum(stored.statistics[index] for index in indexes)
-        tally.statistics[source.name] = statistics
+        counts.statistics[source.name] = statistics
         if self.by_piece:
-            tally.pieces = [SummedPieces(source.name, key, indexes, statistics)]
-        tally.files = [
+            counts.pieces = [SummedPieces(source.name, key, indexes, statistics)]
+        counts.files = [
             file._replace(source=source.group_source_name(file.source))
             for file in stored.files_for(indexes, shard.summed)
         ]
-        return tally
+        return counts
 
 
 @functools.lru_cache(16)
 def _groups_found_in(run_name: str) -> set[tuple[str, str]]:
     """Return the set of (source, group) pairs that this process has found during a run, for all shards to add to.
 
-    Each group of each shard costs a count file, so too many groups are refused before the shards' tallies meet.
+    Each group of each shard costs a count file, so too many groups are refused before the shards' counts meet.
     """
     return set()
 
@@ -202,7 +202,7 @@ class _ShardCounter:
 class ReadTables(CountWords):
     """Reads word tables in place of text, for `--counts`. The summing steps then add up their repeated rows."""
 
-    def _tally(self, number: int, shard: Shard, run: Run) -> Tally:
+    def _counts_of(self, number: int, shard: Shard, run: Run) -> ShardCounts:
         source = self.sources[shard.source]
         writers: dict[str, CountWriter] = {}
         for piece in shard.pieces:
@@ -211,4 +211,4 @@ class ReadTables(CountWords):
                 if name not in writers:
                     writers[name] = CountWriter(run.work.root, run.work.new_name("tables"), name, itertools.count())
                 writers[name].add_table(table)
-        return Tally({number: ""}, files=[file for writer in writers.values() for file in writer.finish()])
+        return ShardCounts({number: ""}, files=[file for writer in writers.values() for file in writer.finish()])

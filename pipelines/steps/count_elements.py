@@ -19,7 +19,7 @@ from pipelines.corpus.source import DEFAULT_SOURCE
 from pipelines.steps import graph
 from pipelines.steps.count import counters
 from pipelines.steps.counting import CountWriter
-from pipelines.steps.messages import Tally
+from pipelines.steps.messages import ShardCounts
 from pipelines.work.folder import WorkFolder, new_run
 
 
@@ -65,7 +65,7 @@ class CountElements(beam.DoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         self._count_batch()
-        tally = Tally(statistics={DEFAULT_SOURCE: self._statistics}, files=self._writer.finish())
-        graph.count(counters(tally))
-        yield GlobalWindows.windowed_value((graph.GATHERED, (self._work.run, tally)))
+        counts = ShardCounts(statistics={DEFAULT_SOURCE: self._statistics}, files=self._writer.finish())
+        graph.count(counters(counts))
+        yield GlobalWindows.windowed_value((graph.GATHERED, (self._work.run, counts)))
         del self._writer, self._splitter

@@ -19,10 +19,10 @@ from bpe.types import Json
 from bpe.words.texts import Array
 from pipelines import memory
 from pipelines.spec.specs import TrainingSpec
-from pipelines.steps.balance import Balance, balance_of
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.messages import Draft
-from pipelines.steps.sample import TrainingTable
+from pipelines.steps.parity import Balance, balance_of
+from pipelines.steps.training_table import TrainingTable
 from pipelines.work import keys
 from pipelines.work.checkpoint import Checkpoint
 

@@ -54,10 +54,10 @@ class Measure(Step[Summed, Usages]):
 
     def __call__(self, messages: Iterable[Summed], run: Run) -> Iterator[Usages]:
         (summed,) = messages
-        tally = summed.tally
+        counts = summed.counts
         usages = {
             name: [meter.beside_words(seen.special_token_counts, seen.text_bytes) for meter in self._meters.value]
-            for name, seen in tally.statistics_by_group().items()
+            for name, seen in counts.statistics_by_group().items()
         }
         for partition in summed.partitions:
             kept = map(_unpacked, partition.file(run.work).read().decode().split())
@@ -65,10 +65,10 @@ class Measure(Step[Summed, Usages]):
                 usages[source] = [usage + next(kept) for usage in usages[source]]
         yield Usages(
             by_source={name: list(map(_packed, row)) for name, row in usages.items()},
-            groups={name: list(seen.by_group(name)) for name, seen in tally.statistics.items()},
+            groups={name: list(seen.by_group(name)) for name, seen in counts.statistics.items()},
             warnings=[
                 f"{name}: skipped {seen.bad_records:,} bad records and {seen.skipped_files:,} binary files"
-                for name, seen in tally.statistics.items()
+                for name, seen in counts.statistics.items()
                 if seen.bad_records or seen.skipped_files
             ],
         )

@@ -20,7 +20,7 @@ from pipelines.work.sums import SummedPieces
 
 
 @dataclass
-class Tally:
+class ShardCounts:
     """The result of counting one or more shards. Their words are in count files, which have yet to be summed."""
 
     # The key of each shard's stored counts by the shard's number, or "" if no stored counts are used.
@@ -33,17 +33,17 @@ class Tally:
     pieces: list[SummedPieces] = field(default_factory=list)  # only for `retrain`, which stores its sum
 
     @classmethod
-    def sum(cls, tallies: Iterable[Tally]) -> Tally:
+    def sum(cls, all_counts: Iterable[ShardCounts]) -> ShardCounts:
         total = cls()
-        for tally in tallies:
-            if not total.shards.keys().isdisjoint(tally.shards):
+        for counts in all_counts:
+            if not total.shards.keys().isdisjoint(counts.shards):
                 raise BpeError("the runner delivered a shard twice")
-            total.shards |= tally.shards
-            total.reused += tally.reused
-            total.bytes_read += tally.bytes_read
-            total.files += tally.files
-            total.pieces += tally.pieces
-            for source, statistics in tally.statistics.items():
+            total.shards |= counts.shards
+            total.reused += counts.reused
+            total.bytes_read += counts.bytes_read
+            total.files += counts.files
+            total.pieces += counts.pieces
+            for source, statistics in counts.statistics.items():
                 total.statistics.setdefault(source, Statistics()).add(statistics)
         return total
 

@@ -11,7 +11,7 @@ from pipelines import units
 from pipelines.corpus.read_context import Statistics
 from pipelines.corpus.source_weights import mix_of
 from pipelines.steps.chain import Run, Step
-from pipelines.steps.messages import Draft, Tally
+from pipelines.steps.messages import Draft, ShardCounts
 from pipelines.steps.sum import Summed
 from pipelines.work.files import WorkFile
 from pipelines.work.partitions import SourceTotals
@@ -31,11 +31,11 @@ class MixSources(Step[Summed, Draft]):
 
     def __call__(self, messages: Iterable[Summed], run: Run) -> Iterator[Draft]:
         (summed,) = messages
-        tally = summed.tally
+        counts = summed.counts
         manifest = self.manifest.but(run=run.work.run, job=run.work.job)
         if not (manifest.version and manifest.version.parent):  # a later version's checks report an empty corpus
-            check_not_empty(Statistics.sum(tally.statistics.values()), bool(summed.partitions))
-        names = [group for name in self.known for group in tally.statistics.get(name, Statistics()).by_group(name)]
+            check_not_empty(Statistics.sum(counts.statistics.values()), bool(summed.partitions))
+        names = [group for name in self.known for group in counts.statistics.get(name, Statistics()).by_group(name)]
         counted = summed.totals()
         totals = dict.fromkeys(names, SourceTotals()) | counted
         mix = mix_of(manifest.settings, {name: source.text_bytes for name, source in totals.items()})
@@ -48,23 +48,23 @@ class MixSources(Step[Summed, Draft]):
         yield Draft(
             partitions=summed.partitions,
             totals=counted,
-            stored_keys=tally.stored_keys,
+            stored_keys=counts.stored_keys,
             mix=mix,
-            manifest=manifest.but(statistics=self._job_statistics(tally, totals, mix)),
+            manifest=manifest.but(statistics=self._job_statistics(counts, totals, mix)),
             copies=copies,
             unchecked=list(copies),
             files={},
         )
 
-    def _job_statistics(self, tally: Tally, totals: dict[str, SourceTotals], mix: Mix) -> JobStatistics:
+    def _job_statistics(self, counts: ShardCounts, totals: dict[str, SourceTotals], mix: Mix) -> JobStatistics:
         whole = Statistics(sum(self.known.values()))
-        for statistics in tally.statistics.values():
+        for statistics in counts.statistics.values():
             whole.add(statistics)
         weighted = {name: source.text_bytes * mix.factors.get(name, 0) for name, source in totals.items()}
         raw_bytes = sum(source.text_bytes for source in totals.values())
         weighted_bytes = sum(weighted.values())
         whole.text_bytes = whole.text_bytes or raw_bytes
-        by_group = tally.statistics_by_group()
+        by_group = counts.statistics_by_group()
         sources = {
             name: SourceStatistics(
                 documents=self.known.get(name, 0) + by_group.get(name, Statistics()).documents,
@@ -82,9 +82,9 @@ class MixSources(Step[Summed, Draft]):
                 if name != "groups" and (value or name != "unsampled")
             },
             files=self.manifest.inputs.files,
-            bytes_read=tally.bytes_read,
-            shards_counted=tally.counted,
-            shards_reused=tally.reused,
+            bytes_read=counts.bytes_read,
+            shards_counted=counts.counted,
+            shards_reused=counts.reused,
             table_words=sum(source.words for source in totals.values()),
             table_bytes=sum(source.word_bytes for source in totals.values()),
             sources=sources,

@@ -27,7 +27,7 @@ from pipelines.corpus.groups import group_of
 from pipelines.corpus.source import Listing, group_source_name
 from pipelines.corpus.source_weights import groups_of
 from pipelines.spec.specs import TrainingSpec
-from pipelines.steps.sample import ALL, TablesBySource
+from pipelines.steps.training_table import ALL, TablesBySource
 from pipelines.work.partitions import fingerprint_of
 
 T = TypeVar("T")

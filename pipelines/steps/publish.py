@@ -36,7 +36,7 @@ class _Copy(NamedTuple):
     target: Location
 
 
-class CheckParts(Spread[Draft, WorkFile, None, Draft]):
+class VerifyTable(Spread[Draft, WorkFile, None, Draft]):
     """Verifies the word table's checksums, in a job that has no other reason to read the table again."""
 
     label = "Verify"

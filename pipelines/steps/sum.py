@@ -23,7 +23,7 @@ from pipelines.corpus.groups import check_number
 from pipelines.corpus.read_context import Statistics
 from pipelines.corpus.word_tables import write_part
 from pipelines.steps.chain import Run, Step, Steps
-from pipelines.steps.messages import Tally
+from pipelines.steps.messages import ShardCounts
 from pipelines.work.count_files import BLOCKS, Blocks, CountFile, write_count_file
 from pipelines.work.files import DamagedWork
 from pipelines.work.partitions import Partition, SourceTotals
@@ -40,13 +40,13 @@ HashRange = tuple[int, int]  # the depth and the prefix of a count file
 class Summed(NamedTuple):
     """The result of the summing steps: the word table, and what is known about the shards that it came from."""
 
-    tally: Tally  # of all shards; it has no count files left
+    counts: ShardCounts  # of all shards; it has no count files left
     partitions: list[Partition]  # in the order of their hashes
     sum_files: list[CountFile]  # the same words as count files, if the sum is to be stored for the next run
 
     def totals(self) -> dict[str, SourceTotals]:
         """Return the size of each source's word table."""
-        totals = dict.fromkeys(sorted(self.tally.statistics_by_group()), SourceTotals())
+        totals = dict.fromkeys(sorted(self.counts.statistics_by_group()), SourceTotals())
         for partition in self.partitions:
             for source, row_group in partition.row_groups:
                 totals[source] = totals.get(source, SourceTotals()).plus(row_group)
@@ -71,33 +71,33 @@ class SumTask(NamedTuple):
 class _PartialSum:
     """The result of one task, or all that the rounds so far have produced."""
 
-    tally: Tally = field(default_factory=Tally)  # its count files have yet to be summed
+    counts: ShardCounts = field(default_factory=ShardCounts)  # its count files have yet to be summed
     partitions: list[Partition] = field(default_factory=list)
     sum_files: list[CountFile] = field(default_factory=list)
     open_tasks: int = 0  # the tasks that were planned, less those that were done
 
 
-_Gathered = Tally | _PartialSum | Carried
+_Gathered = ShardCounts | _PartialSum | Carried
 _Dealt = SumTask | _PartialSum | Carried
 
 
 def _gather(messages: Iterable[_Gathered]) -> tuple[_PartialSum, list[Carried]]:
-    """Combine the shards' tallies and the tasks' results. Too many groups are refused here, before more is written."""
+    """Combine the shards' counts and the tasks' results. Too many groups are refused here, before more is written."""
     total = _PartialSum()
-    tallies = []
+    all_counts = []
     carried = []
     for message in messages:
         if isinstance(message, Carried):
             carried.append(message)
-        elif isinstance(message, Tally):
-            tallies.append(message)
+        elif isinstance(message, ShardCounts):
+            all_counts.append(message)
         else:
-            tallies.append(message.tally)
+            all_counts.append(message.counts)
             total.partitions += message.partitions
             total.sum_files += message.sum_files
             total.open_tasks += message.open_tasks
-    total.tally = Tally.sum(tallies)
-    check_number(sum(len(statistics.groups) for statistics in total.tally.statistics.values()), "the corpus")
+    total.counts = ShardCounts.sum(all_counts)
+    check_number(sum(len(statistics.groups) for statistics in total.counts.statistics.values()), "the corpus")
     return total, carried
 
 
@@ -119,12 +119,12 @@ def sum_words(
     plan: SumPlan,
     keep: Keep = write_part,
     history: str | None = None,
-    first: Step[Tally, Tally] | None = None,
-) -> Steps[Tally, Summed]:
-    """Return the steps that turn the tallies of all shards into one `Summed`, followed by any `Carried` messages.
+    first: Step[ShardCounts, ShardCounts] | None = None,
+) -> Steps[ShardCounts, Summed]:
+    """Return the steps that turn the counts of all shards into one `Summed`, followed by any `Carried` messages.
 
     Given the key of a `history`, they also write the sum as count files, for that history's next run.
-    `first` is a step that gets all the tallies before the first round does.
+    `first` is a step that gets all the counts before the first round does.
     """
     steps: Steps[Any, Any] = _Collect(plan.shards, plan.max_bad_share)
     for number in range(plan.rounds, 0, -1):
@@ -159,7 +159,7 @@ class PlanSums(Step[_Gathered, _Dealt]):
     def __call__(self, messages: Iterable[_Gathered], run: Run) -> list[_Dealt]:
         so_far, carried = _gather(messages)
         files_by_range: dict[HashRange, list[CountFile]] = defaultdict(list)
-        for file in so_far.tally.files:
+        for file in so_far.counts.files:
             files_by_range[file.depth, file.prefix].append(file)
         too_wide = {wider for hashes in files_by_range for wider in _enclosing_ranges(*hashes)}
         tasks: list[SumTask] = []
@@ -173,7 +173,7 @@ class PlanSums(Step[_Gathered, _Dealt]):
                 tasks += [task for batch in _file_batches(files) for task in _tasks(batch, is_final=False)]
         if tasks:
             run.progress.expect(self._stage, sum(file.size for task in tasks for file in task.files))
-        rest = replace(so_far, tally=replace(so_far.tally, files=waiting), open_tasks=so_far.open_tasks + len(tasks))
+        rest = replace(so_far, counts=replace(so_far.counts, files=waiting), open_tasks=so_far.open_tasks + len(tasks))
         return [*tasks, rest, *carried]
 
 
@@ -239,7 +239,7 @@ class _RunSums(Step[_Dealt, _Gathered]):
                 if len(table := _sum(counter, files, is_negative, block, block + 1)):
                     hashes = first.depth + 1, first.prefix * BLOCKS + task.first_block + block
                     file = write_count_file(work.root, work.new_name("sums"), source, [(0, table)], *hashes)
-                    result.tally.files.append(file._replace(is_negative=is_negative))
+                    result.counts.files.append(file._replace(is_negative=is_negative))
         return result
 
     def _write_partition(self, task: SumTask, run: Run) -> _PartialSum:
@@ -320,13 +320,13 @@ class _Collect(Step[_Gathered, Summed | Carried]):
 
     def __call__(self, messages: Iterable[_Gathered], run: Run) -> Iterator[Summed | Carried]:
         total, carried = _gather(messages)
-        tally = total.tally
-        if (delivered := sum(number >= 0 for number in tally.shards)) != self.shards:
+        counts = total.counts
+        if (delivered := sum(number >= 0 for number in counts.shards)) != self.shards:
             raise BpeError(f"the runner delivered {delivered} of {self.shards} shards")
-        if total.open_tasks or tally.files:
+        if total.open_tasks or counts.files:
             raise BpeError("the runner lost or repeated the result of a summing step")
-        check_bad_share(tally.statistics, self.max_bad_share)
-        yield Summed(tally, sorted(total.partitions), total.sum_files)
+        check_bad_share(counts.statistics, self.max_bad_share)
+        yield Summed(counts, sorted(total.partitions), total.sum_files)
         yield from carried
 
 

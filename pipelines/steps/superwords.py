@@ -25,7 +25,7 @@ from pipelines.steps.chain import Run, Step
 from pipelines.steps.count import CountWords, counters
 from pipelines.steps.counting import CountWriter
 from pipelines.steps.learn import Learned, PhraseDraft
-from pipelines.steps.messages import Draft, Tally
+from pipelines.steps.messages import Draft, ShardCounts
 from pipelines.steps.sum import Carried, Summed
 from pipelines.steps.tickets import Ticket, plan_lines, read_plan
 from pipelines.work import keys
@@ -135,23 +135,23 @@ class CountPhrases(Step[_PhraseTask | Carried, Any]):
     label = "Count"
     shuffled = True
 
-    def __call__(self, messages: Iterable[_PhraseTask | Carried], run: Run) -> Iterator[Tally | Carried]:
+    def __call__(self, messages: Iterable[_PhraseTask | Carried], run: Run) -> Iterator[ShardCounts | Carried]:
         for message in messages:
             if isinstance(message, Carried):
                 yield message
             else:
                 yield from map_shards(self._count, message.shards, run)
 
-    def counters(self, messages: Sequence[Tally | Carried]) -> dict[str, int]:
-        return counters(Tally.sum(message for message in messages if isinstance(message, Tally)))
+    def counters(self, messages: Sequence[ShardCounts | Carried]) -> dict[str, int]:
+        return counters(ShardCounts.sum(message for message in messages if isinstance(message, ShardCounts)))
 
-    def _count(self, shard: _PhraseShard, run: Run) -> Tally:
+    def _count(self, shard: _PhraseShard, run: Run) -> ShardCounts:
         if max(shard.one_in.values()) == 1:
             step = CountWords(self.sources, self.rules, self.fair_share)
         else:
             step = _CountSample(self.sources, self.rules, self.fair_share, one_in=shard.one_in)
-        (tally,) = step([shard.ticket], run)
-        return tally
+        (counts,) = step([shard.ticket], run)
+        return counts
 
 
 class MixPhrases(Step[Any, PhraseDraft]):
@@ -163,9 +163,9 @@ class MixPhrases(Step[Any, PhraseDraft]):
         from_words: Learned = carried.value
         totals = summed.totals()
         statistics = JobStatistics(
-            bytes_read=summed.tally.bytes_read,
-            shards_counted=summed.tally.counted,
-            shards_reused=summed.tally.reused,
+            bytes_read=summed.counts.bytes_read,
+            shards_counted=summed.counts.counted,
+            shards_reused=summed.counts.reused,
             table_words=sum(source.words for source in totals.values()),
             table_bytes=sum(source.word_bytes for source in totals.values()),
             warnings=[],
@@ -173,7 +173,7 @@ class MixPhrases(Step[Any, PhraseDraft]):
         yield PhraseDraft(
             partitions=summed.partitions,
             totals=totals,
-            stored_keys=summed.tally.stored_keys,
+            stored_keys=summed.counts.stored_keys,
             mix=from_words.draft.mix,
             manifest=from_words.draft.manifest.but(statistics=statistics.but(one_in=one_in(from_words.draft))),
             copies={},

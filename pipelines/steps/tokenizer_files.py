@@ -24,7 +24,7 @@ class MakeFiles(Step[Learned, Trained]):
         base = learned.draft.manifest.settings.base
         base_size = base.vocab_size if base else None
         vocabulary = learned.vocabulary(self.spec.start.value).with_last_in_place(base_size or 0)
-        files = ours.model_files(vocabulary, base_size)
+        files = ours.tokenizer_files(vocabulary, base_size)
         statistics = draft.manifest.statistics.warned(*_gained_bytes(self.spec.start.value, vocabulary))
         notes = [*readers.of_rules(vocabulary.rules), *readers.of_files(vocabulary, files), *_lacking_bytes(vocabulary)]
         statistics = statistics.but(notes=notes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import Pointer, Version
 from bpe.judging.audit.findings import examples, grave_kinds
-from bpe.judging.diff import diff_models
+from bpe.judging.diff import diff_tokenizers
 from pipelines.output.checks import Checks
 from pipelines.output.folder import OutputFolder
 from pipelines.output.history import SHARDS, History
@@ -43,7 +43,7 @@ class Check(Step[Trained, Trained]):
         files = draft.files | {SHARDS: json.dumps(draft.stored_keys).encode()}
         brief = None
         if parent:
-            diff = diff_models(parent, model)
+            diff = diff_tokenizers(parent, model)
             files[DIFF] = json.dumps(diff).encode()
             brief = diff | {name: len(diff[name]) for name in ("added", "removed", "moved")}
         version = self.version.but(heldout=heldout, diff=brief, audit=audit, failed_checks=failed)

@@ -1,7 +1,7 @@
 """The work folder's paths, and their removal.
 
     shards/KEY.json, shards/KEY-ATTEMPT-N.counts    a counted shard: see `shards`
-    shards/sums/HISTORY/RUN/...                     the sum of a `retrain` run's shards: see `sums`
+    shards/sums/HISTORY/RUN/...                     the sum of a `retrain` run's shards: see `stored_sum`
     runs/JOB/checkpoint-KEY/...                     the merge loop's state, for the job's next run
     runs/JOB/RUN/...                                what one run needs while it lasts
 

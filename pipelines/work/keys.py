@@ -70,7 +70,7 @@ def inputs_key(rows: list[InputRow]) -> str:
     return sha256(ascii(rows).encode())
 
 
-def model_key(vocabulary: Vocabulary) -> str:
+def vocabulary_key(vocabulary: Vocabulary) -> str:
     """Return a hash of a vocabulary's tokens and merges."""
     return sha256(ascii((vocabulary.tokens, [merge[:3] for merge in vocabulary.merges])).encode())
 

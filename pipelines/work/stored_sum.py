@@ -26,7 +26,7 @@ class SummedPieces(NamedTuple):
     statistics: Statistics
 
 
-class Sums(NamedTuple):
+class StoredSum(NamedTuple):
     """The contents of a stored sum's record."""
 
     held: list[SummedPieces]
@@ -38,7 +38,7 @@ class Sums(NamedTuple):
         write_record(work.root / work.sums_record(history), {"held": held, "pieces": self.pieces, "files": self.files})
 
     @classmethod
-    def load(cls, work: WorkFolder, record: str) -> Sums | None:
+    def load(cls, work: WorkFolder, record: str) -> StoredSum | None:
         if (content := read_record(work.root / record)) is None:
             return None
         held = [

@@ -19,7 +19,7 @@ from bpe.storage import Location
 from pipelines.corpus import byte_blocks
 from pipelines.runners.local import LocalRunner
 from pipelines.runners.session import Session
-from pipelines.steps import batches, count, counting, encode, graph, sample
+from pipelines.steps import batches, count, count_writer, encode, graph, training_table
 from pipelines.steps.plan import Coordinator
 from tests.ids import npy_documents
 from tests.support import jsonl, model_bytes, real_documents, run_bpe, word_counts, write
@@ -36,7 +36,7 @@ def small_batches(monkeypatch):
 @pytest.mark.parametrize("job", [pipelines.train, pipelines.retrain])
 def test_one_compressed_file_is_counted_on_all_threads(small_batches, model, tmp_path, monkeypatch, job):
     file = write(tmp_path / "all.jsonl.xz", lzma.compress(jsonl(real_documents())))
-    add, together, seen = counting.CountWriter.add_documents, threading.Barrier(3, timeout=60), set()
+    add, together, seen = count_writer.CountWriter.add_documents, threading.Barrier(3, timeout=60), set()
 
     def meeting(writer, *batch):
         if writer not in seen:
@@ -44,7 +44,7 @@ def test_one_compressed_file_is_counted_on_all_threads(small_batches, model, tmp
             together.wait()
         add(writer, *batch)
 
-    monkeypatch.setattr(counting.CountWriter, "add_documents", meeting)
+    monkeypatch.setattr(count_writer.CountWriter, "add_documents", meeting)
     summary = job(file, output=tmp_path / "out", workers=3, **OPTIONS)
     folder = tmp_path / "out/versions" / summary["version"] if job is pipelines.retrain else tmp_path / "out"
     assert (len(seen), summary["shards_counted"], summary["documents"]) == (3, 1, len(real_documents()))
@@ -74,14 +74,14 @@ pipelines.count({str(corpus)!r}, output={str(tmp_path)!r}, quiet=True)
 
 
 def test_the_pass_over_phrases_uses_no_more_threads_than_workers(small_batches, corpus, tmp_path, monkeypatch):
-    add = counting.CountWriter.add_documents
+    add = count_writer.CountWriter.add_documents
     threads_by_rules = collections.defaultdict(set)
 
     def noting_add(writer, documents, splitter, *rest):
         threads_by_rules[splitter.rules].add(threading.current_thread())
         add(writer, documents, splitter, *rest)
 
-    monkeypatch.setattr(counting.CountWriter, "add_documents", noting_add)
+    monkeypatch.setattr(count_writer.CountWriter, "add_documents", noting_add)
     summary = pipelines.train(corpus, output=tmp_path, superwords=50, workers=3, shard_size="60kB", **OPTIONS)
     assert summary["phrases"]["shards_counted"] > 3
     for_words, for_phrases = threads_by_rules.values()
@@ -90,7 +90,7 @@ def test_the_pass_over_phrases_uses_no_more_threads_than_workers(small_batches, 
 
 
 def test_an_error_in_the_pass_over_phrases_reaches_the_user(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(counting, "MAX_WORD", 40)
+    monkeypatch.setattr(count_writer, "MAX_WORD", 40)
     monkeypatch.setattr(batches, "MAX_WORD", 40)
     for number in range(6):
         write(tmp_path / f"in/{number}.txt", "a short line\n" + "a long line " * 9 * (number == 4))
@@ -236,7 +236,7 @@ def test_a_copy_that_fails_on_a_worker_is_made_or_undone_by_the_coordinator(corp
 
 
 def test_the_budget_follows_the_memory_that_was_asked_for(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(sample, "_SMALLEST_BUDGET", 0)
+    monkeypatch.setattr(training_table, "_SMALLEST_BUDGET", 0)
     monkeypatch.setattr(LocalRunner, "coordinator_memory", 10**9 + 16 * 50_000)
     assert pipelines.train(corpus, output=tmp_path, **OPTIONS)["sampling"]["max_table_size"] == 50_000
 

@@ -145,9 +145,9 @@ def test_every_step_may_run_twice_at_once(corpus, model, tmp_path, monkeypatch):
 
 
 def test_attempts_on_unequal_machines_share_one_budget(corpus, tmp_path, monkeypatch):
-    from pipelines.steps import sample
+    from pipelines.steps import training_table
 
-    choose, memories, budgets = sample._SetBudget.__call__, iter([10**10, 50_000, 90_000]), []
+    choose, memories, budgets = training_table._SetBudget.__call__, iter([10**10, 50_000, 90_000]), []
 
     def twice(step, messages, run):
         drafts = list(messages)
@@ -155,9 +155,9 @@ def test_attempts_on_unequal_machines_share_one_budget(corpus, tmp_path, monkeyp
         budgets.extend(attempt.budget for attempt in attempts)
         return attempts[1:]
 
-    monkeypatch.setattr(sample, "_SMALLEST_BUDGET", 0)
+    monkeypatch.setattr(training_table, "_SMALLEST_BUDGET", 0)
     monkeypatch.setattr(machine, "memory", lambda: 10**9 + 16 * next(memories))  # the launcher looks first
-    monkeypatch.setattr(sample._SetBudget, "__call__", twice)
+    monkeypatch.setattr(training_table._SetBudget, "__call__", twice)
     assert pipelines.train(corpus, output=tmp_path, **OPTIONS)["sampling"]["max_table_size"] == 50_000
     assert budgets == [50_000, 50_000]
 

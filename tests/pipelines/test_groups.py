@@ -12,7 +12,7 @@ import pipelines
 from bpe import InputError
 from bpe.words.mix import SourceWeight, mix_sources
 from pipelines.corpus import groups
-from pipelines.steps import counting
+from pipelines.steps import count_writer
 from tests.reading import arrow, batches, parquet, read, table
 from tests.support import jsonl, model_bytes, real_documents, translations, write
 
@@ -74,7 +74,7 @@ def test_groups_are_sources_in_every_format(tmp_path, by_hand, form):
 
 
 def test_a_word_table_keeps_its_groups(tmp_path, by_hand, monkeypatch):
-    monkeypatch.setattr(counting, "MAX_WORDS", 2000)
+    monkeypatch.setattr(count_writer, "MAX_WORDS", 2000)
     file = write(tmp_path / "a.jsonl", lines(ROWS))
     summary = pipelines.count(file, output=tmp_path / "table", group_by="lang", quiet=True)
     assert summary["bytes_read"] == file.stat().st_size

@@ -14,7 +14,7 @@ import tokenizers
 import pipelines
 from bpe import InputError, Tokenizer, machine, reference
 from bpe.splitting.rules import SplitRules
-from pipelines.steps import counting
+from pipelines.steps import count_writer
 from pipelines.steps import sum as summing
 from tests.references import hugging_face_model, tiktoken_of
 from tests.support import (
@@ -92,8 +92,8 @@ def test_the_model_is_the_same_however_the_work_is_divided(model, tmp_path, work
 
 
 def test_spilling_and_rounds_of_summing_change_nothing(corpus, model, tmp_path, monkeypatch):
-    monkeypatch.setattr(counting, "_COUNTER_WORDS", 200)
-    monkeypatch.setattr(counting, "MAX_WORDS", 500)
+    monkeypatch.setattr(count_writer, "_COUNTER_WORDS", 200)
+    monkeypatch.setattr(count_writer, "MAX_WORDS", 500)
     monkeypatch.setattr(summing, "STEP_BYTES", 4000)
     monkeypatch.setattr(summing, "_SMALL_STEP_BYTES", 20_000)
     summary = train(corpus, tmp_path, shard_size="50kB")
@@ -105,13 +105,13 @@ def test_spilling_and_rounds_of_summing_change_nothing(corpus, model, tmp_path, 
 
 def test_summing_reads_each_file_a_bounded_number_of_times():
     from pipelines.steps.chain import Run
-    from pipelines.steps.messages import Tally
+    from pipelines.steps.messages import ShardCounts
     from pipelines.work.count_files import CountFile
     from pipelines.work.progress import Progress
 
     files = [CountFile(str(n), "web", list(range(0, 33 * 2**19, 2**19)), [0] * 32) for n in range(10_000)]
     first = summing.sum_words(summing.SumPlan(summing.rounds_for(10_000 * 2**26, 10_000), 10_000, 1)).steps[0]
-    *tasks, _ = first([Tally(files=files)], Run(None, Progress()))
+    *tasks, _ = first([ShardCounts(files=files)], Run(None, Progress()))
     assert sum(file.size for task in tasks for file in task.files) == sum(file.size for file in files)
     assert sum(len(task.files) for task in tasks) <= 32 * len(files)
     assert max(sum(file.size for file in task.files) for task in tasks) <= summing.STEP_BYTES

@@ -104,7 +104,7 @@ def _of_object(tokenizer: Tokenizer) -> LoadedTokenizer:
             again = open_tokenizer(origin.location, vocabulary.rules)
             if again.vocabulary == vocabulary:
                 return again
-    location = Location.of(f"memory://tokenizer-{keys.model_key(vocabulary)[:12]}")
+    location = Location.of(f"memory://tokenizer-{keys.vocabulary_key(vocabulary)[:12]}")
     return _InMemory(vocabulary, location, tokenizer._manifest and tokenizer._manifest.but(files={}))
 
 

@@ -73,7 +73,7 @@ def training_spec(options: TrainingOptions, asked: AskedTokens, origins: Origins
     base = None
     if origins.base:
         kept = origins.base.vocabulary
-        base = Base(url=str(origins.base.location), vocab_size=len(kept), sha256=keys.model_key(kept))
+        base = Base(url=str(origins.base.location), vocab_size=len(kept), sha256=keys.vocabulary_key(kept))
     settings = table.settings.but(vocab_size=vocab_size, max_table_size=options.max_table_size, **merging, base=base)
 
     parity = _parity(options, origins)
