@@ -18,14 +18,14 @@ from pipelines.corpus.source import Source
 from pipelines.corpus.word_tables import read_any_table
 from pipelines.steps.batches import Batch, SharedStream, chain_pieces, join_small, text_size, threads_for
 from pipelines.steps.chain import Run, Step
-from pipelines.steps.counting import CountWriter, GroupWriters
+from pipelines.steps.count_writer import CountWriter, GroupWriters
 from pipelines.steps.messages import ShardCounts
 from pipelines.steps.tickets import Ticket
 from pipelines.work import keys
 from pipelines.work.count_files import CountFile
 from pipelines.work.files import DamagedWork
 from pipelines.work.shards import ShardStore, StoredShard
-from pipelines.work.sums import SummedPieces
+from pipelines.work.stored_sum import SummedPieces
 
 WORTH_A_THREAD = 8 * 10**6  # with fewer bytes of a shard left, one more thread would mostly repeat the common words
 _MAX_THREADS = 16  # for one shard, because no reader keeps more threads busy

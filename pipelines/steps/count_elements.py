@@ -18,7 +18,7 @@ from pipelines.corpus.sampling import drawn
 from pipelines.corpus.source import DEFAULT_SOURCE
 from pipelines.steps import graph
 from pipelines.steps.count import counters
-from pipelines.steps.counting import CountWriter
+from pipelines.steps.count_writer import CountWriter
 from pipelines.steps.messages import ShardCounts
 from pipelines.work.folder import WorkFolder, new_run
 

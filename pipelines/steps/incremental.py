@@ -15,7 +15,7 @@ from pipelines.steps.sum import Summed, SumPlan
 from pipelines.work.files import DamagedWork
 from pipelines.work.folder import WorkFolder
 from pipelines.work.shards import ShardStore
-from pipelines.work.sums import StoredSum
+from pipelines.work.stored_sum import StoredSum
 
 
 class Increment(NamedTuple):

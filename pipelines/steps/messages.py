@@ -16,7 +16,7 @@ from pipelines.work.count_files import CountFile
 from pipelines.work.files import WorkFile
 from pipelines.work.folder import WorkFolder
 from pipelines.work.partitions import Partition, SourceTotals
-from pipelines.work.sums import SummedPieces
+from pipelines.work.stored_sum import SummedPieces
 
 
 @dataclass

@@ -23,7 +23,7 @@ from pipelines.corpus.source_weights import groups_of
 from pipelines.steps.batches import map_shards, text_size
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.count import CountWords, counters
-from pipelines.steps.counting import CountWriter
+from pipelines.steps.count_writer import CountWriter
 from pipelines.steps.learn import Learned, PhraseDraft
 from pipelines.steps.messages import Draft, ShardCounts
 from pipelines.steps.sum import Carried, Summed
