@@ -83,7 +83,7 @@ class Settings(Record):
     tie_break: str = "ids"
     max_table_size: int | None = None
     base: Base | None = None
-    # From format 2 on. Each is set only when it is not at its default.
+    # These came later, and each is stored only when it is not at its default. `compat` says which need a new format.
     digits: int | None = None
     steps: list[Json] = []
     added_tokens: list[str] = []

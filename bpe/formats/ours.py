@@ -97,7 +97,7 @@ def tokenizer_files(vocabulary: Vocabulary, base_size: int | None = None) -> dic
         **shipped_files(vocabulary, ids, pairs),
     }
     if base_size is not None:
-        pieces = pa.array(_base_pieces(vocabulary, base_size), pa.list_(pa.int32()))
+        pieces = pa.array(_base_ids(vocabulary, base_size), pa.list_(pa.int32()))
         files[NEW_TOKENS] = parquet_bytes(_token_columns(vocabulary, base_size) | {"base_ids": pieces})
     return files
 
@@ -116,7 +116,7 @@ def _token_columns(vocabulary: Vocabulary, first: int) -> dict[str, pa.Array]:
     }
 
 
-def _base_pieces(vocabulary: Vocabulary, base_size: int) -> list[list[int]]:
+def _base_ids(vocabulary: Vocabulary, base_size: int) -> list[list[int]]:
     """Return, for each new token, the ids of the base's tokens that it was merged from.
 
     A new character is made of its bytes. A new added token or byte has an empty list.

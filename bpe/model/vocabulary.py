@@ -193,7 +193,7 @@ class Vocabulary:
         """Return a copy in which the added tokens have the lowest ids."""
         return self._renumbered(sorted(range(len(self)), key=lambda token: self.kinds[token] in ORDINARY))
 
-    def with_last_in_place(self, kept: int) -> Vocabulary:
+    def with_final_ids(self, kept: int) -> Vocabulary:
         """Return a copy with the characters after the merges, and `placed_last` last. The first `kept` ids stay."""
         places = dict.fromkeys(self.ids_of_kind(TokenKind.CHARACTER), 1) | {
             self.added_ids[t]: 2 for t in self.placed_last

@@ -40,7 +40,10 @@ bpe.command_class = OptionsCommand
 
 
 def run_job(options: Any) -> Json:
-    """Run the job that these options belong to. They are loaded already, so the config is not read again."""
+    """Call the job in pipelines/jobs/COMMAND.py.
+
+    `__wrapped__` is the job without its decorator `public_function`, which would load the options a second time.
+    """
     result: Json = getattr(pipelines, options.command).__wrapped__(options)
     return result
 

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from bpe.formats import readers
+from bpe.formats import reader_notes
 from bpe.formats.folder import INPUTS
 from bpe.storage import check_writable
 from bpe.types import Json
@@ -50,7 +50,7 @@ def _run(spec: CountSpec, session: Session) -> Json:
                 return session.conclude(Summary.of(output.location, manifest).to_json())
             output.check()
             check_writable(work.root)
-        session.remarks.warn(*table.warnings, *readers.of_folder(table.start.value, output.location))
+        session.remarks.warn(*table.warnings, *reader_notes.of_folder(table.start.value, output.location))
         session.remarks.note(*table.notes)
 
     plan = session.plan(spec.corpus, listings, table.word_rules)
@@ -66,5 +66,5 @@ def _run(spec: CountSpec, session: Session) -> Json:
         | VerifyTable().steps(on_workers)
         | publish(output, on_workers)
     )
-    with output.saying_what_stands():
+    with output.noting_old_output_on_error():
         return summary | session.run(Job("count", steps, plan.shards, work), {INPUTS: inputs.parquet})

@@ -28,7 +28,7 @@ def cut(options: CutOptions) -> CutResult:
     output = OutputFolder(spec.output, spec.overwrite)
     with storage_errors_as_bad_input():
         output.check(smaller)
-    with interrupts.guarded(), output.saying_what_stands():
+    with interrupts.guarded(), output.noting_old_output_on_error():
         files = ours.tokenizer_files(smaller, _base_size(smaller, larger))
         interrupts.hold()
         manifest = output.publish(manifest_of_smaller(smaller, larger).but(cut_from=str(larger.location)), files)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from bpe.formats import huggingface, ours, readers, sentencepiece, tiktoken, transformers
+from bpe.formats import huggingface, ours, reader_notes, sentencepiece, tiktoken, transformers
 from pipelines.interrupts import interrupts
 from pipelines.output.export_folder import ExportFolder
 from pipelines.results import ExportResult
@@ -37,7 +37,7 @@ def export(options: ExportOptions) -> ExportResult:
     files = {name: data for name, data in transformers.overriding_files(vocabulary).items() if name in existing}
     files |= ours.shipped_files(vocabulary, *huggingface.ids_and_pairs(vocabulary))
     remarks.warn(*_warnings(spec, files.keys(), existing))
-    remarks.note(*readers.of_rules(vocabulary.rules), *readers.of_files(vocabulary, files))
+    remarks.note(*reader_notes.of_rules(vocabulary.rules), *reader_notes.of_files(vocabulary, files))
     with interrupts.guarded():
         interrupts.hold()
         output.publish(files)
@@ -48,7 +48,7 @@ def export(options: ExportOptions) -> ExportResult:
         "vocab_size": len(vocabulary),
         "roles": dict(vocabulary.token_config.roles),
         "tiktoken": tiktoken.settings(vocabulary) if tiktoken.NAME in files else None,
-        "llama_cpp_pre": readers.llama_cpp_name(vocabulary),
+        "llama_cpp_pre": reader_notes.llama_cpp_name(vocabulary),
         **remarks.to_json(),
     }
 
@@ -56,8 +56,8 @@ def export(options: ExportOptions) -> ExportResult:
 def _warnings(spec: ExportSpec, written: Collection[str], existing: set[str]) -> Iterator[str]:
     new = spec.vocabulary
     old = spec.source.vocabulary
-    yield from readers.of_folder(new, spec.output, written)
-    yield from readers.of_shipping(new)
+    yield from reader_notes.of_folder(new, spec.output, written)
+    yield from reader_notes.of_shipping(new)
     yield from template_warnings(new)
     if len(new) > len(old) and spec.source.is_ranks:
         yield ranks_warning(spec.source, new)

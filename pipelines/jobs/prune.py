@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bpe.formats import ours, readers
+from bpe.formats import ours, reader_notes
 from bpe.training.pruning import Pruner
 from pipelines.interrupts import interrupts
 from pipelines.jobs.cut import manifest_of_smaller, summary_of_smaller
@@ -29,15 +29,15 @@ def prune(options: PruneOptions) -> PruneResult:
         with storage_errors_as_bad_input():
             output.check(old)
 
-        with output.saying_what_stands():
+        with output.noting_old_output_on_error():
             (measured,) = measure([larger], spec.text, session)
             usage = measured.total()
             kept = pruner.kept(usage.uses.tolist(), spec.vocab_size)
             dropped = set(range(len(old))).difference(kept)
             new = replace(old.without(dropped), token_config=old.token_config.generic())
             files = ours.tokenizer_files(new) | {ours.ID_MAP: ours.id_map(kept)}
-            session.remarks.note(*readers.of_files(new, files))
-            session.remarks.warn(*readers.of_folder(new, output.location, files))
+            session.remarks.note(*reader_notes.of_files(new, files))
+            session.remarks.warn(*reader_notes.of_folder(new, output.location, files))
             interrupts.hold()
             manifest = output.publish(manifest_of_smaller(new, larger).but(pruned_from=str(larger.location)), files)
 

@@ -31,12 +31,12 @@ from pipelines.steps.incremental import Increment, StoredCounts, StoreSum
 from pipelines.steps.learn import Learn, LearnSuperwords
 from pipelines.steps.mix import MixSources
 from pipelines.steps.sum import sum_words
-from pipelines.steps.superwords import CountPhrases, DealShards, MixPhrases, phrase_plan
+from pipelines.steps.superwords import CountPhrases, DealShards, MixPhrases, phrase_shard_list
 from pipelines.steps.tokenizer_files import MakeFiles
 from pipelines.steps.training_table import fit_table
 from pipelines.steps.versions import Check, publish_version, with_status
 from pipelines.work import keys
-from pipelines.work.folder import PHRASE_PLAN
+from pipelines.work.folder import PHRASE_SHARD_LIST
 
 
 @public_function(RetrainOptions)
@@ -110,9 +110,9 @@ def _run(resolver: Resolver[RetrainOptions], output: OutputSpec, session: Sessio
         | Learn(training)
     )
     if training.phrase_rules:
-        run_files[PHRASE_PLAN] = phrase_plan(plan.shards)
+        run_files[PHRASE_SHARD_LIST] = phrase_shard_list(plan.shards)
         learn |= with_suffix(
-            DealShards(plan.sources, sha256(run_files[PHRASE_PLAN]))
+            DealShards(plan.sources, sha256(run_files[PHRASE_SHARD_LIST]))
             | CountPhrases(plan.sources, training.phrase_rules, plan.fair_share)
             | sum_words(plan.summing)
             | MixPhrases()

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from bpe.formats import readers
+from bpe.formats import reader_notes
 from bpe.formats.folder import INPUTS
 from bpe.formats.manifest import sha256
 from bpe.storage import check_writable
@@ -25,11 +25,11 @@ from pipelines.steps.learn import Learn, LearnSuperwords
 from pipelines.steps.mix import MixSources
 from pipelines.steps.publish import publish
 from pipelines.steps.sum import sum_words
-from pipelines.steps.superwords import CountPhrases, DealShards, MixPhrases, phrase_plan
+from pipelines.steps.superwords import CountPhrases, DealShards, MixPhrases, phrase_shard_list
 from pipelines.steps.tokenizer_files import MakeFiles
 from pipelines.steps.training_table import fit_table
 from pipelines.work import keys
-from pipelines.work.folder import PHRASE_PLAN
+from pipelines.work.folder import PHRASE_SHARD_LIST
 
 
 @public_function(TrainOptions)
@@ -60,7 +60,7 @@ def run_training(spec: TrainSpec, session: Session) -> Json:
                 return session.conclude(Summary.of(output.location, manifest).to_json())
             output.check(training.start.value)
             check_writable(work.root)
-        session.remarks.warn(*training.warnings, *readers.of_folder(training.start.value, output.location))
+        session.remarks.warn(*training.warnings, *reader_notes.of_folder(training.start.value, output.location))
         session.remarks.note(*training.notes)
 
     plan = session.plan(spec.corpus, listings, training.word_rules)
@@ -74,14 +74,14 @@ def run_training(spec: TrainSpec, session: Session) -> Json:
     learn = (
         count_words(plan.sources, training.word_rules, plan.fair_share)
         | sum_words(plan.summing)
-        | MixSources(training.manifest(inputs.summary), spec.known_documents, inputs.checksum)
+        | MixSources(training.manifest(inputs.summary), spec.precounted_documents, inputs.checksum)
         | fit_table(training, coordinator)
         | Learn(training)
     )
     if training.phrase_rules:  # superwords take a second pass over the corpus, which is now split into phrases
-        run_files[PHRASE_PLAN] = phrase_plan(plan.shards)
+        run_files[PHRASE_SHARD_LIST] = phrase_shard_list(plan.shards)
         learn |= with_suffix(
-            DealShards(plan.sources, sha256(run_files[PHRASE_PLAN]))
+            DealShards(plan.sources, sha256(run_files[PHRASE_SHARD_LIST]))
             | CountPhrases(plan.sources, training.phrase_rules, plan.fair_share)
             | sum_words(plan.summing)
             | MixPhrases()
@@ -91,5 +91,5 @@ def run_training(spec: TrainSpec, session: Session) -> Json:
         )
     steps = learn | MakeFiles(training) | publish(output, coordinator.needs_workers)
 
-    with output.saying_what_stands():
+    with output.noting_old_output_on_error():
         return summary | session.run(Job("train", steps, plan.shards, work), run_files)

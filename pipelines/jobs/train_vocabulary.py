@@ -64,7 +64,7 @@ class TrainVocabulary(beam.PTransform):
         nothing = documents.pipeline | "Start" >> beam.Create([None]) | "Count nothing" >> beam.ParDo(counting)
         steps = (
             sum_words(_SUMMING)
-            | MixSources(training.manifest(Inputs()), known={})
+            | MixSources(training.manifest(Inputs()), precounted_documents={})
             | fit_table(training, Coordinator(spec.coordinator_memory, needs_workers=True))
             | Learn(training)
             | MakeFiles(training)

@@ -29,7 +29,7 @@ def _recover(folder: Location, wait: bool) -> None:
             older_releases.settle(folder)
 
 
-def settled(location: Location) -> Location:
+def recovered(location: Location) -> Location:
     """Finish or undo what a killed job began in this folder, and return the folder.
 
     Nothing is changed if this account may only read, or if a running job is publishing there.
@@ -41,7 +41,7 @@ def settled(location: Location) -> Location:
 
 
 def open_tokenizer(location: Location, rules: SplitRules | None = None) -> LoadedTokenizer:
-    return load_tokenizer(settled(location), rules)
+    return load_tokenizer(recovered(location), rules)
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,12 @@ class OutputFolder:
         manifest = self.manifest()
         if not manifest or manifest.run != run:
             return None
-        return manifest if (settled(self.location) / MANIFEST).entry() and self.manifest() == manifest else None
+        return manifest if (recovered(self.location) / MANIFEST).entry() and self.manifest() == manifest else None
 
     def finish_killed_job(self, work: WorkFolder) -> Manifest | None:
         """If this very job was killed after it had published, tidy up after it and return its manifest."""
         was_begun_by_1_0 = older_releases.is_begun_by_1_0(self.location)
-        manifest = self.manifest() if (settled(self.location) / MANIFEST).entry() else None
+        manifest = self.manifest() if (recovered(self.location) / MANIFEST).entry() else None
         if not manifest or manifest.job != work.job:
             return None
         killed = replace(work, run=manifest.run)
@@ -84,7 +84,7 @@ class OutputFolder:
 
     def check(self, vocabulary: Vocabulary | None = None) -> None:
         """Refuse, before the work, an output that could not be published. The vocabulary need not be trained yet."""
-        folder = settled(self.location)
+        folder = recovered(self.location)
         if folder.entry():
             raise InputError(f"the output {folder} is a file; it must be a folder")
         if (folder / LATEST).entry():
@@ -97,7 +97,7 @@ class OutputFolder:
         check_writable(folder)
 
     @contextlib.contextmanager
-    def saying_what_stands(self) -> Iterator[None]:
+    def noting_old_output_on_error(self) -> Iterator[None]:
         """Add a note to the error of a job that ends early, if the output that it was to replace still stands."""
         old = read_published_file(self.location, MANIFEST) if self.overwrite else None
         try:

@@ -16,7 +16,7 @@ from bpe.types import Json
 from pipelines.compat import outputs as older_releases
 from pipelines.interrupts import interrupts
 from pipelines.output import pointer
-from pipelines.output.folder import OutputFolder, open_tokenizer, settled
+from pipelines.output.folder import OutputFolder, open_tokenizer, recovered
 from pipelines.work.folder import unique
 
 SHARDS = "shards.json"  # in a version: the keys of the stored counts that it was made from
@@ -74,7 +74,7 @@ class History:
 
     def begin(self, latest: Pointer) -> None:
         """Prepare for a new version, and clear up after the last few runs, in case they were killed."""
-        self.root.each(settled, [self.folder(name) for name in self.names()[-_RECENT_VERSIONS:]])
+        self.root.each(recovered, [self.folder(name) for name in self.names()[-_RECENT_VERSIONS:]])
         if not latest.version:
             (self.root / _NO_LATEST).write(b"no version has been published yet\n")
 

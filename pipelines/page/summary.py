@@ -81,7 +81,7 @@ def run_facts(model: LoadedTokenizer) -> Iterator[tuple[str, str]]:
     elif manifest.pruned_from:
         yield "Pruned from", units.short_name(manifest.pruned_from)
     elif manifest.stop_reason:
-        yield "Stopped", _STOPPED[manifest.stop_reason]
+        yield "Stopped", _STOPPED.get(manifest.stop_reason, manifest.stop_reason)
     if facts.last_merge_count:
         yield "Last merge", f"a pair seen {units.counted(facts.last_merge_count, 'time')}"
     yield "Made", manifest.created[:16].replace("T", " ") + " UTC"

@@ -24,7 +24,7 @@ from pipelines.runners.local import LocalRunner
 from pipelines.runners.runner import Job, Runner
 from pipelines.spec.running import RunningSpec
 from pipelines.steps.chain import Run, Steps
-from pipelines.steps.publish import Finish, Report
+from pipelines.steps.publish import Finish, WriteResult
 from pipelines.steps.tickets import Ticket, write_plan
 from pipelines.work.files import DamagedWork, read_record
 from pipelines.work.folder import RESULT
@@ -70,7 +70,7 @@ class _Submission(threading.Thread):
 
     def run(self) -> None:
         runner = self._runner
-        steps = self._job.steps | (Report() if runner.waits else Finish())
+        steps = self._job.steps | (WriteResult() if runner.waits else Finish())
         try:
             with runner.starting(self._tickets, steps, self._run) as started:
                 self._submit(started)

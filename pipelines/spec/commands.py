@@ -80,7 +80,7 @@ class CountingOptions(groups.GroupingOptions, groups.MixOptions, StartOptions, C
     """What every job takes that counts the words of a corpus."""
 
 
-class TrainingOptions(LearningOptions, CountingOptions):
+class CountAndLearnOptions(LearningOptions, CountingOptions):
     """What every job takes that learns a vocabulary from a corpus."""
 
 
@@ -105,14 +105,14 @@ class CountOptions(CommandOptions, groups.OverwriteOptions, CountingOptions):
     positional = ("inputs",)
 
 
-class TrainOptions(CommandOptions, groups.OverwriteOptions, TrainingOptions):
+class TrainOptions(CommandOptions, groups.OverwriteOptions, CountAndLearnOptions):
     command = "train"
     positional = ("inputs",)
 
     counts: Url | None = option(None, "Train from this word table, instead of counting a corpus", "URL")
 
 
-class RetrainOptions(CommandOptions, groups.VersionOptions, TrainingOptions):
+class RetrainOptions(CommandOptions, groups.VersionOptions, CountAndLearnOptions):
     command = "retrain"
     positional = ("inputs",)
 

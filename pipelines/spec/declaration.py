@@ -144,7 +144,7 @@ class OptionGroup(Checked):
         found = (Declaration.of(name, topics[name], field) for name, field in cls.model_fields.items())
         return sorted(found, key=lambda declaration: declaration.place)
 
-    def was_given(self, name: str) -> bool:
+    def was_passed_directly(self, name: str) -> bool:
         """Return whether this option came as a flag or an argument, and not from the config file."""
         return name in self._given
 

@@ -178,7 +178,7 @@ class TableSizeOptions(OptionGroup):
     max_table_size: Size | None = option(
         None,
         "Sample the word table if its distinct words take more than this. The default follows from the "
-        "coordinator's memory",
+        "coordinator's memory. With superwords, it is also the amount of text to take phrases from (200 MB by default)",
         "SIZE",
     )
     exact: bool = option(

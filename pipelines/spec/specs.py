@@ -61,13 +61,13 @@ class WordTableSpec:
 class ParitySpec:
     """What steers parity. Either every source has parallel text, or every source has a ratio."""
 
-    rules: Parity
+    settings: Parity
     parallel: tuple[Listing, ...]
     ratios: tuple[float | Mapping[str, float], ...]  # a mapping has a ratio for each group of its source
 
 
 @dataclass(frozen=True)
-class TrainingSpec(WordTableSpec):
+class LearningSpec(WordTableSpec):
     """Everything that decides a trained vocabulary, apart from the text."""
 
     parity: ParitySpec | None
@@ -87,15 +87,15 @@ class CountSpec:
 class TrainSpec:
     output: OutputSpec
     corpus: CorpusSpec
-    training: TrainingSpec
+    training: LearningSpec
     reads_word_table: bool  # whether the corpus is the files of a word table, and not text
-    known_documents: Mapping[str, int]  # for each source that is known in advance, the documents in that table
+    precounted_documents: Mapping[str, int]  # by source: the documents that its word table covers, or 0 for text
 
 
 @dataclass(frozen=True)
 class TrainVocabularySpec:
     output: OutputSpec
-    training: TrainingSpec
+    training: LearningSpec
     sample: float | None
     coordinator_memory: int | None  # None unless the user asked for some
 
@@ -103,7 +103,7 @@ class TrainVocabularySpec:
 @dataclass(frozen=True)
 class RetrainSpec:
     corpus: CorpusSpec
-    training: TrainingSpec  # as asked for, before any growth
+    training: LearningSpec  # as asked for, before any growth
     own_token_config: str | None  # a digest of the roles and the template that the options themselves give, if any
     grow_by: int | None
     heldout: CorpusSpec

@@ -8,7 +8,8 @@ This is the chain of `train`, with each step's module and the message that it se
     fit_table         training_table   TrainingTable   the words that fit in the coordinator's memory
     Learn             learn            Learned         the merges
 
-With superwords, the corpus is then read a second time. `Learned` passes through the next three steps in a `Carried`:
+With superwords, the corpus is then read a second time. `DealShards` wraps `Learned` in a `Carried`, which passes
+unchanged to `MixPhrases`:
 
     DealShards        superwords       _PhraseTask     the shards, with the share of their passages to count
     CountPhrases      superwords       ShardCounts

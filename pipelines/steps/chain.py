@@ -88,6 +88,7 @@ class _Renamed(Step[Any, Any]):
     """A step with a suffix on its label, on its stages of progress and on its counters."""
 
     def __init__(self, step: Step[Any, Any], suffix: str) -> None:
+        assert type(step).outcome is Step.outcome, "a step that publishes cannot be used twice"
         self._step = step
         self._suffix = suffix
         self.label = step.label and f"{step.label} {suffix}"

@@ -18,7 +18,7 @@ from bpe.training.trainer import MergeRules, Trainer, with_merges
 from bpe.types import Json
 from bpe.words.texts import Array
 from pipelines import memory
-from pipelines.spec.specs import TrainingSpec
+from pipelines.spec.specs import LearningSpec
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.messages import Draft
 from pipelines.steps.parity import Balance, balance_of
@@ -26,7 +26,7 @@ from pipelines.steps.training_table import TrainingTable
 from pipelines.work import keys
 from pipelines.work.checkpoint import Checkpoint
 
-_LETTERS = "new_bytes"  # the key in a checkpoint's notes for the letters that were added to the alphabet
+_LETTERS = "new_bytes"  # the key in a checkpoint's metadata for the letters that were added to the alphabet
 _USUAL_TOKEN = 64  # bytes; on average, tokens of real text have under 10
 _LONG_TOKENS = (
     "the tokens are growing very long, so the output files may take hundreds of MB. The text repeats some long word, "
@@ -39,13 +39,15 @@ class Merged(NamedTuple):
 
     new_letters: list[int]  # the bytes or characters that had no token before
     merges: Array
-    phrase_steps: tuple[PreTokenizer, ...] = ()  # how text is split into phrases, if the merges make superwords
+    phrase_pre_tokenizers: tuple[
+        PreTokenizer, ...
+    ] = ()  # how text is split into phrases, if the merges make superwords
 
 
 class Learned(NamedTuple):
     """The result of the merge loops so far. It is far smaller than the vocabulary, so it can cross shuffles."""
 
-    draft: Draft  # of the output, which has the table of words and never that of phrases
+    draft: Draft  # the output's draft, which holds the word table and never the phrase table
     loops: list[Merged]
     stop_reason: str
 
@@ -54,8 +56,8 @@ class Learned(NamedTuple):
         vocabulary = start
         for loop in self.loops:
             vocabulary = vocabulary.with_letters(loop.new_letters)
-            if loop.phrase_steps and len(loop.merges):
-                vocabulary = vocabulary.for_phrases(loop.phrase_steps)
+            if loop.phrase_pre_tokenizers and len(loop.merges):
+                vocabulary = vocabulary.for_phrases(loop.phrase_pre_tokenizers)
             vocabulary = with_merges(vocabulary, loop.merges)
         return vocabulary
 
@@ -80,7 +82,7 @@ def _merge_rules(settings: Settings, size: int, unit: int, max_words: int | None
 class Learn(Step[TrainingTable, Learned]):
     """Learns all tokens but the superwords."""
 
-    spec: TrainingSpec
+    spec: LearningSpec
 
     needs_memory = True
 
@@ -89,11 +91,11 @@ class Learn(Step[TrainingTable, Learned]):
         draft = table.draft
         start = self.spec.start.value
         settings = draft.manifest.settings
-        rules = _merge_rules(settings, settings.vocab_size - settings.superwords, draft.mix.unit)
-        if settings.superwords and rules.vocab_size == len(start):  # every new token is to be a superword
+        merge_rules = _merge_rules(settings, settings.vocab_size - settings.superwords, draft.mix.unit)
+        if settings.superwords and merge_rules.vocab_size == len(start):  # every new token is to be a superword
             yield Learned(draft, [], "vocab_size")
             return
-        loop = _MergeLoop(table, start, rules, balance_of(self.spec).ready(start.rules, draft.manifest), run)
+        loop = _MergeLoop(table, start, merge_rules, balance_of(self.spec).ready(start.rules, draft.manifest), run)
         merged, stop_reason, statistics = loop.run(self.spec.checkpoint_seconds, save_result=bool(settings.superwords))
         draft = replace(draft, manifest=draft.manifest.but(statistics=statistics))
         if not statistics.merges_resumed:  # a loop that resumes does not read the table
@@ -109,26 +111,30 @@ class LearnSuperwords(Learn):
         (table,) = messages
         phrases = table.draft
         assert isinstance(phrases, PhraseDraft) and self.spec.phrase_rules
-        phrase_steps = self.spec.phrase_rules.steps
+        phrase_pre_tokenizers = self.spec.phrase_rules.steps
         from_words = phrases.from_words
-        output = from_words.draft
-        settings = output.manifest.settings
-        start = from_words.vocabulary(self.spec.start.value).for_phrases(phrase_steps)
-        rules = _merge_rules(settings, len(start) + settings.superwords, output.mix.unit, settings.max_token_words)
+        word_draft = from_words.draft
+        settings = word_draft.manifest.settings
+        start = from_words.vocabulary(self.spec.start.value).for_phrases(phrase_pre_tokenizers)
+        merge_rules = _merge_rules(
+            settings, len(start) + settings.superwords, word_draft.mix.unit, settings.max_token_words
+        )
         word_merges = len(start.merges) - len(self.spec.start.value.merges)
-        balance = balance_of(self.spec).after(word_merges).ready(start.rules, output.manifest)
-        merged, stop_reason, statistics = _MergeLoop(table, start, rules, balance, run).run(
+        balance = balance_of(self.spec).after(word_merges).ready(start.rules, word_draft.manifest)
+        merged, stop_reason, statistics = _MergeLoop(table, start, merge_rules, balance, run).run(
             self.spec.checkpoint_seconds
         )
 
-        output = replace(
-            output,
-            stored_keys=sorted({*output.stored_keys, *phrases.stored_keys}),
-            manifest=_with_phrase_statistics(output.manifest, statistics, len(merged.merges)),
+        word_draft = replace(
+            word_draft,
+            stored_keys=sorted({*word_draft.stored_keys, *phrases.stored_keys}),
+            manifest=_with_phrase_statistics(word_draft.manifest, statistics, len(merged.merges)),
         )
         if stop_reason == "vocab_size":  # the first loop may still have stopped early
             stop_reason = from_words.stop_reason
-        yield Learned(output, [*from_words.loops, merged._replace(phrase_steps=phrase_steps)], stop_reason)
+        yield Learned(
+            word_draft, [*from_words.loops, merged._replace(phrase_pre_tokenizers=phrase_pre_tokenizers)], stop_reason
+        )
 
 
 def _with_phrase_statistics(manifest: Manifest, phrases: JobStatistics, superwords: int) -> Manifest:
@@ -156,32 +162,32 @@ class _MergeLoop:
         key = keys.checkpoint_key(draft.totals, draft.mix, table.key, rules, start, more)
         self._checkpoint = Checkpoint(run.work.checkpoint(key))
         self._statistics = draft.manifest.statistics
-        self._notes: Json = {}  # what a checkpoint holds beside the arrays
+        self._metadata: Json = {}  # what a checkpoint holds beside the arrays
 
     def run(self, checkpoint_seconds: float, save_result: bool = False) -> tuple[Merged, str, JobStatistics]:
         """Run the loop to its end. Return what it merged, why it stopped, and the draft's updated statistics.
 
         `save_result` leaves the result as a checkpoint, for a job that has more long work ahead.
         """
-        layouts, merges, self._notes = self._checkpoint.load() or ([], np.empty((0, 3), np.int64), {})
+        layouts, merges, self._metadata = self._checkpoint.load() or ([], np.empty((0, 3), np.int64), {})
         resumed = len(merges)
-        if "stop_reason" not in self._notes:
+        if "stop_reason" not in self._metadata:
             if layouts:
-                start = self._start.with_letters(self._notes.get(_LETTERS, ()))
-                trainer = self._balance.resume(start, self._rules, layouts, merges, self._notes.get("state", {}))
+                start = self._start.with_letters(self._metadata.get(_LETTERS, ()))
+                trainer = self._balance.resume(start, self._rules, layouts, merges, self._metadata.get("state", {}))
             else:
                 trainer = self._begin()
             del layouts
             self._merge(trainer, checkpoint_seconds)
             merges = trainer.merges()
-            self._notes = self._notes | {"stop_reason": trainer.stop_reason}
+            self._metadata = self._metadata | {"stop_reason": trainer.stop_reason}
             if save_result:
-                self._checkpoint.save([], merges, self._notes)
-        notes = self._notes
+                self._checkpoint.save([], merges, self._metadata)
+        metadata = self._metadata
         statistics = self._statistics.but(
-            merges_resumed=resumed, table_words=notes["table_words"], table_bytes=notes["table_bytes"]
+            merges_resumed=resumed, table_words=metadata["table_words"], table_bytes=metadata["table_bytes"]
         )
-        return Merged(notes.get(_LETTERS, []), merges), notes["stop_reason"], statistics
+        return Merged(metadata.get(_LETTERS, []), merges), metadata["stop_reason"], statistics
 
     def _begin(self) -> Trainer:
         """Load the table, add the letters that the vocabulary lacks, and return a trainer for it."""
@@ -189,10 +195,10 @@ class _MergeLoop:
         start = self._start
         by_source = self._table.load(self._run)
         tables = [table for of_source in by_source.values() for table in of_source]
-        self._notes = {"table_words": sum(map(len, tables)), "table_bytes": sum(t.words.size for t in tables)}
+        self._metadata = {"table_words": sum(map(len, tables)), "table_bytes": sum(t.words.size for t in tables)}
         if letters := new_letters(start, tables, self._rules.vocab_size, self._coverage):
             start = start.with_letters(letters)
-            self._notes = self._notes | {_LETTERS: letters}
+            self._metadata = self._metadata | {_LETTERS: letters}
         del tables
         return self._balance.begin(start, self._rules, by_source, self._run.cores)
 
@@ -201,7 +207,7 @@ class _MergeLoop:
         _release_memory()
         progress = self._run.progress
         start = self._start
-        progress.expect("merge", self._rules.vocab_size - len(start) - len(self._notes.get(_LETTERS, ())))
+        progress.expect("merge", self._rules.vocab_size - len(start) - len(self._metadata.get(_LETTERS, ())))
         reported = 0
         saved_at = time.monotonic()
         usual_bytes = sum(map(len, start.tokens)) + 2**20
@@ -216,7 +222,7 @@ class _MergeLoop:
                 progress.note(_LONG_TOKENS)
             if time.monotonic() - saved_at >= checkpoint_seconds:
                 state = {"state": trainer.state} if trainer.state else {}
-                self._checkpoint.save(*trainer.snapshot(), self._notes | state)
+                self._checkpoint.save(*trainer.snapshot(), self._metadata | state)
                 saved_at = time.monotonic()
 
 

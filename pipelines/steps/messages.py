@@ -1,4 +1,4 @@
-"""The messages that the jobs and the publishing steps use too. Every other message is declared with its step."""
+"""The messages that several modules share. Every other message is declared with its step."""
 
 from __future__ import annotations
 

@@ -24,10 +24,8 @@ class MixSources(Step[Summed, Draft]):
     """Computes the sources' weights from their sizes, and records the corpus's statistics in the manifest."""
 
     manifest: Manifest  # with the settings and the inputs, which the launcher knows
-    known: Mapping[
-        str, int
-    ]  # the sources that the launcher knows, each with the documents that a word table already covers
-    input_list: str | None = None  # the checksum of the list of input files that the launcher left in the run's folder
+    precounted_documents: Mapping[str, int]  # by source: the documents that its word table covers, or 0 for text
+    input_list_sha256: str | None = None  # of the list of input files that the launcher left in the run's folder
 
     def __call__(self, messages: Iterable[Summed], run: Run) -> Iterator[Draft]:
         (summed,) = messages
@@ -35,7 +33,11 @@ class MixSources(Step[Summed, Draft]):
         manifest = self.manifest.but(run=run.work.run, job=run.work.job)
         if not (manifest.version and manifest.version.parent):  # a later version's checks report an empty corpus
             check_not_empty(Statistics.sum(counts.statistics.values()), bool(summed.partitions))
-        names = [group for name in self.known for group in counts.statistics.get(name, Statistics()).by_group(name)]
+        names = [
+            group
+            for name in self.precounted_documents
+            for group in counts.statistics.get(name, Statistics()).by_group(name)
+        ]
         counted = summed.totals()
         totals = dict.fromkeys(names, SourceTotals()) | counted
         mix = mix_of(manifest.settings, {name: source.text_bytes for name, source in totals.items()})
@@ -43,8 +45,8 @@ class MixSources(Step[Summed, Draft]):
             f"{COUNTS}/part-{number:05}.parquet": partition.file(run.work)
             for number, partition in enumerate(summed.partitions)
         }
-        if self.input_list:
-            copies[INPUTS] = WorkFile(run.work.file(INPUTS), self.input_list)
+        if self.input_list_sha256:
+            copies[INPUTS] = WorkFile(run.work.file(INPUTS), self.input_list_sha256)
         yield Draft(
             partitions=summed.partitions,
             totals=counted,
@@ -57,7 +59,7 @@ class MixSources(Step[Summed, Draft]):
         )
 
     def _job_statistics(self, counts: ShardCounts, totals: dict[str, SourceTotals], mix: Mix) -> JobStatistics:
-        whole = Statistics(sum(self.known.values()))
+        whole = Statistics(sum(self.precounted_documents.values()))
         for statistics in counts.statistics.values():
             whole.add(statistics)
         weighted = {name: source.text_bytes * mix.factors.get(name, 0) for name, source in totals.items()}
@@ -67,7 +69,7 @@ class MixSources(Step[Summed, Draft]):
         by_group = counts.statistics_by_group()
         sources = {
             name: SourceStatistics(
-                documents=self.known.get(name, 0) + by_group.get(name, Statistics()).documents,
+                documents=self.precounted_documents.get(name, 0) + by_group.get(name, Statistics()).documents,
                 bytes=source.text_bytes,
                 raw_share=source.text_bytes / max(raw_bytes, 1),
                 weight=mix.factors.get(name, 0) / mix.unit,

@@ -26,7 +26,7 @@ from pipelines.corpus.documents import read_files
 from pipelines.corpus.groups import group_of
 from pipelines.corpus.source import Listing, group_source_name
 from pipelines.corpus.source_weights import groups_of
-from pipelines.spec.specs import TrainingSpec
+from pipelines.spec.specs import LearningSpec
 from pipelines.steps.training_table import ALL, TablesBySource
 from pipelines.work.partitions import fingerprint_of
 
@@ -106,11 +106,11 @@ class ByParity(Balance):
         return ParityTrainer(start, rules, layouts, merges, self.how, state)
 
 
-def balance_of(spec: TrainingSpec) -> Balance:
+def balance_of(spec: LearningSpec) -> Balance:
     if spec.parity is None:
         return Balance()
     names = [source.name for source in spec.settings.sources]
-    return ByParity(names, spec.parity.rules, spec.parity.parallel, spec.parity.ratios)
+    return ByParity(names, spec.parity.settings, spec.parity.parallel, spec.parity.ratios)
 
 
 def _for_each_group(groups: Sequence[str], given: Mapping[str, T], source: str, what: str) -> list[T]:

@@ -40,7 +40,7 @@ class VerifyTable(Spread[Draft, WorkFile, None, Draft]):
     """Verifies the word table's checksums, in a job that has no other reason to read the table again."""
 
     label = "Verify"
-    stage = "verify"
+    progress_label = "verify"
 
     def tasks(self, message: Draft, run: Run) -> list[WorkFile]:
         return message.table_files(run.work)
@@ -72,7 +72,7 @@ class _StageTable(Spread[_Publishing, _Copy, str | None, _Publishing]):
     """Copies the word table to the stage. A copy that fails here is left to the commit, which reports the error."""
 
     label = "Stage"
-    stage = "publish"
+    progress_label = "publish"
     threads = 16
 
     def tasks(self, message: _Publishing, run: Run) -> list[_Copy]:
@@ -111,7 +111,7 @@ def published(output: OutputFolder, run: Run) -> Summary | None:
     return Summary.of(output.location, manifest) if manifest else None
 
 
-class Report(Step[Record, Record]):
+class WriteResult(Step[Record, Record]):
     """Leaves the job's result for the launcher, which tidies up."""
 
     def __call__(self, messages: Iterable[Record], run: Run) -> Iterator[Record]:

@@ -19,7 +19,7 @@ class Spread(abc.ABC, Generic[A, Task, Result, B]):
     """Turns one message into another, by way of tasks that do not depend on each other."""
 
     label = ""  # its name in Beam's graph
-    stage = ""  # the name under which it reports progress
+    progress_label = ""  # the name under which it reports progress
     threads = 0  # set this if the tasks mostly wait for a store; by default there are `run.cores` threads
 
     @abc.abstractmethod
@@ -64,7 +64,7 @@ class _Deal(Step[Any, _Message]):
     def __call__(self, messages: Iterable[Any], run: Run) -> Iterator[_Message]:
         (message,) = messages
         if tasks := self.spread.tasks(message, run):
-            run.progress.expect(self.spread.stage, len(tasks))
+            run.progress.expect(self.spread.progress_label, len(tasks))
         yield from (_Numbered(number, task) for number, task in enumerate(tasks))
         yield _Original(message, len(tasks))
 
@@ -80,7 +80,7 @@ class _Do(Step[_Message, _Message]):
             if isinstance(task, _Original):
                 return task
             result = self._spread.do(task.content, run)
-            run.progress.advance(self._spread.stage, 1)
+            run.progress.advance(self._spread.progress_label, 1)
             return _Numbered(task.number, result)
 
         with ThreadPoolExecutor(self._spread.threads or run.cores) as pool:

@@ -30,10 +30,10 @@ from pipelines.steps.sum import Carried, Summed
 from pipelines.steps.tickets import Ticket, plan_lines, read_plan
 from pipelines.work import keys
 from pipelines.work.files import WorkFile
-from pipelines.work.folder import PHRASE_PLAN
+from pipelines.work.folder import PHRASE_SHARD_LIST
 
 
-def phrase_plan(shards: Iterable[Shard]) -> bytes:
+def phrase_shard_list(shards: Iterable[Shard]) -> bytes:
     """Return the list of shards for the second pass, which the launcher must leave in the run's folder as PHRASE_PLAN.
 
     The shards lose their references to stored word counts, because phrase counts are found by keys of their own.
@@ -41,11 +41,12 @@ def phrase_plan(shards: Iterable[Shard]) -> bytes:
     return b"".join(plan_lines(Shard(shard.source, shard.pieces) for shard in shards))
 
 
-def one_in(draft: Draft) -> dict[str, int]:
+def sampling_intervals(draft: Draft) -> dict[str, int]:
     """Return N for each source, such that one in N of its passages is counted.
 
-    N is a power of two, so that it seldom changes as the corpus grows and `retrain` can reuse its counts. A counted
-    passage weighs about the same in all sources. With parity, each source gets an even share of the sample instead.
+    N is chosen so that N times the source's weight is about equal for all sources. With parity, each source gets an
+    even share of the sample instead. N is a power of two, so that it seldom changes as the corpus grows and `retrain`
+    can reuse its counts.
     """
     settings = draft.manifest.settings
     factors = draft.mix.factors
@@ -84,20 +85,23 @@ class DealShards(Step[Learned, _PhraseTask | Carried]):
     """
 
     sources: Sequence[Source]
-    shard_list: str  # the checksum of the `phrase_plan` that the launcher left in the run's folder
+    shard_list_sha256: str  # the checksum of the `phrase_shard_list` that the launcher left in the run's folder
 
     spreads = True
 
     def __call__(self, messages: Iterable[Learned], run: Run) -> Iterator[_PhraseTask | Carried]:
         (learned,) = messages
-        rates = one_in(learned.draft)
-        plan = read_plan(WorkFile(run.work.file(PHRASE_PLAN), self.shard_list))
-        run.progress.expect("count", sum(text_size(shard) for _, shard in plan))
+        intervals = sampling_intervals(learned.draft)
+        tickets = read_plan(WorkFile(run.work.file(PHRASE_SHARD_LIST), self.shard_list_sha256))
+        run.progress.expect("count", sum(text_size(shard) for _, shard in tickets))
         by_source = [
-            {group: rates[source.group_source_name(group)] for group in groups_of(source.name, learned.draft.manifest)}
+            {
+                group: intervals[source.group_source_name(group)]
+                for group in groups_of(source.name, learned.draft.manifest)
+            }
             for source in self.sources
         ]
-        shards = [_PhraseShard(ticket, by_source[shard.source]) for ticket, shard in plan]
+        shards = [_PhraseShard(ticket, by_source[shard.source]) for ticket, shard in tickets]
         if run.threads:
             yield _PhraseTask(shards)
         else:
@@ -112,8 +116,8 @@ class _CountSample(CountWords):
     one_in: Mapping[str, int] = field(default_factory=dict)
 
     def key(self, pieces: Sequence[keys.PieceId]) -> str:
-        rates = self.one_in.get("") or sorted(self.one_in.items())
-        return keys.digest_of(super().key(pieces), "sample", SAMPLE_VERSION, rates)
+        intervals = self.one_in.get("") or sorted(self.one_in.items())
+        return keys.digest_of(super().key(pieces), "sample", SAMPLE_VERSION, intervals)
 
     def splitter(self, shared: bool) -> Splitter:
         return Passages(self.rules, shared=shared)
@@ -175,7 +179,9 @@ class MixPhrases(Step[Any, PhraseDraft]):
             totals=totals,
             stored_keys=summed.counts.stored_keys,
             mix=from_words.draft.mix,
-            manifest=from_words.draft.manifest.but(statistics=statistics.but(one_in=one_in(from_words.draft))),
+            manifest=from_words.draft.manifest.but(
+                statistics=statistics.but(one_in=sampling_intervals(from_words.draft))
+            ),
             copies={},
             unchecked=[],
             files={},

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from bpe.formats import ours, readers, tiktoken
+from bpe.formats import ours, reader_notes, tiktoken
 from bpe.model.vocabulary import Vocabulary
-from pipelines.spec.specs import TrainingSpec
+from pipelines.spec.specs import LearningSpec
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.learn import Learned
 from pipelines.steps.messages import Trained
@@ -15,7 +15,7 @@ from pipelines.steps.messages import Trained
 class MakeFiles(Step[Learned, Trained]):
     """Adds the vocabulary and the tokenizer's files to the draft, and completes its manifest."""
 
-    spec: TrainingSpec
+    spec: LearningSpec
 
     def __call__(self, messages: Iterable[Learned], run: Run) -> Iterator[Trained]:
         (learned,) = messages
@@ -23,10 +23,14 @@ class MakeFiles(Step[Learned, Trained]):
         draft = learned.draft
         base = learned.draft.manifest.settings.base
         base_size = base.vocab_size if base else None
-        vocabulary = learned.vocabulary(self.spec.start.value).with_last_in_place(base_size or 0)
+        vocabulary = learned.vocabulary(self.spec.start.value).with_final_ids(kept=base_size or 0)
         files = ours.tokenizer_files(vocabulary, base_size)
         statistics = draft.manifest.statistics.warned(*_gained_bytes(self.spec.start.value, vocabulary))
-        notes = [*readers.of_rules(vocabulary.rules), *readers.of_files(vocabulary, files), *_lacking_bytes(vocabulary)]
+        notes = [
+            *reader_notes.of_rules(vocabulary.rules),
+            *reader_notes.of_files(vocabulary, files),
+            *_lacking_bytes(vocabulary),
+        ]
         statistics = statistics.but(notes=notes)
         manifest = ours.described(draft.manifest.but(statistics=statistics), vocabulary, learned.stop_reason)
         yield Trained(

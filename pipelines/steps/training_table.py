@@ -19,7 +19,7 @@ from bpe.words.table import WordCounter, WordTable
 from bpe.words.texts import Array
 from pipelines import units
 from pipelines.corpus.word_tables import read_part
-from pipelines.spec.specs import TrainingSpec
+from pipelines.spec.specs import LearningSpec
 from pipelines.steps.chain import Run, Step, Steps
 from pipelines.steps.messages import Draft
 from pipelines.steps.plan import Coordinator
@@ -115,7 +115,7 @@ def _by_source(tables: Iterable[tuple[str, WordTable]]) -> TablesBySource:
     return by_source
 
 
-def fit_table(spec: TrainingSpec, coordinator: Coordinator) -> Steps[Draft, TrainingTable]:
+def fit_table(spec: LearningSpec, coordinator: Coordinator) -> Steps[Draft, TrainingTable]:
     """Return the steps that fit the word table to the coordinator's budget, by sampling it if need be."""
     return (
         _SetBudget(coordinator.memory, apart=spec.parity is not None)
@@ -153,7 +153,7 @@ class _ChooseThresholds(Spread[TrainingTable, _WeightedPartition, dict[str, Arra
     exact: bool
 
     label = "Measure"
-    stage = "measure"
+    progress_label = "measure"
 
     def tasks(self, message: TrainingTable, run: Run) -> list[_WeightedPartition]:
         fits = message.draft.manifest.statistics.table_bytes <= message.budget
@@ -204,7 +204,7 @@ class _SampleWords(Spread[TrainingTable, _WeightedPartition, list[CountFile], Tr
     """Writes the words that the thresholds keep to count files."""
 
     label = "Sample"
-    stage = "sample"
+    progress_label = "sample"
 
     def tasks(self, message: TrainingTable, run: Run) -> list[_WeightedPartition]:
         return list(message.partitions(run)) if message.thresholds else []

@@ -30,7 +30,7 @@ PLAN = "plan.jsonl"
 RESULT = "result.json"
 STOP = "stop"
 BUDGET = "budget"
-PHRASE_PLAN = "phrases.jsonl"
+PHRASE_SHARD_LIST = "phrases.jsonl"
 _PROCESS = "process"  # names the process of a local run
 _JOINED = "joined"  # lists other runs whose files this one has taken over
 
@@ -42,7 +42,7 @@ _COUNT_SUFFIX = rf"(?:\.counts|{re.escape(ARROW_SUFFIX)})"
 _SHARD_FILE = re.compile(rf"shards/({_KEY})(?:\.json|-({_UNIQUE})-\d+{_COUNT_SUFFIX})")
 _SUMS_RECORD = "sums.json"
 _SUMS_FILE = re.compile(rf"(shards/sums/{_KEY}/{_RUN})/(?:{re.escape(_SUMS_RECORD)}|{_UNIQUE}\.counts)")
-_NAMED_FILES = (PLAN, PHRASE_PLAN, RESULT, STOP, BUDGET, INPUTS, _PROCESS, _JOINED)
+_NAMED_FILES = (PLAN, PHRASE_SHARD_LIST, RESULT, STOP, BUDGET, INPUTS, _PROCESS, _JOINED)
 _RUN_FILE = re.compile(
     rf"(runs/{_JOB}/checkpoint-{_KEY})/(?:checkpoint\.json|{_UNIQUE}/\d+-\d+)"
     rf"|(runs/{_JOB}/{_RUN})/(?:{'|'.join(map(re.escape, _NAMED_FILES))}"

@@ -111,7 +111,10 @@ def checkpoint_key(
     start: Vocabulary,
     more: object,
 ) -> str:
-    """Hash a word table and all the rules of merging. `more` holds the rules that parity or the alphabet adds."""
+    """Hash a word table and the rules that are listed here. `more` holds the rules that parity or the alphabet adds.
+
+    A new rule must be added here, but only for when it is not at its default, so that existing keys stay valid.
+    """
     first = rules.vocab_size, rules.min_frequency, rules.max_token_bytes, rules.tie_break, rules.unit
     limits = rules.limits and (rules.limits.bans, rules.limits.whole_characters, rules.limits.max_words)
     return digest_of(

@@ -51,7 +51,7 @@ def test_only_the_resolver_asks_which_options_were_set():
     asking = {
         str(file.parent.relative_to(ROOT))
         for file in ROOT.glob("pipelines/**/*.py")
-        if re.search(r"\.(was_set|was_given|first_changed)\(|options\.model_fields_set", file.read_text())
+        if re.search(r"\.(was_set|was_passed_directly|first_changed)\(|options\.model_fields_set", file.read_text())
     }
     assert asking == {"pipelines/spec/resolver"}
 

@@ -101,13 +101,13 @@ def test_random_text_gives_sentencepieces_pieces(seed):
     limits = Limits(max_characters=longest, alphabet=Alphabet.of(rules))
     trainer = Trainer.start(start, MergeRules(2000, 1, None, "characters", limits=limits), tables)
     list(trainer.run())
-    ours = sentencepiece.files(trainer.vocabulary().with_last_in_place(0))["tokenizer.model"]
+    ours = sentencepiece.files(trainer.vocabulary().with_final_ids(0))["tokenizer.model"]
 
     options = {"add_dummy_prefix": sentences.prefix, "split_digits": sentences.digits, "character_coverage": coverage}
     options |= {"split_by_unicode_script": sentences.scripts, "max_sentencepiece_length": longest}
     theirs = pieces.train(documents, vocab_size=len(trainer.vocabulary()), **options)
     assert [(text, score) for text, _, score in listed(ours)] == [(text, score) for text, _, score in listed(theirs)]
-    assert Tokenizer(trainer.vocabulary().with_last_in_place(0)).encode_batch(documents) == processor(theirs).encode(
+    assert Tokenizer(trainer.vocabulary().with_final_ids(0)).encode_batch(documents) == processor(theirs).encode(
         documents
     )
 

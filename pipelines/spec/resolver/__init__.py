@@ -17,7 +17,7 @@ from pipelines.spec.resolver import sources, tokens
 from pipelines.spec.resolver.sources import locate
 from pipelines.spec.resolver.start import Origins
 from pipelines.spec.resolver.tokenizers import Opener, find_counts
-from pipelines.spec.resolver.training import training_spec, word_table_spec
+from pipelines.spec.resolver.training import learning_spec, word_table_spec
 from pipelines.spec.running import RunningSpec
 
 Options = TypeVar("Options", bound=commands.LoadingOptions, covariant=True)
@@ -50,25 +50,27 @@ class Resolver(Generic[Options]):
         options = self._options
         output = output_spec(options)
         if not options.counts:
-            training = training_spec(options, self._asked_tokens, self._origins, options.vocab_size)
+            training = learning_spec(options, self._asked_tokens, self._origins, options.vocab_size)
             corpus = sources.training_text(options)
-            return specs.TrainSpec(output, corpus, training, False, {source.name: 0 for source in corpus.sources})
+            documents = {source.name: 0 for source in corpus.sources}
+            return specs.TrainSpec(output, corpus, training, reads_word_table=False, precounted_documents=documents)
 
         if options.inputs:
             raise InputError("give inputs or --counts, not both")
         table = locate(options.counts, options)
         counts = find_counts(table)
         origins = self._origins._replace(counts=counts, reads_word_table=True)
-        training = training_spec(options, self._asked_tokens, origins, options.vocab_size)
+        training = learning_spec(options, self._asked_tokens, origins, options.vocab_size)
         counted = counts.manifest.statistics.sources if counts else {}
         documents = {name: source.documents for name, source in counted.items()}
-        return specs.TrainSpec(output, sources.word_table_files(table, counts, options), training, True, documents)
+        corpus = sources.word_table_files(table, counts, options)
+        return specs.TrainSpec(output, corpus, training, reads_word_table=True, precounted_documents=documents)
 
     @storage_errors_as_bad_input()
     def train_vocabulary(self: "Resolver[commands.TrainOptions]") -> specs.TrainVocabularySpec:
         options = self._options
         output = output_spec(options)
-        training = training_spec(options, self._asked_tokens, self._origins, options.vocab_size)
+        training = learning_spec(options, self._asked_tokens, self._origins, options.vocab_size)
         if training.phrase_rules:
             raise InputError("superwords need a second pass over files; write the documents, and use bpe train")
         memory = options.coordinator_memory if options.was_set("coordinator_memory") else None
@@ -82,7 +84,7 @@ class Resolver(Generic[Options]):
             self._remarks.warn(_fate_of_edits(parent, options))
         return specs.RetrainSpec(
             corpus=sources.training_text(options),
-            training=training_spec(options, self._asked_tokens, self._origins_after(parent), options.vocab_size),
+            training=learning_spec(options, self._asked_tokens, self._origins_after(parent), options.vocab_size),
             own_token_config=self._asked_tokens.digest,
             grow_by=options.grow_by,
             heldout=sources.other_text(options, "heldout"),
@@ -92,10 +94,10 @@ class Resolver(Generic[Options]):
         )
 
     @storage_errors_as_bad_input()
-    def growth(self: "Resolver[commands.RetrainOptions]", parent: LoadedTokenizer, tokens: int) -> specs.TrainingSpec:
+    def growth(self: "Resolver[commands.RetrainOptions]", parent: LoadedTokenizer, tokens: int) -> specs.LearningSpec:
         """Resolve the training that extends the latest version by this many tokens."""
         origins = self._origins_after(parent)._replace(base=parent)
-        return training_spec(self._options, self._asked_tokens, origins, len(parent.vocabulary) + tokens)
+        return learning_spec(self._options, self._asked_tokens, origins, len(parent.vocabulary) + tokens)
 
     def _origins_after(self: "Resolver[commands.RetrainOptions]", parent: LoadedTokenizer | None) -> Origins:
         return self._origins._replace(is_base_familiar=bool(parent and parent.settings.base))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bpe.errors import InputError
-from bpe.formats import edits, pre_tokenizer, readers
+from bpe.formats import edits, pre_tokenizer, reader_notes
 from bpe.formats.folder import FinishedOutput
 from bpe.formats.loading import LoadedTokenizer
 from bpe.model.alphabet import Alphabet, Characters
@@ -155,7 +155,7 @@ def _inherited_token_config(origins: Origins) -> SpecialTokenConfig:
 
 
 def start_notes(start: Vocabulary, origins: Origins) -> Iterator[str]:
-    yield from readers.of_rules(start.rules)
+    yield from reader_notes.of_rules(start.rules)
     if origins.base and origins.base.is_ranks and origins.is_base_familiar:
         yield ranks_warning(origins.base, start)
 

@@ -16,7 +16,7 @@ from bpe.storage import Location
 from bpe.tokenizer import Tokenizer
 from pipelines.corpus.listing import Selection, list_source
 from pipelines.corpus.source import ReadSettings
-from pipelines.output.folder import open_tokenizer, settled
+from pipelines.output.folder import open_tokenizer, recovered
 from pipelines.spec.commands import LoadingOptions
 from pipelines.spec.messages import Remarks, storage_errors_as_bad_input
 from pipelines.spec.resolver.sources import locate
@@ -72,12 +72,12 @@ class Opener:
         ranks = [one for number, one in runnable.items() if one.is_ranks and isinstance(named[number], str)]
         if not ranks:
             given = [
-                getattr(options, name) if options.was_given(name) else None
+                getattr(options, name) if options.was_passed_directly(name) else None
                 for name in ("pattern", "normalize", "digits")
             ]
             for one in runnable.values():
                 one.check_splitting(*given)
-        elif not options.was_given("pattern"):
+        elif not options.was_passed_directly("pattern"):
             self._remarks.warn(
                 f"{ranks[0].location} is split by the config's pattern, {options.pattern}; is that its own?"
             )
@@ -110,10 +110,10 @@ def _of_object(tokenizer: Tokenizer) -> LoadedTokenizer:
 
 def find_counts(table: Location) -> FinishedOutput | None:
     """Return the output folder that a word table is, or lies in. Return None for another program's table."""
-    if not table.entry() and (found := FinishedOutput.find(settled(table))):
+    if not table.entry() and (found := FinishedOutput.find(recovered(table))):
         return found
     for folder in (table, table.parent):
-        if folder.name == COUNTS and (found := FinishedOutput.at(settled(folder.parent))):
+        if folder.name == COUNTS and (found := FinishedOutput.at(recovered(folder.parent))):
             if folder is not table and _number_of_files(table) != len(found.table_files):
                 raise InputError(f"{table} is not the whole of a word table; give --counts {folder.parent}")
             return found

@@ -168,7 +168,9 @@ def ids_around_documents(
     def ids(end: Literal["bos", "eos"], usual_tokens: Sequence[str], is_usual: bool) -> tuple[int, ...]:
         is_explicit = options.was_set(f"add_{end}")
         # A config's bos_token may be meant only as a role for training, so it does not ask for a BOS by itself.
-        is_wanted = getattr(options, f"add_{end}") if is_explicit else is_usual or options.was_given(f"{end}_token")
+        is_wanted = (
+            getattr(options, f"add_{end}") if is_explicit else is_usual or options.was_passed_directly(f"{end}_token")
+        )
         if not is_wanted:
             return ()
         named = getattr(options, f"{end}_token")

@@ -18,7 +18,7 @@ from bpe.training.parity import Parity
 from bpe.words.mix import check_weights
 from pipelines.compat.versions import stored_read_settings
 from pipelines.corpus.source_weights import mix_of, weights_of
-from pipelines.spec.commands import CountingOptions, TrainingOptions
+from pipelines.spec.commands import CountAndLearnOptions, CountingOptions
 from pipelines.spec.messages import flag
 from pipelines.spec.options import SourceOptions
 from pipelines.spec.resolver import sources
@@ -31,10 +31,11 @@ from pipelines.spec.resolver.start import (
     start_warnings,
 )
 from pipelines.spec.resolver.tokens import AskedTokens
-from pipelines.spec.specs import ParitySpec, TrainingSpec, WordTableSpec
+from pipelines.spec.specs import LearningSpec, ParitySpec, WordTableSpec
 from pipelines.work import keys
 from pipelines.work.pickling import Packed
 
+# The settings of the merge loop. One that the user did not set is inherited from --base.
 _ALWAYS_STORED = ("min_frequency", "max_token_bytes", "tie_break")
 _STORED_IF_CHANGED = ("ban", "whole_characters", "max_token_words", *CHARACTER_MERGE_OPTIONS)
 _PARITY_OPTIONS = ("global_merges", "parity_window", "parity_alpha")
@@ -57,7 +58,7 @@ def word_table_spec(options: CountingOptions, asked: AskedTokens, origins: Origi
     return WordTableSpec(settings, Packed(start), warnings, tuple(start_notes(start, origins)))
 
 
-def training_spec(options: TrainingOptions, asked: AskedTokens, origins: Origins, vocab_size: int) -> TrainingSpec:
+def learning_spec(options: CountAndLearnOptions, asked: AskedTokens, origins: Origins, vocab_size: int) -> LearningSpec:
     table = word_table_spec(options, asked, origins)
     start = table.start.value
     _check_size(vocab_size, start, origins)
@@ -79,7 +80,7 @@ def training_spec(options: TrainingOptions, asked: AskedTokens, origins: Origins
     parity = _parity(options, origins)
     if parity:
         settings = _with_parity(settings, parity, options)
-    return TrainingSpec(
+    return LearningSpec(
         settings=settings,
         start=table.start,
         warnings=(*table.warnings, *_warnings(options, settings)),
@@ -149,7 +150,7 @@ def _check_size(vocab_size: int, start: Vocabulary, origins: Origins) -> None:
     raise InputError(f"vocab_size {vocab_size} is too small: {needed} alone take {len(start)}")
 
 
-def _merge_setting(name: str, options: TrainingOptions, start: Vocabulary, origins: Origins) -> Any:
+def _merge_setting(name: str, options: CountAndLearnOptions, start: Vocabulary, origins: Origins) -> Any:
     """Return the user's value, or else the base's, or else the alphabet's default, or else the option's default."""
     is_set = options.was_set(name)
     if not is_set and origins.base and name in origins.base.settings.model_fields_set:
@@ -160,7 +161,7 @@ def _merge_setting(name: str, options: TrainingOptions, start: Vocabulary, origi
     return list(value) if isinstance(value, tuple) else value
 
 
-def _superwords(options: TrainingOptions, start: Vocabulary, origins: Origins, vocab_size: int) -> int:
+def _superwords(options: CountAndLearnOptions, start: Vocabulary, origins: Origins, vocab_size: int) -> int:
     """Return the number of superwords to learn. If the base has superwords, every new token is one too."""
     new_tokens = vocab_size - len(start)
     superwords = new_tokens if start.superwords else options.superwords
@@ -177,20 +178,20 @@ def _phrase_rules(start: Vocabulary) -> SplitRules:
     return start.rules if start.superwords else replace(start.rules, steps=phrase_steps(start.rules))
 
 
-def _parity(options: TrainingOptions, origins: Origins) -> ParitySpec | None:
+def _parity(options: CountAndLearnOptions, origins: Origins) -> ParitySpec | None:
     if options.balance != "parity":
         if needless := options.first_changed(*_PARITY_OPTIONS):
             raise InputError(f"{flag(needless)} needs --balance parity")
         return None
     _check_parity(options, origins)
     return ParitySpec(
-        rules=Parity((), options.global_merges, options.parity_window, options.parity_alpha),
+        settings=Parity((), options.global_merges, options.parity_window, options.parity_alpha),
         parallel=tuple(sources.other_text(options, "parallel").list_files()),
         ratios=tuple(source.ratio for source in options.sources if source.ratio),
     )
 
 
-def _check_parity(options: TrainingOptions, origins: Origins) -> None:
+def _check_parity(options: CountAndLearnOptions, origins: Origins) -> None:
     if not options.sources:
         raise InputError("--balance parity needs a --config with [[sources]], each with parallel text or a ratio")
     if options.first_changed("tie_break"):
@@ -209,7 +210,7 @@ def _check_parity(options: TrainingOptions, origins: Origins) -> None:
         )
 
 
-def _with_parity(settings: Settings, parity: ParitySpec, options: TrainingOptions) -> Settings:
+def _with_parity(settings: Settings, parity: ParitySpec, options: CountAndLearnOptions) -> Settings:
     """Record in the settings all that steers parity, so that a change to it counts as a change of the job."""
     steering: list[dict[str, Any]] = [{"ratio": ratio} for ratio in parity.ratios]
     steering += [{"parallel_sha256": keys.inputs_key(keys.input_rows([listing]))} for listing in parity.parallel]
@@ -218,7 +219,7 @@ def _with_parity(settings: Settings, parity: ParitySpec, options: TrainingOption
     return settings.but(sources=steered, **chosen)
 
 
-def _warnings(options: TrainingOptions, settings: Settings) -> Iterator[str]:
+def _warnings(options: CountAndLearnOptions, settings: Settings) -> Iterator[str]:
     if options.balance != "parity" and any(source.ratio for source in options.sources):
         yield "a source's ratio has no effect without --balance parity"
     for ban in filter(bans_long_characters, settings.ban):
