@@ -10,16 +10,15 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
-import hashlib
 import os
 import re
 import secrets
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from bpe import machine
 from bpe.errors import StorageError
 from bpe.storage.location import Location
 from bpe.storage.stores.disk import in_folder
@@ -52,10 +51,7 @@ def mark_ended(token: str) -> None:
 
 def _this_host() -> str:
     """Return a name that two processes share only if they see the same process ids."""
-    namespace = ""
-    with contextlib.suppress(OSError):
-        namespace = os.readlink("/proc/self/ns/pid")
-    return hashlib.sha256(f"{socket.gethostname()} {namespace}".encode()).hexdigest()[:12]
+    return machine.this_process()[:12]
 
 
 class Owner(NamedTuple):
@@ -144,7 +140,8 @@ class _Lease:
         self._file = file
         self._owner = Owner.here(new_token())
         self._renewals = 0
-        self._renewed_at = 0.0
+        self._renewed_at = 0.0  # by the wall clock, which also runs while the machine is suspended
+        self._is_lost = False
         self._renewing = threading.Lock()
         self._released = threading.Event()
 
@@ -180,7 +177,7 @@ class _Lease:
         pause = 0.02
         tries = 0
         while True:
-            self._renewed_at = time.monotonic()
+            self._renewed_at = time.time()
             seen = self._file.entry()
             content = self._file.read_if_there() if seen else None
             if self._is_ours(content):
@@ -210,13 +207,14 @@ class _Lease:
         with self._renewing:
             if self._released.is_set():
                 return
-            began = time.monotonic()
+            began = time.time()
             seen = self._file.entry()
             self._renewals += 1
             if not self._is_ours(self._file.read_if_there()) or not self._file.replace(seen, self._content()):
+                self._is_lost = True
                 raise StorageError(f"this job stalled, and another has taken over {self._file}")
             self._renewed_at = began
 
     def _confirm(self) -> None:
-        if time.monotonic() - self._renewed_at > LEASE_SECONDS / 2:
+        if self._is_lost or abs(time.time() - self._renewed_at) > LEASE_SECONDS / 2:
             self._renew()

@@ -101,14 +101,23 @@ class Publisher:
         """Keep other jobs from removing what this job stages, until its transaction ends or its process does."""
         with self._locked(wait=True):
             locking.mark_running(self.token)
+            _announced.discard(self._writer_name)  # an earlier transaction has removed that file
             self.announce()
+
+    @property
+    def _writer_name(self) -> str:
+        return f"writer-{Owner.here(self.token)}-{_today()}"
 
     def announce(self) -> None:
         """Record that this process works for the job. A worker calls this, since it may outlive the launcher."""
-        name = f"writer-{Owner.here(self.token)}-{_today()}"
+        name = self._writer_name
         if name not in _announced:
             (self._staging / name).write(b"")
             _announced.add(name)
+
+    def withdraw(self) -> None:
+        """Record that the job has failed, also for its workers on other hosts, so that nobody waits for them."""
+        self._staging.remove_files(name for name in self._staging.children() if _token_of(name) == self.token)
 
     def staged(self, name: str) -> Staged:
         """Return the place in the stage for the file that is to be published under this name."""

@@ -119,6 +119,10 @@ class IdFolder:
         self._publisher.begin()
         try:
             yield
+        except BaseException:
+            with contextlib.suppress(StorageError):
+                self._publisher.withdraw()
+            raise
         finally:
             locking.mark_ended(self.token)
 

@@ -237,3 +237,35 @@ def test_the_next_writer_removes_partial_files_and_probes(tmp_path):
     write(tmp_path / probes[1], "left")
     check_writable(folder)
     assert not (tmp_path / probes[1]).exists()
+
+
+def test_a_job_that_has_lost_its_lease_changes_nothing_more(tmp_path):
+    file = Location.of(f"memory://{tmp_path.name}/lock")
+    lease = locking._Lease(file)
+    with lease.held(wait=True) as confirm:
+        file.write(b"0123456789ab-0123456789ab-1-0")  # another host has taken it
+        with pytest.raises(StorageError):
+            lease._renew()  # as the thread that renews it finds
+        with pytest.raises(StorageError, match="another has taken over"):
+            confirm()
+
+
+def test_a_job_that_failed_is_no_writer_any_more_even_on_other_hosts(tmp_path, monkeypatch):
+    failed = Publisher(Location.of(tmp_path))
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(locking, "_this_host", lambda: "0123456789ab")
+        failed.announce()
+    with Publisher(failed.folder).transaction() as transaction:
+        assert transaction.has_other_writers()
+        failed.withdraw()
+        assert not transaction.has_other_writers()
+
+
+def test_a_publisher_can_be_used_again(tmp_path):
+    publisher = Publisher(Location.of(tmp_path))
+    for _ in range(2):
+        publisher.begin()
+        with Publisher(publisher.folder).transaction() as transaction:
+            assert transaction.has_other_writers()
+        with publisher.transaction() as transaction:
+            transaction.commit({"a": b"a"})
