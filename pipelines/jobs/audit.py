@@ -31,6 +31,8 @@ def audit(options: AuditOptions) -> AuditResult:
         if spec.heldout and isinstance(tokenizer, LoadedTokenizer):
             (measured,) = measure([tokenizer], spec.heldout, session)
             heldout = measured.total()
+        else:
+            session.list_files(spec.heldout)  # the text is of no use here, but a wrong path is still an error
         findings = find_suspects(spec, heldout, session.running)
     size = len(tokenizer.vocabulary if isinstance(tokenizer, LoadedTokenizer) else tokenizer)
     summary = {"model": str(tokenizer.location), "vocab_size": size, **findings, **session.remarks.to_json()}

@@ -218,7 +218,7 @@ class ExplainOptions(
 
 
 class HistoryOptions(groups.VersionRootOptions, groups.CredentialOptions):
-    """What it takes to open the versions that `retrain` has published."""
+    """What it takes to open the versions that `retrain` has published. A config's `json` is meant for `retrain`."""
 
 
 class VersionsOptions(CommandOptions, HistoryOptions):

@@ -11,7 +11,7 @@ import pydantic
 from bpe.errors import InputError, StorageError
 from bpe.storage import Location
 from bpe.types import Url
-from pipelines.spec.commands import COMMANDS, CommandOptions, RetrainOptions, TrainOptions
+from pipelines.spec.commands import COMMANDS, CommandOptions, HistoryOptions, RetrainOptions, TrainOptions
 from pipelines.spec.declaration import Checked, Declaration
 from pipelines.spec.options import FileOptions, SourceOptions
 from pipelines.spec.values import refuse_text_for_paths
@@ -50,7 +50,7 @@ def load_options(option_class: type[Options], config: Url | None, given: Mapping
     if isinstance(options, FileOptions):
         _check_field_or_column(options)
     options._given = frozenset(given)
-    options._asks_for_json = stored.get("json") is True
+    options._asks_for_json = stored.get("json") is True and not isinstance(options, HistoryOptions)
     return options
 
 

@@ -39,6 +39,9 @@ def _parse_size(value: Any) -> Any:
 
 
 def _path_as_text(value: Any) -> Any:
+    """Convert a path object. For one that stands for a URL, `os.fspath` would fail or give a local copy's path."""
+    if hasattr(value, "parts") and re.match(r"[\w+-]+://", str(value)):
+        return str(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -92,10 +95,11 @@ def _check_tokens(tokens: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _check_tokenizer(value: Any) -> Any:
-    if isinstance(value, str | os.PathLike):
-        if not os.fspath(value):
+    value = _path_as_text(value)
+    if isinstance(value, str):
+        if not value:
             raise ValueError("should not be empty")
-        return os.fspath(value)
+        return value
     from bpe.tokenizer import Tokenizer
 
     if not isinstance(value, Tokenizer):

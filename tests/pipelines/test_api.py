@@ -261,3 +261,19 @@ def test_deep_nesting_in_a_template_or_a_config_is_refused_by_name(model, tmp_pa
     config = write(tmp_path / "job.toml", "inputs = " + "[" * 10 * depth + "]" * 10 * depth)
     with pytest.raises(InputError, match=r"job\.toml is nested too deeply"):
         pipelines.train(config=config)
+
+
+def test_a_path_object_that_stands_for_a_url_is_taken_as_that_url(model, tmp_path):
+    class CloudPath:
+        """As in cloudpathlib, its file-system path is that of a local copy."""
+
+        parts = ()
+
+        def __str__(self):
+            return f"memory://{tmp_path.name}/small"
+
+        def __fspath__(self):
+            return str(tmp_path / "copy")
+
+    pipelines.cut(model, vocab_size=300, output=CloudPath())
+    assert pipelines.diff(CloudPath(), model)["old_vocab_size"] == 300 and not (tmp_path / "copy").exists()

@@ -210,7 +210,8 @@ class Resolver(Generic[Options]):
 def running_spec(options: commands.LaunchOptions) -> RunningSpec:
     """Resolve where the job runs. This comes first, so that a runner can refuse a job before anything is read."""
     urls = list(_urls_for_workers(options))
-    if STANDARD_INPUT in urls and isinstance(options, commands.RetrainOptions):
+    reads_standard_input = STANDARD_INPUT in (*getattr(options, "inputs", ()), *getattr(options, "on", ()))
+    if reads_standard_input and isinstance(options, commands.RetrainOptions):
         raise InputError("retrain compares files with those of its last run, so it cannot read standard input")
     return RunningSpec(
         runner=options.runner,
@@ -229,7 +230,7 @@ def running_spec(options: commands.LaunchOptions) -> RunningSpec:
         output=options.output if isinstance(options, OutputOptions) else None,
         dry_run=getattr(options, "dry_run", False),
         locations=tuple(locate(url, options) for url in urls if url != STANDARD_INPUT),
-        reads_standard_input=STANDARD_INPUT in urls,
+        reads_standard_input=reads_standard_input,
     )
 
 

@@ -107,7 +107,9 @@ def _corpus(sources: Sequence[SourceOptions], key: TextKey, options: FileJobOpti
     specs = []
     for source in sources:
         urls = getattr(source, key)
-        paths = tuple(None if url == STANDARD_INPUT and key == "paths" else locate(url, options) for url in urls)
+        paths = tuple(
+            None if url == STANDARD_INPUT and source not in options.sources else locate(url, options) for url in urls
+        )
         include = options.include if source.include is None else source.include
         exclude = options.exclude if source.exclude is None else source.exclude
         selection = Selection(include, exclude, *own_folders)
