@@ -103,6 +103,7 @@ class Settings(Record):
     alphabet: str = "bytes"
     character_coverage: float = 0.99995
     max_piece_length: int = 16
+    script: list[str] = []
 
     @property
     def rules(self) -> SplitRules:
