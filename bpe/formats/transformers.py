@@ -109,11 +109,18 @@ def _try_each(folder: Location, names: list[str], notes: list[str]) -> dict[str,
 
 
 def configured(
-    vocabulary: Vocabulary, files: Mapping[str, bytes], folder: Location, notes: list[str], *, may_grow: bool
+    vocabulary: Vocabulary,
+    files: Mapping[str, bytes],
+    folder: Location,
+    notes: list[str],
+    *,
+    may_grow: bool,
+    tokenizer_json: Json | None = None,
 ) -> Vocabulary:
     """Return a tokenizer.json's vocabulary with the roles, templates and options of the files beside it.
 
     With `may_grow`, tokens that only those files name are added, as transformers adds them.
+    `tokenizer_json` is the parsed file that the vocabulary was read from, if it is another program's.
     """
     settings = _read_json(files, CONFIG, folder)
     if "added_tokens_decoder" not in settings:  # then transformers reads the older files too
