@@ -4,7 +4,7 @@ At run time a result is a plain dict. In the classes that are not total, the key
 the plan's keys, and a job that is only submitted has the runner's.
 """
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 Json = dict[str, Any]
 
@@ -161,6 +161,14 @@ class MovedToken(TypedDict):
     text: str
 
 
+class ChangedDocuments(TypedDict):
+    """How many documents of one source get other tokens, and which tokens cause that."""
+
+    documents: int
+    changed: int
+    tokens: list[Json]
+
+
 class DiffResult(TypedDict):
     old: str
     new: str
@@ -175,6 +183,9 @@ class DiffResult(TypedDict):
     added: list[Token]
     removed: list[Token]
     moved: list[MovedToken]
+    changed_documents: NotRequired[dict[str, ChangedDocuments] | None]  # by source
+    warnings: NotRequired[list[str]]
+    notes: NotRequired[list[str]]
 
 
 class AuditResult(Remarks):
@@ -207,6 +218,7 @@ class PruneResult(CutResult, Remarks):
     tokens_used: int
     tokens_used_kept: int
     id_map: str
+    changed_documents: NotRequired[dict[str, ChangedDocuments] | None]  # by source
 
 
 class ExportResult(_Output, Remarks):
