@@ -1,7 +1,7 @@
-"""Read what release 1.0 stored, and tell which outputs it can still read.
+"""Read what release 1.0 stored, and tell which outputs the older releases can still read.
 
-Release 1.0 knows only format 1, whose manifest has no `tokenizer` section. An output is written in format 1 whenever
-that can hold it, so that release 1.0 reads all that it can, and refuses the rest.
+Release 1.0 knows only format 1, whose manifest has no `tokenizer` section. Release 1.1 also knows format 2. An output
+is written in the lowest format that can hold it, so that an older release reads all that it can, and refuses the rest.
 """
 
 from __future__ import annotations
@@ -39,6 +39,11 @@ def vocabulary_fits_format_1(vocabulary: Vocabulary) -> bool:
     specials = len(vocabulary.special_ids)
     has_no_other_ids = len(vocabulary.ordinary_ids) + specials == len(vocabulary)
     return has_no_other_ids and specials == vocabulary.kinds.count(TokenKind.SPECIAL)
+
+
+def fits_format_2(manifest: Manifest) -> bool:
+    """Return whether release 1.1 would read this manifest's output correctly."""
+    return not (manifest.tokenizer and "original" in manifest.tokenizer.conventions)
 
 
 def completed_from_format_1(vocabulary: Vocabulary, manifest: Manifest) -> Vocabulary:

@@ -15,7 +15,9 @@ from bpe.types import Json
 # The format versions of manifest.json, with the files that it lists, and of latest.json. Each file is written in the
 # lowest version that can hold it, so that an older release reads all that it can, and refuses the rest.
 FIRST_FORMAT = 1
-FORMAT_VERSION = 2
+SECOND_FORMAT = 2  # the last that release 1.1 reads
+FORMAT_VERSION = 3
+TOKEN_IDS_FORMAT = 2  # the manifest of token ids has versions of its own
 MANIFEST = "manifest.json"
 LATEST = "latest.json"
 TOKEN_IDS = "token_ids"  # the `kind` of a manifest that `tokenize` wrote
@@ -254,7 +256,9 @@ class Manifest(_Versioned):
     @property
     def lowest_format(self) -> int:
         """The oldest format version that can hold this manifest."""
-        return FIRST_FORMAT if compat.settings_fit_format_1(self.settings) and not self.tokenizer else FORMAT_VERSION
+        if not compat.fits_format_2(self):
+            return FORMAT_VERSION
+        return FIRST_FORMAT if compat.settings_fit_format_1(self.settings) and not self.tokenizer else SECOND_FORMAT
 
     def sealed(self) -> bytes:
         """Return the bytes of the file, with a checksum of the settings that encoding depends on."""

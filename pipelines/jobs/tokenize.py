@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from bpe.errors import InputError
-from bpe.formats.manifest import FORMAT_VERSION, TOKEN_IDS
+from bpe.formats.manifest import TOKEN_IDS, TOKEN_IDS_FORMAT
 from bpe.model.text_encoder import BosAndEos, rules_allowing
 from bpe.types import Json
 from bpe.version import __version__
@@ -76,7 +76,7 @@ def _begin_manifest(spec: TokenizeSpec, listings: Sequence[Listing]) -> tuple[Id
     inputs = InputList.of(listings).summary
     reading = {source.name: source.settings._asdict() for source, _ in listings}
     manifest = IdManifest(
-        format_version=FORMAT_VERSION,
+        format_version=TOKEN_IDS_FORMAT,
         kind=TOKEN_IDS,
         beam_bpe_version=__version__,
         job=keys.digest_of(encoding_key, vocabulary.rules.to_json(), reading, inputs.sha256),

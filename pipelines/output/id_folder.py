@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bpe.errors import InputError, StorageError
-from bpe.formats.manifest import FORMAT_VERSION, LATEST, MANIFEST, TOKEN_IDS, LaterFormat, Record
+from bpe.formats.manifest import LATEST, MANIFEST, TOKEN_IDS, TOKEN_IDS_FORMAT, LaterFormat, Record
 from bpe.storage import (
     Content,
     Location,
@@ -98,7 +98,7 @@ class IdFolder:
         if (data := read_published_file(self.location, MANIFEST)) is None:
             return None
         with contextlib.suppress(ValueError, KeyError, TypeError):
-            if (content := json.loads(data))["kind"] == TOKEN_IDS and content["format_version"] > FORMAT_VERSION:
+            if (content := json.loads(data))["kind"] == TOKEN_IDS and content["format_version"] > TOKEN_IDS_FORMAT:
                 raise LaterFormat(f"{self.location / MANIFEST} is from a later release; upgrade")
             if content["kind"] == TOKEN_IDS:
                 return IdManifest.model_validate(content)

@@ -141,7 +141,7 @@ def test_an_unknown_id_is_named(tokenizer, unknown):
         ("manifest.json", lambda data: data.replace(b'"o200k"', b'"gpt2"'), "damaged"),
         (
             "manifest.json",
-            lambda data: data.replace(b'"format_version": 1', b'"format_version": 3'),
+            lambda data: data.replace(b'"format_version": 1', b'"format_version": 4'),
             "upgrade",
         ),
     ],
