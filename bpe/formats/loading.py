@@ -144,6 +144,9 @@ def _from_file(
     except NotReproducible as error:
         raise OtherKind(str(error), data) from None
     beside = transformers.find_files(folder, warnings) if folder else {}
-    configured = transformers.configured_pieces if is_pieces else transformers.configured
-    vocabulary = configured(vocabulary, beside, folder or file.parent, notes, may_grow=may_grow)
+    home = folder or file.parent
+    if is_pieces:
+        vocabulary = transformers.configured_pieces(vocabulary, beside, home, notes, may_grow=may_grow)
+    else:
+        vocabulary = transformers.configured(vocabulary, beside, home, notes, may_grow=may_grow, tokenizer_json=content)
     return LoadedTokenizer(vocabulary, given, notes=tuple(notes), file=file, warnings=tuple(warnings))
