@@ -1,4 +1,4 @@
-"""The Hugging Face Hub, as far as its file system reads from it: data sets, on one branch."""
+"""The Hugging Face Hub, as far as its file system reads from it: data sets and models, on one branch."""
 
 import hashlib
 import re
@@ -7,9 +7,13 @@ from urllib.parse import parse_qsl, unquote, urlencode
 
 from tests.stores.server import LoopbackStore, Reply, Request, ranged
 
-_API = re.compile(r"/api/(datasets/[^/]+/[^/]+)(?:/(tree|paths-info|revision)/[^/]+(?:/(.*))?)?")
-_FILE = re.compile(r"/(datasets/[^/]+/[^/]+)/resolve/[^/]+/(.+)")
+_API = re.compile(r"/api/((?:datasets|models)/[^/]+/[^/]+)(?:/(tree|paths-info|revision)/[^/]+(?:/(.*))?)?")
+_FILE = re.compile(r"/((?:datasets/)?[^/]+/[^/]+)/resolve/[^/]+/(.+)")
 _COMMIT = "c0ffee" * 6 + "c0de"
+
+
+def _with_type(path):
+    return path if path.startswith("datasets/") else f"models/{path}"
 
 
 class HubStore(LoopbackStore):
@@ -19,11 +23,11 @@ class HubStore(LoopbackStore):
         super().__init__(delay, port)
         self.page_size = page_size
         self.options = {"hf": {"endpoint": self.url, "token": False}}
-        self.files: dict[str, bytes] = {}  # by `datasets/owner/name/path`
+        self.files: dict[str, bytes] = {}  # by `datasets/owner/name/path` or `models/owner/name/path`
         self._large: dict[str, bytes] = {}  # by their SHA-256
 
     def put(self, path: str, content: bytes) -> None:
-        self.files[path.removeprefix("hf://")] = content
+        self.files[_with_type(path.removeprefix("hf://"))] = content
 
     def error(self, status: int, message: str, code: str = "") -> Reply:
         return Reply.of_json({"error": message}, status, {"X-Error-Code": code} if code else {})
@@ -34,7 +38,7 @@ class HubStore(LoopbackStore):
 
     def classify(self, request: Request) -> tuple[str, str]:
         if file := _FILE.fullmatch(request.path):
-            return "read" if request.method == "GET" else "stat", f"{file[1]}/{unquote(file[2])}"
+            return "read" if request.method == "GET" else "stat", _with_type(f"{file[1]}/{unquote(file[2])}")
         if api := _API.fullmatch(request.path):
             kind = {"tree": "list", "paths-info": "stat"}.get(api[2], "bucket")
             return kind, f"{api[1]}/{unquote(api[3] or '')}".rstrip("/")
