@@ -1,5 +1,6 @@
 """Choose the bytes or characters that a word table adds to the alphabet before merging starts."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,12 +10,36 @@ from bpe.kernels import characters
 from bpe.model.alphabet import TokenKind
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.spacing import BOUNDARY, MARK
+from bpe.training.scripts import Scripts
 from bpe.words.table import MAX_COUNT, WordTable, overflow
+from bpe.words.texts import Array
 
 
-def new_letters(start: Vocabulary, tables: Sequence[WordTable], size: int, coverage: float) -> list[int]:
+def new_letters(
+    start: Vocabulary, tables: Sequence[WordTable], size: int, coverage: float, scripts: Scripts | None = None
+) -> list[int]:
     """Return the byte values or code points to add to `start`, as many as fit in a vocabulary of `size` tokens."""
-    return _CHOOSERS[start.alphabet.name](start, tables, size, coverage)[: size - len(start)]
+    wanted = _CHOOSERS[start.alphabet.name](start, tables, size, coverage)
+    return allowed_letters(start, wanted, scripts)[: size - len(start)]
+
+
+def allowed_letters(start: Vocabulary, letters: Sequence[int], scripts: Scripts | None = None) -> list[int]:
+    """Return the letters that may be added to `start`.
+
+    A base that spells the line feed, the tab or another control character as a byte goes on doing so. These occur
+    in text of every language, all of which would otherwise move to an id that the language model has never seen.
+    """
+    if TokenKind.CHARACTER in start.kinds:
+        letters = [point for point in letters if unicodedata.category(chr(point)) != "Cc"]
+    return [letter for letter in letters if not scripts or scripts.allow(start.alphabet.letter(letter))]
+
+
+def count_characters(tables: Sequence[WordTable]) -> Array:
+    """Return how often each code point occurs. One more count at the end is that of the invalid bytes."""
+    totals = np.zeros(0x110001, np.int64)
+    for table in tables:
+        characters.count_characters(table.words.data, table.words.offsets, table.counts, totals)
+    return totals
 
 
 def _characters(start: Vocabulary, tables: Sequence[WordTable], size: int, coverage: float) -> list[int]:
@@ -46,11 +71,9 @@ def _covering(tables: Sequence[WordTable], coverage: float) -> list[int]:
     """
     if sum(table.total(table.words.lengths) for table in tables) > MAX_COUNT:
         raise overflow("the number of characters")
-    totals = np.zeros(0x110001, np.int64)
+    totals = count_characters(tables)
     space = ord(" ")
     mark = ord(MARK)
-    for table in tables:
-        characters.count_characters(table.words.data, table.words.offsets, table.counts, totals)
     totals[mark] += totals[space]
     totals[[0, space, -1]] = 0
     points = np.flatnonzero(totals)

@@ -12,9 +12,14 @@ import regex
 
 from bpe.errors import InputError
 from bpe.model.alphabet import Alphabet
+from bpe.training.scripts import Scripts
 
 _BAN_SECONDS = 10  # for one token
 _VERDICT = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+# What may be in an expression whose match depends on the text around it. Finding too much here is harmless.
+_START_ANCHOR = regex.compile(r"(?<!(?<!\\)\[)\^|\\[AG]")
+_END_ANCHOR = regex.compile(r"\$|\\[Zz]")
+_OTHER_CONDITION = regex.compile(r"\(\?(?!:|[a-zA-Z]+[:)])|\(\*|\\[bBmM]|[*+?}]\+")
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Limits:
     max_words: int | None = None
     max_characters: int | None = None
     alphabet: Alphabet = Alphabet()  # noqa: RUF009
+    scripts: Scripts | None = None
 
     def __bool__(self) -> bool:
         return self != Limits()
@@ -41,6 +47,8 @@ class Limits:
 
     def allow(self, token: bytes) -> bool:
         if self.whole_characters and not is_whole_or_beginning(token):
+            return False
+        if self.scripts and not self.scripts.allow(token):
             return False
         text = token.decode(errors="surrogateescape")  # partial characters become surrogates, which are not letters
         if len(text) > (self.max_characters or len(text)) or not self.alphabet.allows(token):
@@ -103,6 +111,16 @@ def check_ban(expression: str) -> str:
         compiled = regex.compile(expression)
     except (regex.error, RecursionError, ValueError) as error:
         raise InputError(f"{expression!r} is not a regular expression: {error}") from None
-    if compiled.search("") and compiled.search("ab"):
+    if compiled.search("") and _matches_in_any_context(expression):
         raise InputError(f"{expression!r} matches empty text, and so would ban every token")
     return expression
+
+
+def _matches_in_any_context(expression: str) -> bool:
+    """Return whether an expression that matches the empty text is sure to match somewhere in every text.
+
+    With anchors of one kind only, the same empty match is found at that end of any text. With both kinds, or with
+    a condition such as a look-ahead, the expression may well let some tokens pass.
+    """
+    has_both_anchors = _START_ANCHOR.search(expression) and _END_ANCHOR.search(expression)
+    return not has_both_anchors and not _OTHER_CONDITION.search(expression)

@@ -19,7 +19,12 @@ from pipelines.spec.values import refuse_text_for_paths
 Options = TypeVar("Options", bound=CommandOptions)
 Model = TypeVar("Model", bound=Checked)
 
-_OTHER_SPELLINGS = {"special_token": "special_tokens", "added_token": "added_tokens", "input": "inputs"}
+_OTHER_SPELLINGS = {
+    "special_token": "special_tokens",
+    "added_token": "added_tokens",
+    "input": "inputs",
+    "scripts": "script",
+}
 _PROBLEMS_SHOWN = 10
 # An option that is given directly also overrides these keys of the config, which say the same thing in another way.
 _OVERRIDES = {

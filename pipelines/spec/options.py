@@ -6,7 +6,7 @@ keyword argument follow from that. Then use it in the resolver, and run scripts/
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from bpe.judging.audit.findings import TITLES, TOP
 from pipelines.corpus.formats import FORMAT_NAMES
@@ -39,6 +39,13 @@ else:
 Documents = Literal["file", "line"]
 
 COORDINATOR_MEMORY = 32 * 10**9
+
+
+def _check_scripts(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the scripts in their usual spelling and in order, so that the same scripts make the same job."""
+    from bpe.training.scripts import check_script
+
+    return tuple(sorted({check_script(name) for name in names}))
 
 
 class SourceOptions(Checked):
@@ -212,7 +219,18 @@ class CharacterMergeOptions(OptionGroup):
     )
 
 
-class SuperwordOptions(OptionGroup):
+class ScriptOptions(OptionGroup):
+    topic = Topic.BASE
+
+    script: Annotated[Strings, AfterValidator(_check_scripts)] = option(
+        (),
+        "When extending, learn only tokens of this Unicode script, such as Greek, so that text without it keeps its "
+        "ids. May be repeated",
+        "NAME",
+    )
+
+
+class SuperwordOptions(ScriptOptions):
     topic = Topic.BEYOND_BPE
 
     superwords: Integer = option(0, "Let the last N learned tokens span several words", "N", ge=0)

@@ -1,7 +1,7 @@
 """The steps that run the merge loop, first on words and then on phrases, and save its checkpoints."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
@@ -12,21 +12,27 @@ from bpe.formats.manifest import JobStatistics, Manifest, Settings
 from bpe.model.alphabet import Alphabet
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.pre_tokenizers import PreTokenizer
-from bpe.training.letters import new_letters
+from bpe.training.lane import Layout
+from bpe.training.letters import allowed_letters, count_characters, new_letters
 from bpe.training.limits import Limits
+from bpe.training.scripts import Scripts, main_scripts
 from bpe.training.trainer import MergeRules, Trainer, with_merges
 from bpe.types import Json
+from bpe.words.table import WordTable
 from bpe.words.texts import Array
 from pipelines import memory
 from pipelines.spec.specs import LearningSpec
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.messages import Draft
 from pipelines.steps.parity import Balance, balance_of
+from pipelines.steps.script_remarks import outside_note, script_warnings
 from pipelines.steps.training_table import TrainingTable
 from pipelines.work import keys
 from pipelines.work.checkpoint import Checkpoint
 
 _LETTERS = "new_bytes"  # the key in a checkpoint's metadata for the letters that were added to the alphabet
+_MAIN_SCRIPTS = "main_scripts"  # the key for the corpus's main script, in an extension that names no script
+_SCRIPT_WARNINGS = "script_warnings"  # the key for the warnings of an extension that names some
 _USUAL_TOKEN = 64  # bytes; on average, tokens of real text have under 10
 _LONG_TOKENS = (
     "the tokens are growing very long, so the output files may take hundreds of MB. The text repeats some long word, "
@@ -74,7 +80,10 @@ class PhraseDraft(Draft):
 def _merge_rules(settings: Settings, size: int, unit: int, max_words: int | None = None) -> MergeRules:
     alphabet = Alphabet.of(settings.rules)
     max_characters = alphabet.max_characters(settings.max_piece_length)
-    limits = Limits(tuple(settings.ban), settings.whole_characters, max_words, max_characters, alphabet)
+    scripts = None
+    if settings.script and settings.base:  # the first version of a growing tokenizer has no base to keep to
+        scripts = Scripts(tuple(settings.script), is_normalized=settings.normalize != "none")
+    limits = Limits(tuple(settings.ban), settings.whole_characters, max_words, max_characters, alphabet, scripts)
     return MergeRules(size, settings.min_frequency, settings.max_token_bytes, settings.tie_break, unit, limits)
 
 
@@ -100,7 +109,8 @@ class Learn(Step[TrainingTable, Learned]):
         draft = replace(draft, manifest=draft.manifest.but(statistics=statistics))
         if not statistics.merges_resumed:  # a loop that resumes does not read the table
             draft = draft.with_table_checked()
-        yield Learned(draft, [merged], stop_reason)
+        learned = Learned(draft, [merged], stop_reason)
+        yield learned if settings.superwords else _with_script_note(learned, start, loop.main_scripts)
 
 
 @dataclass(frozen=True)
@@ -121,9 +131,8 @@ class LearnSuperwords(Learn):
         )
         word_merges = len(start.merges) - len(self.spec.start.value.merges)
         balance = balance_of(self.spec).after(word_merges).ready(start.rules, word_draft.manifest)
-        merged, stop_reason, statistics = _MergeLoop(table, start, merge_rules, balance, run).run(
-            self.spec.checkpoint_seconds
-        )
+        loop = _MergeLoop(table, start, merge_rules, balance, run)
+        merged, stop_reason, statistics = loop.run(self.spec.checkpoint_seconds)
 
         word_draft = replace(
             word_draft,
@@ -132,9 +141,18 @@ class LearnSuperwords(Learn):
         )
         if stop_reason == "vocab_size":  # the first loop may still have stopped early
             stop_reason = from_words.stop_reason
-        yield Learned(
-            word_draft, [*from_words.loops, merged._replace(phrase_pre_tokenizers=phrase_pre_tokenizers)], stop_reason
-        )
+        loops = [*from_words.loops, merged._replace(phrase_pre_tokenizers=phrase_pre_tokenizers)]
+        yield _with_script_note(Learned(word_draft, loops, stop_reason), self.spec.start.value, loop.main_scripts)
+
+
+def _with_script_note(learned: Learned, start: Vocabulary, main: Sequence[str]) -> Learned:
+    """Add the note on the new tokens that lie outside the corpus's main script, if that script was looked for."""
+    new_tokens = learned.vocabulary(start).tokens[len(start) :] if main else ()
+    if not new_tokens:
+        return learned
+    manifest = learned.draft.manifest
+    statistics = manifest.statistics.but(notes=[*manifest.statistics.notes, outside_note(new_tokens, main)])
+    return learned._replace(draft=replace(learned.draft, manifest=manifest.but(statistics=statistics)))
 
 
 def _with_phrase_statistics(manifest: Manifest, phrases: JobStatistics, superwords: int) -> Manifest:
@@ -158,18 +176,26 @@ class _MergeLoop:
         self._balance = balance
         draft = table.draft
         self._coverage = draft.manifest.settings.character_coverage
-        more = balance.key or start.alphabet.checkpoint_key(self._coverage, rules.limits.max_characters)
+        self._scripts = rules.limits.scripts
+        more: object = balance.key or start.alphabet.checkpoint_key(self._coverage, rules.limits.max_characters)
+        if self._scripts:
+            more = (more, "scripts", self._scripts.names, self._scripts.is_normalized)
         key = keys.checkpoint_key(draft.totals, draft.mix, table.key, rules, start, more)
         self._checkpoint = Checkpoint(run.work.checkpoint(key))
         self._statistics = draft.manifest.statistics
         self._metadata: Json = {}  # what a checkpoint holds beside the arrays
+
+    @property
+    def main_scripts(self) -> Sequence[str]:
+        """The corpus's main script, once the loop has run. It is known only for an extension that names no script."""
+        return tuple(self._metadata.get(_MAIN_SCRIPTS, ()))
 
     def run(self, checkpoint_seconds: float, save_result: bool = False) -> tuple[Merged, str, JobStatistics]:
         """Run the loop to its end. Return what it merged, why it stopped, and the draft's updated statistics.
 
         `save_result` leaves the result as a checkpoint, for a job that has more long work ahead.
         """
-        layouts, merges, self._metadata = self._checkpoint.load() or ([], np.empty((0, 3), np.int64), {})
+        layouts, merges, self._metadata = self._load_checkpoint() or ([], np.empty((0, 3), np.int64), {})
         resumed = len(merges)
         if "stop_reason" not in self._metadata:
             if layouts:
@@ -187,7 +213,15 @@ class _MergeLoop:
         statistics = self._statistics.but(
             merges_resumed=resumed, table_words=metadata["table_words"], table_bytes=metadata["table_bytes"]
         )
+        if warnings := metadata.get(_SCRIPT_WARNINGS):
+            statistics = statistics.warned(*warnings)
         return Merged(metadata.get(_LETTERS, []), merges), metadata["stop_reason"], statistics
+
+    def _load_checkpoint(self) -> tuple[list[Layout], Array, Json] | None:
+        """Return the checkpoint, unless release 1.1 gave a control character a new token in it."""
+        saved = self._checkpoint.load()
+        letters = saved[2].get(_LETTERS, []) if saved else []
+        return saved if allowed_letters(self._start, letters) == letters else None
 
     def _begin(self) -> Trainer:
         """Load the table, add the letters that the vocabulary lacks, and return a trainer for it."""
@@ -196,11 +230,20 @@ class _MergeLoop:
         by_source = self._table.load(self._run)
         tables = [table for of_source in by_source.values() for table in of_source]
         self._metadata = {"table_words": sum(map(len, tables)), "table_bytes": sum(t.words.size for t in tables)}
-        if letters := new_letters(start, tables, self._rules.vocab_size, self._coverage):
+        if self._table.draft.manifest.settings.base:
+            self._metadata = self._metadata | self._about_scripts(tables)
+        if letters := new_letters(start, tables, self._rules.vocab_size, self._coverage, self._scripts):
             start = start.with_letters(letters)
             self._metadata = self._metadata | {_LETTERS: letters}
         del tables
         return self._balance.begin(start, self._rules, by_source, self._run.cores)
+
+    def _about_scripts(self, tables: Sequence[WordTable]) -> Json:
+        """Return what an extension will say about scripts. Checkpoints keep it, since a resumed loop has no table."""
+        totals = count_characters(tables)
+        if self._scripts:
+            return {_SCRIPT_WARNINGS: list(script_warnings(self._start, self._scripts, totals))}
+        return {_MAIN_SCRIPTS: list(main_scripts(totals))}
 
     def _merge(self, trainer: Trainer, checkpoint_seconds: float) -> None:
         """Make all the merges, report progress, and save a checkpoint at each interval."""

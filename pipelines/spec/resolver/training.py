@@ -15,10 +15,11 @@ from bpe.splitting.phrases import phrase_steps
 from bpe.splitting.rules import SplitRules
 from bpe.training.limits import bans_long_characters
 from bpe.training.parity import Parity
+from bpe.training.scripts import Scripts
 from bpe.words.mix import check_weights
 from pipelines.compat.versions import stored_read_settings
 from pipelines.corpus.source_weights import mix_of, weights_of
-from pipelines.spec.commands import CountAndLearnOptions, CountingOptions
+from pipelines.spec.commands import CountAndLearnOptions, CountingOptions, RetrainOptions
 from pipelines.spec.messages import flag
 from pipelines.spec.options import SourceOptions
 from pipelines.spec.resolver import sources
@@ -65,6 +66,10 @@ def learning_spec(options: CountAndLearnOptions, asked: AskedTokens, origins: Or
     merging = {name: _merge_setting(name, options, start, origins) for name in _ALWAYS_STORED}
     merging |= _not_at_default({name: _merge_setting(name, options, start, origins) for name in _STORED_IF_CHANGED})
 
+    if options.script:  # it is never inherited, because the next extension may well be for another script
+        _check_script(options, start, origins)
+        merging["script"] = list(options.script)
+
     phrase_rules = None
     if superwords := _superwords(options, start, origins, vocab_size):
         phrase_rules = _phrase_rules(start)
@@ -84,7 +89,7 @@ def learning_spec(options: CountAndLearnOptions, asked: AskedTokens, origins: Or
         settings=settings,
         start=table.start,
         warnings=(*table.warnings, *_warnings(options, settings)),
-        notes=table.notes,
+        notes=(*table.notes, *_notes(settings)),
         parity=parity,
         phrase_rules=phrase_rules,
         exact=options.exact,
@@ -161,6 +166,24 @@ def _merge_setting(name: str, options: CountAndLearnOptions, start: Vocabulary, 
     return list(value) if isinstance(value, tuple) else value
 
 
+def _check_script(options: CountAndLearnOptions, start: Vocabulary, origins: Origins) -> None:
+    """Refuse --script wherever text in other scripts could not keep its ids."""
+    if not origins.base:
+        if isinstance(options, RetrainOptions) and options.grow_by:
+            return
+        needs = "--base or --grow-by" if isinstance(options, RetrainOptions) else "--base"
+        raise InputError(f"--script needs {needs}: it keeps an existing tokenizer's ids for text in other scripts")
+    if options.superwords and not start.superwords:
+        raise InputError(
+            "--script does not combine with --superwords, which would change how the base splits text in every script"
+        )
+    if inner := [byte for byte in start.lacking_bytes if 0x80 <= byte < 0xC0]:
+        raise InputError(
+            f"--script cannot keep other text's ids with this base: it has no token for the byte 0x{inner[0]:02x}, "
+            "so it drops that byte from within characters, and the rest may then read as another character"
+        )
+
+
 def _superwords(options: CountAndLearnOptions, start: Vocabulary, origins: Origins, vocab_size: int) -> int:
     """Return the number of superwords to learn. If the base has superwords, every new token is one too."""
     new_tokens = vocab_size - len(start)
@@ -219,7 +242,18 @@ def _with_parity(settings: Settings, parity: ParitySpec, options: CountAndLearnO
     return settings.but(sources=steered, **chosen)
 
 
+def _notes(settings: Settings) -> Iterator[str]:
+    if settings.script and not settings.base:
+        yield "the first version is learned from all scripts; --script applies when it grows"
+
+
 def _warnings(options: CountAndLearnOptions, settings: Settings) -> Iterator[str]:
+    is_nfkc_extension = settings.script and settings.base and settings.normalize == "nfkc"
+    if is_nfkc_extension and (made := Scripts(tuple(settings.script)).made_by_nfkc()):
+        yield (
+            f"the base normalizes with NFKC, which turns {len(made):,} other characters, such as {made[0]!r}, into "
+            f"{', '.join(settings.script)}; in spite of --script, text with those characters may get other ids"
+        )
     if options.balance != "parity" and any(source.ratio for source in options.sources):
         yield "a source's ratio has no effect without --balance parity"
     for ban in filter(bans_long_characters, settings.ban):
