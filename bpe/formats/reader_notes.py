@@ -1,32 +1,33 @@
 """Notes and warnings about the ways in which other libraries will misread a tokenizer's files."""
 
 import json
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 
-from bpe.formats import huggingface, tiktoken, transformers
+from bpe.formats import huggingface, llama_cpp, pre_tokenizer, sentencepiece, tiktoken, transformers
 from bpe.formats.families import family_of
 from bpe.model.alphabet import Alphabet
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import dialects
-from bpe.splitting.pre_tokenizers import Digits, Pattern, PreTokenizer
+from bpe.splitting.pre_tokenizers import Pattern
 from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
+from bpe.types import Json
 
-# llama.cpp's names for ways of splitting.
-_LLAMA_CPP: dict[tuple[PreTokenizer, ...], str] = {
-    (Pattern("gpt2"),): "gpt-2",
-    (Pattern("llama3"),): "dbrx",
-    (Pattern("qwen2"),): "qwen2",
-    (Pattern("qwen3.5"),): "qwen35",
-    (Pattern("o200k"),): "gpt-4o",
-    (Pattern("tekken"),): "tekken",
-    (Pattern("deepseek"),): "deepseek-v3",
-    (Digits(individual=True), Pattern("gpt2")): "smollm",
-}
 # Beside a config.json of one of these types, transformers splits text its own way, whatever tokenizer.json says.
-_OWN_SPLITTING = {
+_OWN_SPLITTING: dict[str, SplitRules | None] = {
+    "hyperclovax_vision_v2": SplitRules.of("gpt2"),
     "qwen2": SplitRules.of("qwen2", "nfc"),
-    **dict.fromkeys(("qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text"), SplitRules.of("qwen3.5", "nfc")),
+    **dict.fromkeys(("qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen4_exp"), SplitRules.of("qwen3.5", "nfc")),
+    "siglip2": None,  # it lowers the case, which none of our tokenizers does
+}
+
+# The files of another tokenizer that some program reads in place of ours, and the programs that do so.
+_PREFERRED_FILES = {
+    r"tekken\.json": "AutoTokenizer and vLLM, for a Mistral model",
+    r".*\.model\.v\d+(m\d+)?": "mistral-common and vLLM",
+    re.escape(sentencepiece.NAME): "llama.cpp's converter",
+    r"chat_template\.json": "llama.cpp's converter and the processors of transformers",
 }
 
 
@@ -58,23 +59,55 @@ def of_folder(vocabulary: Vocabulary, folder: Location, written: Collection[str]
             "remove what belongs to an earlier tokenizer"
         )
     if transformers.MODEL_CONFIG in there:
-        try:
-            kind = json.loads((folder / transformers.MODEL_CONFIG).read())["model_type"]
-            own = _OWN_SPLITTING[kind]
-        except (ValueError, KeyError, TypeError):
-            return
-        if (own.splitting, own.normalize) != (vocabulary.rules.splitting, vocabulary.rules.normalize):
-            yield (
-                f"beside a {transformers.MODEL_CONFIG} of type {kind}, AutoTokenizer splits text by {own} "
-                f"with {own.normalize.upper()} and gives other ids; load {folder} with PreTrainedTokenizerFast"
-            )
+        yield from _of_model_type(vocabulary.rules, folder)
 
 
-def llama_cpp_name(vocabulary: Vocabulary) -> str | None:
-    """Return llama.cpp's name for the tokenizer's pre-tokenizer, or None if it has none."""
-    splitting = vocabulary.rules.splitting
-    name = next((name for steps, name in _LLAMA_CPP.items() if SplitRules(steps).splitting == splitting), None)
-    return "llama-bpe" if name == "dbrx" and vocabulary.ignore_merges else name  # which looks words up whole
+def _of_model_type(rules: SplitRules, folder: Location) -> Iterator[str]:
+    try:
+        kind = json.loads((folder / transformers.MODEL_CONFIG).read())["model_type"]
+        own = _OWN_SPLITTING[kind]
+    except (ValueError, KeyError, TypeError):
+        return
+    if own is None:
+        how = "in its own way"
+    elif (own.splitting, own.normalize) == (rules.splitting, rules.normalize):
+        return
+    elif own.normalize == "none":
+        how = f"by {own} without normalizing"
+    else:
+        how = f"by {own} with {own.normalize.upper()}"
+    yield (
+        f"beside a {transformers.MODEL_CONFIG} of type {kind}, AutoTokenizer splits text {how} "
+        f"and gives other ids; load {folder} with PreTrainedTokenizerFast"
+    )
+
+
+def of_leftovers(vocabulary: Vocabulary, folder: Location, left: Collection[str]) -> Iterator[str]:
+    """Yield warnings about an earlier tokenizer's files. `left` names what an export leaves as it is in the folder."""
+    for name in sorted(left):
+        for pattern, readers in _PREFERRED_FILES.items():
+            if re.fullmatch(pattern, name):
+                yield f"{name} in {folder} is left in place, and will win over this export in {readers}; remove it"
+    others = (tiktoken.NAME, "merges.txt", "tiktoken.model", "vocab.json")
+    if stale := [name for name in sorted(others) if name in left and not _agrees(vocabulary, folder / name)]:
+        yield f"left in place, though no part of this export: {', '.join(stale)}"
+
+
+def _agrees(vocabulary: Vocabulary, file: Location) -> bool:
+    """Return whether the file is a vocab.json or a merges.txt that describes this very vocabulary."""
+    ids, pairs = huggingface.ids_and_pairs(vocabulary)
+    try:
+        if file.name == "vocab.json":
+            added = {
+                vocabulary.spelling_of(token): vocabulary.added_ids[token.text] for token in vocabulary.rules.added
+            }
+            return added | json.loads(file.read()) == added | ids
+        if file.name == "merges.txt":
+            lines = file.read().decode().splitlines()
+            return [line.split(" ") for line in lines if line and not line.startswith("#version")] == pairs
+    except (ValueError, TypeError):
+        return False
+    return False
 
 
 def of_shipping(vocabulary: Vocabulary) -> Iterator[str]:
@@ -85,5 +118,28 @@ def of_shipping(vocabulary: Vocabulary) -> Iterator[str]:
         yield f"torchtitan and litgpt want a {' and a '.join(lacking)} in the config; give {options}"
     if "pad_token" not in roles:
         yield "there is no pad_token, so padding=True raises in transformers; give `pad_token`"
-    if family_of(vocabulary.alphabet).llama_cpp_needs_name and not llama_cpp_name(vocabulary):
-        yield f"llama.cpp has no name for this way of splitting ({vocabulary.rules})"
+    yield from llama_cpp.warnings(vocabulary)
+
+
+def of_export(vocabulary: Vocabulary, files: Mapping[str, bytes]) -> Iterator[str]:
+    """Yield notes about the programs that serve a language model, given the contents of the exported files."""
+    yield from llama_cpp.notes(vocabulary)
+    if any(isinstance(step, Pattern) and step.name == "cl100k" for step in vocabulary.rules.steps):
+        yield (
+            "transformers.js rejects or misreads the possessive quantifiers of the pattern cl100k; "
+            "the pattern llama3 splits almost alike, and has none"
+        )
+    tokenizer_class = json.loads(files[transformers.CONFIG]).get("tokenizer_class") or ""
+    if "LlamaTokenizer" not in tokenizer_class and _strips_first_space(json.loads(files[huggingface.NAME])["decoder"]):
+        yield (
+            "litgpt decodes a stream token by token, and so drops this tokenizer's spaces; "
+            f"in a copy for litgpt alone, set tokenizer_class in {transformers.CONFIG} to LlamaTokenizerFast"
+        )
+
+
+def _strips_first_space(decoder: Json | None) -> bool:
+    """Return whether the decoder of a tokenizer.json removes a dummy prefix."""
+    for part in pre_tokenizer.flattened(decoder, "decoders"):
+        if part["type"] == "Strip" or (part["type"] == "Metaspace" and part.get("prepend_scheme") != "never"):
+            return True
+    return False

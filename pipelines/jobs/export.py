@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator
 
-from bpe.formats import huggingface, ours, reader_notes, sentencepiece, tiktoken, transformers
+from bpe.formats import huggingface, llama_cpp, ours, reader_notes, tiktoken, transformers
 from pipelines.interrupts import interrupts
 from pipelines.output.export_folder import ExportFolder
+from pipelines.output.language_model import LanguageModel
 from pipelines.results import ExportResult
 from pipelines.runners.display import Display
 from pipelines.spec.commands import ExportOptions
@@ -13,8 +14,6 @@ from pipelines.spec.messages import Remarks, storage_errors_as_bad_input
 from pipelines.spec.resolver import Resolver
 from pipelines.spec.resolver.tokens import ranks_warning, template_warnings
 from pipelines.spec.specs import ExportSpec
-
-_FILES_OF_OTHER_TOKENIZERS = (tiktoken.NAME, "vocab.json", "merges.txt", sentencepiece.NAME)
 
 
 @public_function(ExportOptions)
@@ -36,8 +35,10 @@ def export(options: ExportOptions) -> ExportResult:
     # In transformers, some files of an earlier tokenizer would win over ours, so they are replaced too.
     files = {name: data for name, data in transformers.overriding_files(vocabulary).items() if name in existing}
     files |= ours.shipped_files(vocabulary, *huggingface.ids_and_pairs(vocabulary))
-    remarks.warn(*_warnings(spec, files.keys(), existing))
+    with storage_errors_as_bad_input():
+        remarks.warn(*_warnings(spec, files.keys(), existing))
     remarks.note(*reader_notes.of_rules(vocabulary.rules), *reader_notes.of_files(vocabulary, files))
+    remarks.note(*reader_notes.of_export(vocabulary, files))
     with interrupts.guarded():
         interrupts.hold()
         output.publish(files)
@@ -48,7 +49,7 @@ def export(options: ExportOptions) -> ExportResult:
         "vocab_size": len(vocabulary),
         "roles": dict(vocabulary.token_config.roles),
         "tiktoken": tiktoken.settings(vocabulary) if tiktoken.NAME in files else None,
-        "llama_cpp_pre": reader_notes.llama_cpp_name(vocabulary),
+        "llama_cpp_pre": llama_cpp.name_of(vocabulary),
         **remarks.to_json(),
     }
 
@@ -56,12 +57,14 @@ def export(options: ExportOptions) -> ExportResult:
 def _warnings(spec: ExportSpec, written: Collection[str], existing: set[str]) -> Iterator[str]:
     new = spec.vocabulary
     old = spec.source.vocabulary
+    model = LanguageModel.find(spec.output, existing)
+    if model:
+        yield from model.warnings(new)
     yield from reader_notes.of_folder(new, spec.output, written)
+    yield from reader_notes.of_leftovers(new, spec.output, existing.difference(written))
     yield from reader_notes.of_shipping(new)
     yield from template_warnings(new)
     if len(new) > len(old) and spec.source.is_ranks:
         yield ranks_warning(spec.source, new)
-    elif len(new) > len(old):
+    elif len(new) > len(old) and not (model and model.rows):  # where the rows are known, they decide
         yield f"the vocabulary grew from {len(old):,} to {len(new):,} tokens; its embeddings must grow too"
-    if stale := sorted(existing.intersection(_FILES_OF_OTHER_TOKENIZERS).difference(written)):
-        yield f"left in place, though no part of this export: {', '.join(stale)}"
