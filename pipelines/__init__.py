@@ -3,7 +3,7 @@
 Train:        train, train_from_iterator, count, and TrainVocabulary for your own Beam pipeline
 Keep current: retrain, versions, promote, rollback, clean
 Judge:        evaluate, diff, audit, report
-Reshape:      cut, prune, export
+Reshape:      cut, prune, export, adapt
 Use:          tokenize, and bpe.Tokenizer
 
 A job raises bpe.InputError for bad options or input, and its base class bpe.BpeError if the work fails. Wherever a job
@@ -17,6 +17,7 @@ from typing import Any
 
 __all__ = [
     "TrainVocabulary",
+    "adapt",
     "audit",
     "clean",
     "count",

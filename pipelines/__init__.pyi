@@ -11,6 +11,7 @@ from pipelines import results
 
 __all__ = [
     "TrainVocabulary",
+    "adapt",
     "audit",
     "clean",
     "count",
@@ -83,6 +84,20 @@ class TrainVocabulary(PTransform[Any, Any]):
         quiet: bool = False,
         coordinator_memory: int | str = 32000000000,
     ) -> None: ...
+
+def adapt(
+    checkpoint: str | os.PathLike[str],
+    *,
+    tokenizer: str | os.PathLike[str] | bpe.Tokenizer,
+    output: str | os.PathLike[str],
+    overwrite: bool = False,
+    pattern: str = "o200k",
+    digits: int | None = None,
+    normalize: Literal["none", "nfc", "nfkc"] = "none",
+    storage_options: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> results.AdaptResult:
+    """Write a complete model folder to `output`, from a Hugging Face checkpoint and another tokenizer."""
 
 def audit(
     model: str | os.PathLike[str] | bpe.Tokenizer,

@@ -230,6 +230,21 @@ class ExportResult(_Output, Remarks):
     llama_cpp_pre: str | None
 
 
+class AdaptResult(_Output, Remarks):
+    checkpoint: str
+    tokenizer: str
+    old_vocab_size: int
+    vocab_size: int
+    old_rows: int  # of the embeddings, with any padding
+    rows: int
+    tokens_kept: int
+    tokens_added: int
+    tokens_removed: int
+    tensors: list[str]  # the names of the tensors that were rewritten
+    files: list[str]
+    files_left_out: list[str]  # the checkpoint's files and folders that were not copied, apart from its tokenizer's
+
+
 class _VersionName(TypedDict):
     version: str
     status: Literal["latest", "published", "rejected", "superseded", "passed", "incomplete"]

@@ -1,5 +1,7 @@
 """What the README, the docs and configs/ say can be done, done."""
 
+import importlib.util
+import json
 import os
 import re
 import shutil
@@ -13,7 +15,16 @@ import pipelines
 from bpe import Tokenizer
 from tests.ids import npy_documents
 from tests.makers import hub_url
-from tests.support import ROOT, jsonl, only_thorough, real_documents, translations, unguarded_environment, write
+from tests.support import (
+    ROOT,
+    jsonl,
+    only_thorough,
+    real_documents,
+    translations,
+    unavailable,
+    unguarded_environment,
+    write,
+)
 
 
 @pytest.fixture
@@ -54,13 +65,23 @@ def test_the_recipe_for_sentencepiece(checkout):
     assert Tokenizer.load("out/pieces").decode(ids) == "Any text, 任何文本"
 
 
+def test_the_recipe_for_adapting(checkout):
+    if not importlib.util.find_spec("torch"):
+        unavailable("PyTorch is not installed")
+    write(checkout / "greek/messages.jsonl", jsonl(translations("el")))
+    found = run_examples("docs/adapting.md", unguarded_environment())  # it downloads a public model
+    assert found["text"].startswith("The capital of France is Paris")
+    assert found["model"].config.vocab_size == len(found["tokenizer"]) == 50152
+
+
 def test_the_readmes_recipes(checkout):
-    run_examples("README.md", unguarded_environment())  # one of them downloads a public tokenizer
+    run_examples("README.md", unguarded_environment())  # one of them downloads a public model
     assert [Tokenizer.load(f"out/{name}").vocab_size for name in ("release", "extended", "nightly")] == [
         4000,
         50000,
         1000,
     ]
+    assert json.loads((checkout / "out/model/config.json").read_text())["vocab_size"] == 50000
     first = Tokenizer.load("out/code").decode(npy_documents(checkout / "out/ids")[0])
     assert first == (checkout / "bpe/__init__.py").read_text() + "<|eos|>"
 

@@ -169,6 +169,18 @@ def export(options: Any, as_json: bool) -> None:
 
 
 @bpe.command()
+@click.argument("checkpoint")
+@_json
+def adapt(options: Any, as_json: bool) -> None:
+    """Write a language model's checkpoint for another tokenizer.
+
+    CHECKPOINT is a Hugging Face folder with safetensors weights and its own tokenizer: a path, a URL or
+    hf://OWNER/NAME. Tokens that stay keep their rows, and a new token starts from the mean of its old pieces.
+    """
+    _run_and_print(options, as_json, summaries.adapted)
+
+
+@bpe.command()
 @_tokenizer
 def encode(options: Any) -> None:
     """Turn standard input into token ids."""

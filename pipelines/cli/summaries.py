@@ -213,6 +213,23 @@ def exported(result: Json) -> str:
     return _labelled(iter([*lines, *gguf, *_where(result, result["output"])]))
 
 
+def adapted(result: Json) -> str:
+    tokens = f"{result['tokens_kept']:,} kept, {result['tokens_added']:,} added, {result['tokens_removed']:,} removed"
+    lines = [
+        ("Tokens", tokens),
+        ("Rows", f"from {result['old_rows']:,} to {result['rows']:,} in {', '.join(result['tensors'])}"),
+        ("Files", ", ".join(result["files"])),
+    ]
+    if result["files_left_out"]:
+        lines.append(("Left out", ", ".join(result["files_left_out"])))
+    lines.append(("Wrote", result["output"]))
+    if result["tokens_added"]:
+        lines.append(("Next", "train the model: until then it reads and writes the new tokens badly"))
+    elif result["tokens_removed"]:
+        lines.append(("Next", "check the model: text that had a removed token now reaches it in unfamiliar pieces"))
+    return _labelled(iter(lines))
+
+
 def moved(result: Json) -> str:
     return f"The latest version is now {result['latest']}."
 

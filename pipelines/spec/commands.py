@@ -194,6 +194,17 @@ class ExportOptions(
     positional = ("model",)
 
 
+class AdaptOptions(CommandOptions, groups.QuietOptions, LoadingOptions):
+    command = "adapt"
+    positional = ("checkpoint",)
+    takes_config = False
+
+    checkpoint: Url = option(REQUIRED, "The language model's Hugging Face folder", flag=False, config_key=False)
+    tokenizer: TokenizerOrUrl = option(REQUIRED, "The tokenizer to adapt the model to", "TOKENIZER", config_key=False)
+    output: Url = option(REQUIRED, "The folder to write", "URL", config_key=False)
+    overwrite: bool = option(False, "Replace an existing output, once the new one is complete", config_key=False)
+
+
 class EncodeOptions(CommandOptions, groups.OneTokenizerOptions, LoadingOptions):
     command = "encode"
     takes_config = False

@@ -175,6 +175,14 @@ class ExportSpec:
 
 
 @dataclass(frozen=True)
+class AdaptSpec:
+    checkpoint: Location
+    tokenizer: LoadedTokenizer  # the new one
+    output: Location
+    overwrite: bool
+
+
+@dataclass(frozen=True)
 class ExplainSpec:
     rules: SplitRules
     merges: int

@@ -1,6 +1,7 @@
 import argparse
 from pathlib import Path
 
+from scripts.bench.adapting import Adapting
 from scripts.bench.better import Better
 from scripts.bench.characters import Characters
 from scripts.bench.corpora import Corpora
@@ -11,14 +12,14 @@ from scripts.bench.remote import Remote
 from scripts.bench.sizes import Sizes
 
 
-class All(Better, Characters, Encoding, Page, Sizes, Remote):
+class All(Adapting, Better, Characters, Encoding, Page, Sizes, Remote):
     """Each public method is a suite."""
 
 
 NAMES = (
     *("full", "small", "variants", "unusual", "chains", "extending", "quality", "better", "languages"),
     *("characters", "mistral", "encoding", "counting", "lock", "one_file", "busy"),
-    *("retraining", "sources", "files", "scale", "remote", "page"),
+    *("retraining", "sources", "files", "scale", "remote", "page", "adapting", "checkpoints"),
 )
 
 

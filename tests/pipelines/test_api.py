@@ -18,6 +18,7 @@ from bpe import InputError, Tokenizer
 from pipelines import results
 from pipelines.spec.commands import COMMANDS
 from scripts import write_option_files
+from scripts.bench.adapting import generate_checkpoint
 from tests.ids import npy_documents
 from tests.support import ROOT, jsonl, model_bytes, real_documents, run_bpe, unguarded_environment, write
 
@@ -172,6 +173,8 @@ def test_every_result_has_the_keys_that_its_type_names(corpus, model, tmp_path, 
     run("cut", model, vocab_size=300, output="cut")
     run("prune", model, vocab_size=300, output="pruned", on=heldout)
     run("export", model, output="release")
+    generate_checkpoint(tmp_path / "checkpoint", model, width=4, layers=0)
+    run("adapt", "checkpoint", tokenizer="cut", output="adapted")
     assert checked == {kind for name, kind in vars(results).items() if re.fullmatch("[A-Z].*Result", name)}
 
 

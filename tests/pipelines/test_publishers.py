@@ -16,11 +16,12 @@ from bpe.formats.manifest import sha256
 from bpe.formats.ours import read_columns
 from bpe.storage import Location, Publisher, StorageError, published
 from pipelines.output.id_folder import IdFolder
+from scripts.bench.adapting import generate_checkpoint
 from tests.ids import npy_documents
 from tests.pipelines.killer import killing, run_job
 from tests.support import ROOT, jsonl, model_bytes, translations, usually, word_counts, write
 
-WRITERS = ["train", "count", "retrain", "cut", "prune", "tokenize", "export", "save"]
+WRITERS = ["train", "count", "retrain", "cut", "prune", "tokenize", "export", "save", "adapt"]
 CASES = [(job, "disk") for job in WRITERS] + [(job, "gcs") for job in usually(["tokenize", "export", "save"], WRITERS)]
 
 
@@ -32,12 +33,13 @@ def run_until_killed():
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
-    """Two small corpora, and a tokenizer of each. They differ in size and in their end token."""
+    """Two small corpora, and a tokenizer of each. They differ in size and in their end token. And a checkpoint."""
     folder = tmp_path_factory.mktemp("inputs")
     for number, language in enumerate(["de", "fr"]):
         text = write(folder / f"{number}.jsonl", jsonl(translations(language)[: 6 - 3 * number]))
         size = 300 + 10 * number
         pipelines.train(text, output=folder / str(number), vocab_size=size, eos_token=f"<{language}>", quiet=True)
+    generate_checkpoint(folder / "checkpoint", folder / "0", width=4, layers=0)
     return folder
 
 
@@ -63,6 +65,7 @@ class Writer:
             "tokenize": {"inputs": text, "model": model, "to": "npy", "shard_size": "2kB", **running},
             "export": {"model": model, "quiet": True},
             "save": {"model": model},
+            "adapt": {"checkpoint": self.inputs / "checkpoint", "tokenizer": model, "quiet": True},
         }[self.job]
         replacing = {} if self.job == "retrain" else {"overwrite": overwrite}
         return {"output": folder.url, "storage_options": self.root.options, **own, **replacing}
@@ -77,6 +80,9 @@ class Writer:
             files = IdFolder(folder, False).manifest().files
             assert {name: sha256((view / name).read()) for name in files} == files
             return npy_documents(view)
+        if self.job == "adapt":
+            view = published(folder)
+            return [sha256((view / name).read()) for name in ("config.json", "model.safetensors", "tokenizer.json")]
         if self.job == "count":
             output = FinishedOutput.find(folder)
             return sorted(
@@ -120,7 +126,7 @@ def writer(request, inputs, tmp_path):
 
 def points(writer):
     """Number a job's changes to its output. The plain run takes a sample, which differs from writer to writer."""
-    step = usually(7 if writer.job in ("count", "export", "tokenize") else 13, 1)
+    step = usually(7 if writer.job in ("count", "export", "tokenize", "adapt") else 13, 1)
     return itertools.count(WRITERS.index(writer.job) % step, step)
 
 

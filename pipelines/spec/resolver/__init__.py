@@ -203,6 +203,22 @@ class Resolver(Generic[Options]):
         vocabulary = self._asked_tokens.configure(vocabulary, vocabulary.token_config)
         return specs.ExportSpec(source, vocabulary, output, options.overwrite)
 
+    # Adapting a language model
+
+    @storage_errors_as_bad_input()
+    def adapt(self: "Resolver[commands.AdaptOptions]") -> specs.AdaptSpec:
+        options = self._options
+        checkpoint = locate(options.checkpoint, options)
+        output = locate(options.output, options)
+        if output.identity == checkpoint.identity:
+            raise InputError(f"the output {output} is the checkpoint itself, which would be lost; give another folder")
+        (tokenizer,) = self._opener.open_to_use(options.tokenizer)
+        return specs.AdaptSpec(checkpoint, tokenizer, output, options.overwrite)
+
+    def own_tokenizer(self: "Resolver[commands.AdaptOptions]") -> LoadedTokenizer:
+        """Open the checkpoint's own tokenizer. This comes last, since a fault of the checkpoint tells the user more."""
+        return self._opener.open(self._options.checkpoint)
+
 
 # The specs that need no file to be read.
 
