@@ -1,12 +1,13 @@
 """Load one of our folders whose Hugging Face files were edited, or saved again by transformers."""
 
+import json
 from dataclasses import replace
 
 from bpe.errors import InputError, NotReproducible
-from bpe.formats import huggingface, transformers
+from bpe.formats import huggingface, original, transformers
 from bpe.formats.folder import FinishedOutput
 from bpe.formats.manifest import MANIFEST, sha256
-from bpe.model.alphabet import ORDINARY
+from bpe.model.alphabet import ORDINARY, Characters
 from bpe.model.vocabulary import Vocabulary
 
 EDITABLE = (huggingface.NAME, transformers.CONFIG)
@@ -32,12 +33,13 @@ def as_edited(output: FinishedOutput, trained: Vocabulary, notes: list[str]) -> 
     folder = output.folder
     files = _files(output, notes) | {name: output.read_as_it_is(name) for name in EDITABLE}
     if not (changed := _changed(output, files)):
-        return trained
+        return _with_listed_merges(trained, files[huggingface.NAME])
     culprit = huggingface.NAME
     try:
         vocabulary = huggingface.read_own(files[culprit], culprit, notes, trained.rules)
         culprit = transformers.CONFIG if transformers.CONFIG in changed else changed[0]
-        vocabulary = transformers.configured(vocabulary, files, folder, notes, may_grow=True)
+        content = json.loads(files[huggingface.NAME])
+        vocabulary = transformers.configured(vocabulary, files, folder, notes, may_grow=True, tokenizer_json=content)
     except NotReproducible as error:
         raise InputError(f"{folder} was edited after training, and now beam-bpe {error}") from None
     except InputError as error:
@@ -57,8 +59,20 @@ def as_edited(output: FinishedOutput, trained: Vocabulary, notes: list[str]) -> 
         "the model is loaded as it now is, with the roles, template and added tokens found there"
     )
     rules = replace(trained.rules, added=vocabulary.rules.added)
-    vocabulary = replace(vocabulary, alphabet=trained.alphabet)
+    token_config = vocabulary.token_config
+    if trained.superwords:  # its files have our splitting and the generic class, and a cut must bring back the base's
+        token_config = replace(token_config, original=trained.token_config.original)
+    vocabulary = replace(vocabulary, alphabet=trained.alphabet, token_config=token_config)
     return replace(vocabulary, rules=rules, merges=trained.merges, placed_last=last, superwords=trained.superwords)
+
+
+def _with_listed_merges(trained: Vocabulary, tokenizer_json: bytes) -> Vocabulary:
+    """Return the vocabulary with the merges that its base listed, which only the folder's tokenizer.json holds."""
+    kept = trained.token_config.original
+    if not (kept and kept.pipeline and isinstance(trained.alphabet, Characters)):
+        return trained
+    kept = original.with_merges(kept, trained, json.loads(tokenizer_json))
+    return replace(trained, token_config=replace(trained.token_config, original=kept))
 
 
 def _half_renamed(trained: Vocabulary, found: Vocabulary) -> str | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bpe.errors import InputError
-from bpe.formats import huggingface, ours, tiktoken
+from bpe.formats import huggingface, original, ours, tiktoken
 from bpe.model.vocabulary import Vocabulary
 
 
@@ -20,7 +20,7 @@ def _library(name: str) -> Any:
 
 
 def as_tokenizers(vocabulary: Vocabulary) -> Any:
-    content = huggingface.write(vocabulary, *huggingface.ids_and_pairs(vocabulary))
+    content = original.tokenizer_json(vocabulary, *huggingface.ids_and_pairs(vocabulary))
     return _library("tokenizers").Tokenizer.from_str(json.dumps(content))
 
 

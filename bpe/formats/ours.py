@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe.errors import InputError
-from bpe.formats import compat, huggingface, sentencepiece, tiktoken, transformers
+from bpe.formats import compat, huggingface, original, sentencepiece, tiktoken, transformers
 from bpe.formats.families import family_of
 from bpe.formats.folder import FinishedOutput
 from bpe.formats.manifest import Manifest, TokenizerDetails
@@ -63,10 +63,15 @@ def _json(value: Any) -> bytes:
 
 def shipped_files(vocabulary: Vocabulary, ids: dict[str, int], pairs: list[list[str]]) -> dict[str, bytes]:
     """Return the files that other libraries need, which reveal nothing of the corpus. tokenizer.json comes last."""
+    family = family_of(vocabulary.alphabet)
+    for_slow_class = family.merge_list_files(pairs) if original.kept_class(vocabulary) else {}
+    if for_slow_class:  # in transformers 4, `use_fast=False` reads these two files
+        for_slow_class["vocab.json"] = _json(ids)
     return {
-        **family_of(vocabulary.alphabet).native_files(vocabulary),
+        **family.native_files(vocabulary),
+        **for_slow_class,
         transformers.CONFIG: _json(transformers.config(vocabulary)),
-        huggingface.NAME: _json(huggingface.write(vocabulary, ids, pairs)),
+        huggingface.NAME: _json(original.tokenizer_json(vocabulary, ids, pairs)),
     }
 
 
@@ -190,6 +195,8 @@ def from_files(files: Mapping[str, bytes], manifest: Manifest) -> Vocabulary:
     if not (details := manifest.tokenizer):
         return compat.completed_from_format_1(_with_alphabet(vocabulary, Alphabet.of(rules)), manifest)
     token_config = SpecialTokenConfig.from_json(details.conventions)
+    if token_config.original and token_config.original.piece_types is not None:
+        token_config = replace(token_config, original=replace(token_config.original, proto=files[sentencepiece.NAME]))
     if details.superwords:
         phrases = replace(rules, steps=tuple(map(step_from_json, details.phrase_steps)))
         vocabulary = replace(vocabulary, rules=phrases, superwords=Superwords(details.superwords, rules.steps))

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from bpe.errors import InputError, NotFound, StorageError
-from bpe.formats import huggingface
+from bpe.formats import huggingface, original, sentencepiece
 from bpe.formats.families import family_of
 from bpe.formats.huggingface import parsing
-from bpe.model.token_config import DEFAULT_TEMPLATE, ROLES, roles_by_spelling
+from bpe.model.alphabet import Characters
+from bpe.model.token_config import DEFAULT_TEMPLATE, ROLES, Original, roles_by_spelling
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.pre_tokenizers import Pattern, PrefixSpace
 from bpe.splitting.rules import AddedToken
@@ -26,8 +27,11 @@ MORE_TEMPLATES = "additional_chat_templates"
 OVERRIDING = (TEMPLATE, _MAP, _ADDED)  # we write none of these, and transformers prefers them to the config
 
 _GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
+_GENERIC_CLASSES = ("", "pretrained", "tokenizersbackend", "pythonbackend")  # by short name
+_INPUTS = ["input_ids", "attention_mask"]  # transformers 4 would add token_type_ids, which `generate` refuses
+_ADDING = ("add_bos_token", "add_eos_token", "add_prefix_space")
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
-# Options that are not kept: they repeat what tokenizer.json says, or name the files and code of another folder.
+# These are not among `transformers_options`. They are written afresh, are kept in `Original`, or name another folder.
 _NOT_CARRIED = {
     *("added_tokens_decoder", "add_bos_token", "add_eos_token", "add_prefix_space", "chat_template", "vocab_size"),
     *("auto_map", "backend", "is_local", "local_files_only", "name_or_path", "tokenizer_class"),
@@ -47,26 +51,79 @@ _CLASS_ROLES = _LIKE_GPT2 | {
     "llama": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
     "gemma": {f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", "pad")},
 }
+# The class that a model type stands for when no config names one. An export has no config.json, so it must name it.
+_CLASS_OF_MODEL = {
+    **{name.lower(): f"{name}Tokenizer" for name in ("GPT2", "Roberta", "Bart", "Longformer", "Whisper", "CodeGen")},
+    **dict.fromkeys(("gpt_neo", "gptj", "gpt_bigcode", "opt", "starcoder2"), "GPT2Tokenizer"),
+    **dict.fromkeys(("qwen2", "qwen2_moe", "qwen3", "qwen3_moe"), "Qwen2Tokenizer"),
+    **dict.fromkeys(("gemma", "gemma2", "gemma3", "gemma3_text"), "GemmaTokenizer"),
+    **dict.fromkeys(("llama", "mistral", "mixtral"), "LlamaTokenizer"),
+    "gpt_neox": "GPTNeoXTokenizer",
+}
 
 
 def config(vocabulary: Vocabulary) -> Json:
     """Return the content of tokenizer_config.json.
 
-    It names the generic class, which takes tokenizer.json as it is. Most other classes rebuild parts of it.
+    It names the base's class while that fits. Otherwise it names the generic one, which takes tokenizer.json as it is.
     """
     token_config = vocabulary.token_config
+    base = token_config.original or Original()
     content: Json = _GENERIC | dict(token_config.roles) | token_config.transformers_options
-    if PrefixSpace() in vocabulary.rules.steps:
-        content["add_prefix_space"] = True
-    if not token_config.post_processor:  # llama.cpp and litgpt look here
-        for role, side in (("bos_token", token_config.before), ("eos_token", token_config.after)):
-            if side == (token_config.roles.get(role),):
-                content[f"add_{role}"] = True
+    if name := original.kept_class(vocabulary):
+        content["tokenizer_class"] = name
+    else:
+        if base.class_name:
+            content["tokenizer_class"] = _GENERIC["tokenizer_class"]
+            content.pop("processor_class", None)
+        content = content | {"model_input_names": _INPUTS} | original.class_defaults(base) | content
+    content |= _adding_options(vocabulary)
+    if base.config is not None and (name or not base.class_name):
+        content = _with_base_options(content, vocabulary, base)
+
+    # llama.cpp finds ordinary added tokens here. Without them it is left out, so that a token is renamed in one file.
+    entries = original.listed_tokens(vocabulary)
+    if base.config_flags is not None or (base.config is None and not all(entry["special"] for entry in entries)):
+        flags = base.file_flags if base.config_flags is None else base.config_flags
+        content["added_tokens_decoder"] = {
+            str(entry.pop("id")): entry | flags.get(entry["content"], {}) for entry in entries
+        }
     templates = token_config.chat_templates
     if list(templates) == [DEFAULT_TEMPLATE]:
         content["chat_template"] = templates[DEFAULT_TEMPLATE]
     elif templates:
         content["chat_template"] = [{"name": name, "template": text} for name, text in templates.items()]
+    return content
+
+
+def _adding_options(vocabulary: Vocabulary) -> Json:
+    """Return the options that say what is added to a text. llama.cpp and litgpt guess if they are absent."""
+    token_config = vocabulary.token_config
+    options = {}
+    if PrefixSpace() in vocabulary.rules.steps:
+        options["add_prefix_space"] = True
+    elif isinstance(vocabulary.alphabet, Characters) and not vocabulary.alphabet.dummy_prefix:
+        options["add_prefix_space"] = False
+    if not token_config.before:
+        options["add_bos_token"] = False
+    if not token_config.post_processor:
+        for role, side in (("bos_token", token_config.before), ("eos_token", token_config.after)):
+            if side == (token_config.roles.get(role),):
+                options[f"add_{role}"] = True
+    return options
+
+
+def _with_base_options(content: Json, vocabulary: Vocabulary, base: Original) -> Json:
+    """Return the config with the base's options in place of ours, except where the user has asked for a change."""
+    token_config = vocabulary.token_config
+    content = {key: value for key, value in content.items() if key not in _ADDING}
+    content |= {key: value for key, value in (base.config or {}).items() if key not in token_config.roles}
+    for role, now, was in (
+        ("bos_token", token_config.before, base.before),
+        ("eos_token", token_config.after, base.after),
+    ):
+        if list(now) != was:
+            content[f"add_{role}"] = now == (token_config.roles.get(role),)
     return content
 
 
@@ -120,9 +177,10 @@ def configured(
     """Return a tokenizer.json's vocabulary with the roles, templates and options of the files beside it.
 
     With `may_grow`, tokens that only those files name are added, as transformers adds them.
-    `tokenizer_json` is the parsed file that the vocabulary was read from, if it is another program's.
+    `tokenizer_json` is the parsed file that the vocabulary was read from, whose own parts are kept.
     """
     settings = _read_json(files, CONFIG, folder)
+    as_written = dict(settings)
     if "added_tokens_decoder" not in settings:  # then transformers reads the older files too
         settings |= _read_json(files, _MAP, folder)
         settings["added_tokens_decoder"] = _older_added(_read_json(files, _ADDED, folder), settings, vocabulary)
@@ -131,7 +189,7 @@ def configured(
         named = {key: _text(value) for key, value in settings.items() if _is_role(key, value)}
         if may_grow:
             vocabulary = _with_named_tokens(vocabulary, settings, named)
-            vocabulary = _with_prefix_space(vocabulary, settings, kind)
+            vocabulary = with_prefix_space(vocabulary, settings | {"tokenizer_class": kind})
         roles = {**_default_roles(vocabulary, kind, has_config=bool(named)), **vocabulary.token_config.roles, **named}
         token_config = replace(
             vocabulary.token_config,
@@ -150,9 +208,60 @@ def configured(
         with parsing(folder / name, "template in UTF-8"):
             stem = name.removeprefix(f"{MORE_TEMPLATES}/").removesuffix(".jinja")
             templates[DEFAULT_TEMPLATE if name == TEMPLATE else stem] = files[name].decode("utf-8-sig")
-    return replace(
-        vocabulary, token_config=replace(token_config, chat_templates=templates or token_config.chat_templates)
-    )
+    token_config = replace(token_config, chat_templates=templates or token_config.chat_templates)
+    vocabulary = replace(vocabulary, token_config=token_config)
+    with parsing(folder / CONFIG, CONFIG):
+        kept = _original_config(vocabulary, as_written, _class_of(settings, files, folder))
+    if tokenizer_json:
+        with parsing(folder / huggingface.NAME, huggingface.NAME):
+            kept = original.with_file(kept, vocabulary, tokenizer_json)
+        if files and isinstance(vocabulary.alphabet, Characters):
+            kept = sentencepiece.with_proto(kept, vocabulary, _proto_beside(folder))
+    elif isinstance(vocabulary.alphabet, Characters):
+        kept = original.with_converted_pipeline(kept, vocabulary, settings)
+    if kept == Original():
+        return vocabulary
+    kept = replace(kept, roles=dict(token_config.roles), before=[*token_config.before], after=[*token_config.after])
+    return replace(vocabulary, token_config=replace(token_config, original=kept))
+
+
+def _proto_beside(folder: Location) -> bytes:
+    """Return the folder's tokenizer.model, or nothing. The tokenizer is whole without it."""
+    with contextlib.suppress(StorageError):
+        return (folder / sentencepiece.NAME).read()
+    return b""
+
+
+def _class_of(settings: Json, files: Mapping[str, bytes], folder: Location) -> str | None:
+    """Return the name of the class that transformers loads a folder with, or None for the generic class."""
+    name = settings.get("tokenizer_class") or _CLASS_OF_MODEL.get(str(_model_type(files, folder)))
+    return None if original.short_name(name) in _GENERIC_CLASSES else name
+
+
+def _original_config(vocabulary: Vocabulary, settings: Json, class_name: str | None) -> Original:
+    """Return what must be kept of a config beyond its roles, its templates and `transformers_options`."""
+    kept = vocabulary.token_config.original or Original()
+    code = settings.get("auto_map")
+    if isinstance(code, dict):
+        code = code.get("AutoTokenizer")
+    if code:
+        kept = replace(kept, remote_class=code if isinstance(code, str) else next(filter(None, code), None))
+        if class_name not in {f"{name}{end}" for name in _CLASS_OF_MODEL.values() for end in ("", "Fast")}:
+            class_name = None
+    options = {key: settings[key] for key in _ADDING if key in settings}
+    if not class_name:
+        # Of these options, the generic class acts only on `add_prefix_space`, and only in transformers 4.
+        has_prefix = PrefixSpace() in vocabulary.rules.steps
+        if isinstance(vocabulary.alphabet, Characters) or not settings:
+            return kept
+        if bool(options.get("add_prefix_space")) == has_prefix:
+            return kept
+    options |= {role: None for role in ROLES if role in settings and not settings[role]}  # or the class gives one
+    if "processor_class" in settings:
+        options["processor_class"] = settings["processor_class"]
+    entries = settings.get("added_tokens_decoder")
+    flags = None if entries is None else original.other_flags(vocabulary, entries.values())
+    return replace(kept, class_name=class_name, config=options, config_flags=flags)
 
 
 def configured_pieces(
@@ -214,12 +323,12 @@ def _older_added(ids: Json, settings: Json, vocabulary: Vocabulary) -> Json:
     }
 
 
-def _with_prefix_space(vocabulary: Vocabulary, settings: Json, kind: str | None) -> Vocabulary:
+def with_prefix_space(vocabulary: Vocabulary, settings: Json) -> Vocabulary:
     """Apply the config's `add_prefix_space`, which only GPT-2's class and the classes like it obey."""
     plain = (Pattern("gpt2"),)
     wanted = settings.get("add_prefix_space")
     if (
-        _class_name(kind) not in _LIKE_GPT2
+        original.short_name(settings.get("tokenizer_class")) not in _LIKE_GPT2
         or wanted is None
         or vocabulary.rules.steps not in (plain, (PrefixSpace(), *plain))
     ):
@@ -227,15 +336,11 @@ def _with_prefix_space(vocabulary: Vocabulary, settings: Json, kind: str | None)
     return replace(vocabulary, rules=replace(vocabulary.rules, steps=(PrefixSpace(), *plain) if wanted else plain))
 
 
-def _class_name(kind: str | None) -> str:
-    return (kind or "").lower().removesuffix("fast").removesuffix("tokenizer").replace("_", "")
-
-
 def _default_roles(vocabulary: Vocabulary, kind: str | None, has_config: bool) -> dict[str, str]:
     """Return the roles that apply where the config names none."""
     if not kind and (vocabulary.token_config.post_processor or {}).get("type") == "RobertaProcessing":
         kind = "roberta"
-    if (name := _class_name(kind)) in _CLASS_ROLES:
+    if (name := original.short_name(kind)) in _CLASS_ROLES:
         return {role: text for role, text in _CLASS_ROLES[name].items() if text in vocabulary.added_ids}
     return {} if has_config or kind else roles_by_spelling(vocabulary.rules.special_tokens)
 

@@ -1,5 +1,6 @@
 """What a candidate must pass before it becomes the latest version. These run on the coordinator."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bpe.errors import InputError
-from bpe.formats import huggingface, ours
+from bpe.formats import huggingface, ours, transformers
 from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import Manifest
 from bpe.judging.audit.findings import Suspicion, examples
@@ -110,6 +111,8 @@ class Checks:
         except InputError as error:
             yield f"round trip: {error}"
             return
+        if stored.token_config.original:  # a base's config may add a prefix space that its tokenizer.json lacks
+            shipped = transformers.with_prefix_space(shipped, json.loads(files[transformers.CONFIG]))
         if shipped.added_ids != stored.added_ids:
             yield f"round trip: its {huggingface.NAME} gives the added tokens other ids"
         trip = _RoundTrip(shipped, stored)

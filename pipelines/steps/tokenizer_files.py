@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from bpe.formats import ours, reader_notes, tiktoken
+from bpe.formats import original, ours, reader_notes, tiktoken
 from bpe.model.vocabulary import Vocabulary
 from pipelines.spec.specs import LearningSpec
 from pipelines.steps.chain import Run, Step
@@ -25,7 +25,9 @@ class MakeFiles(Step[Learned, Trained]):
         base_size = base.vocab_size if base else None
         vocabulary = learned.vocabulary(self.spec.start.value).with_final_ids(kept=base_size or 0)
         files = ours.tokenizer_files(vocabulary, base_size)
-        statistics = draft.manifest.statistics.warned(*_gained_bytes(self.spec.start.value, vocabulary))
+        statistics = draft.manifest.statistics.warned(
+            *_gained_bytes(self.spec.start.value, vocabulary), *original.warnings(vocabulary)
+        )
         notes = [
             *reader_notes.of_rules(vocabulary.rules),
             *reader_notes.of_files(vocabulary, files),

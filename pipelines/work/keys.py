@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from bpe.formats.manifest import Settings, sha256
@@ -76,7 +77,11 @@ def vocabulary_key(vocabulary: Vocabulary) -> str:
 
 
 def token_config_key(start: Vocabulary) -> str | None:
-    """Hash the special-token config and the added tokens' order, which settings omit. Return None for defaults."""
+    """Hash the special-token config and the added tokens' order, which settings omit. Return None for defaults.
+
+    The parts that are kept of a base's own files are left out, since keys were stored without them.
+    """
+    start = replace(start, token_config=start.token_config.without_original())
     order = [token.text for token in start.added_by_id]
     if has_plain_token_config(start) and order == [token.text for token in start.rules.added]:
         return None

@@ -142,15 +142,17 @@ def _added_tokens(options: StartOptions, asked: AskedTokens, origins: Origins, s
 
 
 def _inherited_token_config(origins: Origins) -> SpecialTokenConfig:
+    """Return the config to start from. A class and a pipeline belong to their merges, so only a base gives those."""
     if origins.like:
-        return origins.like.vocabulary.token_config.generic()
+        original = origins.base.vocabulary.token_config.original if origins.base else None
+        return replace(origins.like.vocabulary.token_config.generic(), original=original)
     if origins.base:
         return origins.base.vocabulary.token_config
     if not origins.counts:
         return SpecialTokenConfig()
     manifest = origins.counts.manifest
     if manifest.tokenizer:
-        return SpecialTokenConfig.from_json(manifest.tokenizer.conventions).generic()
+        return SpecialTokenConfig.from_json(manifest.tokenizer.conventions).generic().without_original()
     return SpecialTokenConfig(roles_by_spelling(manifest.settings.special_tokens))
 
 
