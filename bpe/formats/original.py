@@ -136,7 +136,7 @@ def tokenizer_json(vocabulary: Vocabulary, ids: dict[str, int], pairs: list[list
         parts["padding"] = padding | {"pad_token": token, "pad_id": ids.get(token, padding["pad_id"])}
     added = [entry | original.file_flags.get(entry["content"], {}) for entry in listed_tokens(vocabulary)]
     kept = [[left, right] for left, right in original.merges if left in ids and right in ids and left + right in ids]
-    new = [[left, right] for left, right in pairs if left + right not in original.tokens]
+    new = [[left, right] for left, right in pairs if not original.tokens.issuperset((left, right, left + right))]
     model = {"type": "BPE"} | original.pipeline["model"] | {"vocab": file["model"]["vocab"], "merges": kept + new}
     return file | parts | {"added_tokens": added, "model": model}
 

@@ -250,11 +250,10 @@ def _original_config(vocabulary: Vocabulary, settings: Json, class_name: str | N
             class_name = None
     options = {key: settings[key] for key in _ADDING if key in settings}
     if not class_name:
-        # Of these options, the generic class acts only on `add_prefix_space`, and only in transformers 4.
-        has_prefix = PrefixSpace() in vocabulary.rules.steps
-        if isinstance(vocabulary.alphabet, Characters) or not settings:
-            return kept
-        if bool(options.get("add_prefix_space")) == has_prefix:
+        own = _adding_options(vocabulary)
+        # Without this option, the generic class of transformers 4 takes the prefix space out of the pipeline.
+        said = {"add_prefix_space": False} | options if settings else {}
+        if all(bool(value) == own.get(key, False) for key, value in said.items()):
             return kept
     options |= {role: None for role in ROLES if role in settings and not settings[role]}  # or the class gives one
     if "processor_class" in settings:

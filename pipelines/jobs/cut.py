@@ -1,6 +1,6 @@
 """`cut`: make a smaller tokenizer by dropping a larger one's last merges."""
 
-from bpe.formats import ours
+from bpe.formats import original, ours
 from bpe.formats.loading import LoadedTokenizer
 from bpe.formats.manifest import Manifest
 from bpe.model.vocabulary import Vocabulary
@@ -22,12 +22,14 @@ def cut(options: CutOptions) -> CutResult:
     >>> cut("gpt2/tokenizer.json", vocab_size=1000, output="small/")["merges"]
     743
     """
-    spec = Resolver(options, Remarks(Display(quiet=True))).cut()
+    remarks = Remarks(Display(quiet=True))
+    spec = Resolver(options, remarks).cut()
     larger = spec.tokenizer
     smaller = larger.vocabulary.cut(spec.vocab_size)
     output = OutputFolder(spec.output, spec.overwrite)
     with storage_errors_as_bad_input():
         output.check(smaller)
+    remarks.warn(*original.warnings(smaller))
     with interrupts.guarded(), output.noting_old_output_on_error():
         files = ours.tokenizer_files(smaller, _base_size(smaller, larger))
         interrupts.hold()

@@ -74,7 +74,7 @@ def test_transformers_finds_the_whole_of_the_base(name, tamil, tmp_path):
     )
     if old.chat_template:
         assert new.apply_chat_template(CHAT, tokenize=False) == old.apply_chat_template(CHAT, tokenize=False)
-    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 3
 
 
 def test_llama_3_keeps_the_ids_of_its_special_tokens(tamil, tmp_path):
