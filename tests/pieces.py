@@ -77,6 +77,22 @@ def like_gemma():
     return model.SerializeToString()
 
 
+@functools.cache
+def like_chinese_llama_2():
+    """Some pieces have a character that is no piece by itself."""
+    model = proto(like_llama_2())
+    for text in ("𠀀a", "𠀀𠀁", "▁𠀀𠀁", "a\u0378", "𠀀ab"):
+        model.pieces.add(piece=text, score=0)
+    return model.SerializeToString()
+
+
+@functools.cache
+def like_internlm():
+    model = proto(like_llama_2())
+    model.pieces.add(piece="\0", score=-4000)
+    return model.SerializeToString()
+
+
 def as_tokenizer_json(data, metaspace=False):
     """As transformers converts such a file: every cut of a piece in two is a merge."""
     from transformers.tokenization_utils_base import generate_merges

@@ -30,8 +30,10 @@ OPTIONS = {
     "qwen": {"pattern": "qwen2", "normalize": "nfc"},
 }
 BUILT = ["qwen3", "qwen3.5", "deepseek", "llama3-converted", "gpt-oss", "phi-4", "prefix-space", "chain"]
+BUILT += ["falcon", "command-r", "deepseek-coder"]
 NAMES = [*HUB, *OPTIONS, "tekken", *BUILT]
 
+SINGLE_DIGITS = {"type": "Digits", "individual_digits": True}
 DEEPSEEK = [
     "\\p{N}{1,3}",
     "[一-龥぀-ゟ゠-ヿ]+",
@@ -140,5 +142,18 @@ def _built(name):
         return file_of(
             [byte_level(add_prefix_space=True, use_regex=True)], [*chat, ("é!", "normalized")], {"type": "NFKC"}
         )
+    if name == "falcon":
+        steps = [{"type": "Punctuation", "behavior": "Contiguous"}, byte_level(use_regex=True)]
+        return file_of([*steps, {"type": "Digits", "individual_digits": False}, split("[0-9][0-9][0-9]")], chat)
+    if name == "command-r":
+        vocab = json.loads(_trained())["vocab"] | {"™": 3000, "\u200d": 3001, "🙂": 3002, "é™": 3003}
+        return file_of([SINGLE_DIGITS, byte_level(use_regex=True)], chat, {"type": "NFC"}, vocab=vocab)
+    if name == "deepseek-coder":
+        letters = "õ÷ÁýÀÿøúþüùöû"  # they spell the bytes that UTF-8 never has, and those have no tokens
+        tokens = [token for token in json.loads(_trained())["vocab"] if token not in set(letters)]
+        expressions = ["[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-\ud7ff]+"]
+        steps = [*map(split, expressions), SINGLE_DIGITS, byte_level()]
+        added = [*((letter, "normalized") for letter in letters), ("<|EOT|>", "special", "normalized")]
+        return file_of(steps, added, vocab={token: number for number, token in enumerate(tokens)})
     digits, comma = {"type": "Digits", "individual_digits": False}, split("") | {"pattern": {"String": "/"}}
     return file_of([comma, digits, split(r"(?<=a)B|\r\n"), byte_level(add_prefix_space=True, use_regex=True)], chat)

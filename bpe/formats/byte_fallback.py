@@ -1,7 +1,7 @@
 """Read and write the parts in which a SentencePiece tokenizer's tokenizer.json differs from a byte-level one."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bpe.errors import refuse
@@ -60,8 +60,10 @@ def read(file: Json, ids: Mapping[str, int], added: Sequence[AddedToken], name: 
     prefix, apart, differences = _read_steps(file)
     if prefix and (ordinary := next((token.text for token in added if not token.special), None)):
         differences.append(f"around added tokens such as {ordinary!r}")
-    if differences:
-        notes.append(f"{name} is read with SentencePiece's ids; Hugging Face gives others {' and '.join(differences)}")
+    # Hugging Face normalizes such a token's own text too, so it finds the token only after a space.
+    late = next((token.text for token in added if token.special and token.normalized), None)
+    if late and _PREPEND in flattened(file.get("normalizer"), "normalizers"):
+        differences.append(f"around special tokens that are marked normalized, such as {late!r}")
     if max(ids.values()) >= len(ids):
         refuse("gaps among the ids of SentencePiece's kind of model")
     kinds = dict.fromkeys(apart, TokenKind.ADDED) | {token.text: TokenKind.of_added(token) for token in added}
@@ -70,17 +72,38 @@ def read(file: Json, ids: Mapping[str, int], added: Sequence[AddedToken], name: 
     scores = _scores(file["model"]["merges"], ids, kinds)
     if "<0x09>" not in ids and ids.get("\t") == ids.get("<0x08>", -2) + 1:  # as in Gemma's
         texts[ids["\t"]] = "<0x09>"
-    pieces = [
-        ScoredPiece(t, kinds[t]) if t in kinds else ScoredPiece.normal(t, scores.get(t, -len(ids))) for t in texts
-    ]
+    pieces = list(_pieces(texts, kinds, scores))
     merged = [text.replace(MARK, " ") for text, kind, _ in pieces if kind is TokenKind.MERGE and text in scores]
     words = [word for word in map(str.strip, merged) if len(word) > 1 and " " not in word]
     digits = all(map(Sentences(scripts=False).allows, words))
     sentences = Sentences(prefix, digits, all(map(Sentences(digits=False).allows, words)))
     vocabulary = vocabulary_of(pieces, sentences).with_added(token for token in added if token.special)
+    made = (texts[merge.token] for merge in vocabulary.merges)
+    if unlisted := next((text for text in made if text not in scores), None):
+        differences.append(f"for pieces that no merge in the file makes, such as {unlisted!r}")
+    if TokenKind.UNUSED in vocabulary.kinds:
+        differences.append("for the character NUL")
+    if differences:
+        notes.append(f"{name} is read with SentencePiece's ids; Hugging Face gives others {' and '.join(differences)}")
     unknown = file["model"].get("unk_token")
     roles = {"unk_token": unknown} if unknown in vocabulary.special_ids else {}
     return replace(vocabulary, token_config=replace(vocabulary.token_config, roles=roles))
+
+
+def _pieces(texts: Sequence[str], kinds: Mapping[str, TokenKind], scores: Mapping[str, float]) -> Iterator[ScoredPiece]:
+    """Yield the pieces in the order of their ids.
+
+    A piece whose merge the file lacks, as OpenLLaMA's lacks the first, ranks where its id puts it.
+    """
+    previous = 1.0
+    for text in texts:
+        if text in kinds:
+            yield ScoredPiece(text, kinds[text])
+            continue
+        score = scores.get(text, previous - 1 / (len(texts) + 1))
+        if text.strip(MARK):  # runs of spaces may rank last, whatever their ids
+            previous = score
+        yield ScoredPiece.normal(text, score)
 
 
 def _read_steps(file: Json) -> tuple[bool, list[str], list[str]]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from bpe.model.vocabulary import Vocabulary
 
 FIRST_PATTERNS = ("gpt2", "cl100k", "o200k", "llama3", "qwen2")  # the names that release 1.0 knows
+_STEPS_OF_1_1 = ("pattern", "digits", "prefix_space", "spaces", "sentences")
 
 
 def settings_fit_format_1(settings: Settings) -> bool:
@@ -43,7 +44,16 @@ def vocabulary_fits_format_1(vocabulary: Vocabulary) -> bool:
 
 def fits_format_2(manifest: Manifest) -> bool:
     """Return whether release 1.1 would read this manifest's output correctly."""
-    return not (manifest.tokenizer and "original" in manifest.tokenizer.conventions)
+    if any(step["type"] not in _STEPS_OF_1_1 for step in manifest.settings.steps):
+        return False
+    details = manifest.tokenizer
+    return details is None or not ("original" in details.conventions or details.features)
+
+
+def features_of(vocabulary: Vocabulary) -> list[str]:
+    """Return the names of what this vocabulary's Parquet files hold that release 1.1 does not know."""
+    has = {"unused_tokens": TokenKind.UNUSED in vocabulary.kinds, "hidden_letters": vocabulary.hidden_letters}
+    return [name for name, is_so in has.items() if is_so]
 
 
 def completed_from_format_1(vocabulary: Vocabulary, manifest: Manifest) -> Vocabulary:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from bpe.errors import InputError, refuse
 from bpe.formats import byte_fallback, post_processor, pre_tokenizer
 from bpe.formats.families import family_of
+from bpe.formats.tiktoken import NEVER_IN_TEXT
 from bpe.model.alphabet import TokenKind
 from bpe.model.spelling import unspell
 from bpe.model.vocabulary import Merge, Vocabulary, check_ids
@@ -25,7 +26,10 @@ def ids_and_pairs(vocabulary: Vocabulary) -> tuple[dict[str, int], list[list[str
     if len(ids) < len(spelled):
         twice = next(text for token, text in spelled.items() if ids[text] != token)
         raise InputError(f"two tokens are spelled {twice!r}, and {NAME} can hold only one of them")
-    return ids, [[spelled[merge.left], spelled[merge.right]] for merge in vocabulary.merges]
+    merges = vocabulary.merges
+    if vocabulary.hidden_letters:  # Hugging Face can merge only what has an id
+        merges = tuple(merge for merge in merges if not vocabulary.joins_hidden_letter(merge))
+    return ids, [[spelled[merge.left], spelled[merge.right]] for merge in merges]
 
 
 def write(vocabulary: Vocabulary, ids: dict[str, int], merges: list[list[str]]) -> Json:
@@ -155,9 +159,14 @@ def _tokens(
     merged = {token for merge in merges for token in merge[:3]}
     for spelled, number in ids.items():
         token = unspell(spelled)
-        if spelled in added_tokens and number not in merged and len(token or b"") != 1:
+        # DeepSeek Coder adds letters such as "ü", which spell bytes that no UTF-8 text has.
+        is_needed_byte = token is not None and len(token) == 1 and token not in NEVER_IN_TEXT
+        if spelled in added_tokens and number not in merged and not is_needed_byte:
             tokens[number] = spelled.encode()
             kinds[number] = TokenKind.of_added(added_tokens[spelled])
+        elif token is None and number not in merged:
+            tokens[number] = spelled.encode()
+            kinds[number] = TokenKind.UNUSED
         elif token is None:
             refuse(f"the token {spelled!r}, which is not byte-level")
         elif spelled in added_tokens and token != spelled.encode():

@@ -1,11 +1,14 @@
 """Load a tokenizer from a file or a folder, in any format that we read."""
 
 import codecs
+import contextlib
 import json
+import os
+import re
 from typing import NamedTuple
 
-from bpe.errors import InputError, NotReproducible
-from bpe.formats import edits, huggingface, ours, sentencepiece, tekken, tiktoken, transformers
+from bpe.errors import InputError, NotReproducible, StorageError
+from bpe.formats import edits, huggingface, ours, sentencepiece, tekken, tiktoken, transformers, vocab_and_merges
 from bpe.formats.folder import VERSIONS, FinishedOutput
 from bpe.formats.huggingface import parsing
 from bpe.formats.manifest import LATEST, MANIFEST, Manifest, Settings, repair, sha256
@@ -15,8 +18,11 @@ from bpe.storage import Location, read_published
 
 MAX_FILE = 2**30
 _IN_FOLDERS = (huggingface.NAME, tekken.NAME, sentencepiece.NAME)
-_UNVERIFIED = (MANIFEST, *_IN_FOLDERS, transformers.CONFIG, *transformers.OVERRIDING)  # read without a checksum
-_SUFFIXES = (".json", ".tiktoken", ".model")  # over HTTP, only these names are taken for files
+# These are read without a checksum.
+_UNVERIFIED = (MANIFEST, *_IN_FOLDERS, *vocab_and_merges.NAMES, transformers.CONFIG, *transformers.OVERRIDING)
+_GGUF = ".gguf"
+_GGUF_STARTS = (b"GGUF\0", b"GGUF\1", b"GGUF\2", b"GGUF\3")  # its version follows, in either byte order
+_SUFFIXES = (".json", ".tiktoken", ".model", _GGUF)  # over HTTP, only these names are taken for files
 
 
 class LoadedTokenizer(NamedTuple):
@@ -29,12 +35,13 @@ class LoadedTokenizer(NamedTuple):
     is_ranks: bool = False  # a file of ranks says nothing of splitting or of special tokens
     file: Location | None = None  # the file that it was read from, if it has no manifest
     warnings: tuple[str, ...] = ()  # about edits, and about files that could not be read
+    merges_file: Location | None = None  # the merges.txt, if `file` is a vocab.json
 
     def checksum(self) -> str:
-        """Return the SHA-256 of its tokenizer.json, or of the one file that it was read from."""
+        """Return the SHA-256 of its tokenizer.json, or of the files that it was read from."""
         if self.manifest:
             return sha256(FinishedOutput(self.location, self.manifest).read_as_it_is(huggingface.NAME))
-        return sha256((self.file or self.location).read())
+        return sha256((self.file or self.location).read() + (self.merges_file.read() if self.merges_file else b""))
 
     @property
     def settings(self) -> Settings:
@@ -65,6 +72,8 @@ def load_tokenizer(location: Location, rules: SplitRules | None = None) -> Loade
 
     If a job is replacing the folder's files, the result is the whole old tokenizer or the whole new one.
     """
+    if location.name in vocab_and_merges.NAMES and "?" not in location.url and _has_vocab_and_merges(location.parent):
+        return load_tokenizer(location.parent, rules)  # only the other files there can say how text is split
     may_be_file = location.name.lower().endswith(_SUFFIXES) or not location.is_http
     if may_be_file and location.name in (*_IN_FOLDERS, tiktoken.NAME) and "?" not in location.url:
         loaded = read_published(location.parent, _UNVERIFIED, lambda view: _from_named_file(view, location, rules))
@@ -96,12 +105,67 @@ def _from_folder(location: Location, given: Location, rules: SplitRules | None) 
     for name in _IN_FOLDERS:
         if (location / name).entry():
             return _from_file(location / name, None if "?" in given.url else location, given, rules, may_grow=True)
+    if _has_vocab_and_merges(location):
+        return _from_vocab_and_merges(location, given)
     if (location / VERSIONS).is_folder():
         raise InputError(f"{location} has versions but no {LATEST}; {repair(location)}")
+    with contextlib.suppress(StorageError):
+        if not location.is_http and (gguf := [name for name in location.children() if name.endswith(_GGUF)]):
+            raise _gguf_error(location / gguf[0])
     raise InputError(
         f"no model at {location}: expected a folder with {MANIFEST}, {LATEST}, {' or '.join(_IN_FOLDERS)}, "
-        "or a tokenizer's file"
+        f"or a tokenizer's file{hub_hint(given)}"
     )
+
+
+def hub_hint(missing: Location) -> str:
+    """Return the end of an error message, if a path that does not exist looks like the OWNER/NAME of a Hub model."""
+    if not missing.is_local or os.path.lexists(missing.path):
+        return ""
+    name = os.path.relpath(missing.path)
+    is_like_a_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@.+)?", name) and not name.endswith(_SUFFIXES)
+    return f"; for a model on the Hugging Face Hub, write hf://{name}" if is_like_a_name else ""
+
+
+def _gguf_error(file: Location) -> InputError:
+    return InputError(
+        f"{file} is a GGUF file, which beam-bpe does not read; name the Hugging Face model that it was converted from"
+    )
+
+
+def _has_vocab_and_merges(folder: Location) -> bool:
+    return all((folder / name).entry() for name in vocab_and_merges.NAMES)
+
+
+def _from_vocab_and_merges(folder: Location, given: Location) -> LoadedTokenizer:
+    notes = list[str]()
+    warnings = list[str]()
+    vocab, merges = (folder / name for name in vocab_and_merges.NAMES)
+    beside = transformers.find_files(folder, warnings)
+    data = [_read(vocab), _read(merges)]
+    with parsing(vocab, f"{vocab.name} that fits the {merges.name} and the config beside it"):
+        content = vocab_and_merges.as_tokenizer_json(data[0], data[1], beside)
+        vocabulary = huggingface.read(content, vocab, notes)
+    vocabulary = transformers.configured(vocabulary, beside, folder, notes, may_grow=True, tokenizer_json=content)
+    return LoadedTokenizer(
+        vocabulary, given, notes=tuple(notes), file=vocab, warnings=tuple(warnings), merges_file=merges
+    )
+
+
+def _read(file: Location) -> bytes:
+    """Return the bytes of a file, unless it is plainly not a tokenizer's."""
+    if file.name.lower().endswith(_GGUF):
+        raise _gguf_error(file)
+    if (entry := file.entry()) and entry.size > MAX_FILE:
+        if file.is_local and file.read(0, 8).startswith(_GGUF_STARTS):  # Ollama's have no suffix
+            raise _gguf_error(file)
+        raise InputError(f"{file} is larger than {MAX_FILE >> 30} GiB, the limit for a tokenizer's file")
+    data = file.read()
+    if data.startswith(_GGUF_STARTS):
+        raise _gguf_error(file)
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{file} is a Git LFS pointer; fetch the file itself with git lfs pull")
+    return data
 
 
 def _from_ours(output: FinishedOutput) -> LoadedTokenizer:
@@ -114,9 +178,7 @@ def _from_file(
     file: Location, folder: Location | None, given: Location, rules: SplitRules | None, *, may_grow: bool
 ) -> LoadedTokenizer:
     """Load one file. With a `folder`, the files of transformers there give the roles and the chat template."""
-    if (entry := file.entry()) and entry.size > MAX_FILE:
-        raise InputError(f"{file} is larger than {MAX_FILE >> 30} GiB, the limit for a tokenizer's file")
-    data = file.read()
+    data = _read(file)
     if tiktoken.is_ranks(text := data.removeprefix(codecs.BOM_UTF8)):
         if rules is None:
             raise InputError(
@@ -125,8 +187,6 @@ def _from_file(
             )
         with parsing(file, "file of ranks"):
             return LoadedTokenizer(tiktoken.read(text, rules), given, is_ranks=True, file=file)
-    if data.startswith(b"version https://git-lfs"):
-        raise InputError(f"{file} is a Git LFS pointer; fetch the file itself with git lfs pull")
 
     notes = list[str]()
     warnings = list[str]()

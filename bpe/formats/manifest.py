@@ -134,6 +134,7 @@ class TokenizerDetails(Record):
     phrase_steps: list[Json] = []  # with superwords, how text is split; the settings say how words were split
     superwords: int = 0
     ties: list[list[str]] = []
+    features: list[str] = []  # what the Parquet files hold that needs format 3
 
 
 class Inputs(Record):

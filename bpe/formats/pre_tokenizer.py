@@ -8,11 +8,20 @@ import regex
 from bpe.errors import InputError, NotReproducible, refuse
 from bpe.formats import compat
 from bpe.splitting import dialects
-from bpe.splitting.pre_tokenizers import Digits, Pattern, PrefixSpace, PreTokenizer, patterns_of
+from bpe.splitting.pre_tokenizers import (
+    DigitBytes,
+    Digits,
+    Pattern,
+    PrefixSpace,
+    PreTokenizer,
+    Punctuation,
+    patterns_of,
+)
 from bpe.splitting.rules import SplitRules
 from bpe.types import Json
 
 _BUILT_IN = Pattern("gpt2")  # ByteLevel's own expression
+_OF_ASCII_DIGITS = regex.compile(r"(?:\[0-9\](?:\+|\{[1-9]\d*(?:,\d*)?\})?)+")  # it matches bytes as it matches text
 
 
 def byte_level(*, use_regex: bool, add_prefix_space: bool = False) -> Json:
@@ -21,12 +30,13 @@ def byte_level(*, use_regex: bool, add_prefix_space: bool = False) -> Json:
 
 def _can_write(steps: Sequence[PreTokenizer]) -> bool:
     """Return whether Hugging Face has a pre-tokenizer for each of these."""
-    return all(isinstance(step, Pattern | Digits | PrefixSpace) for step in steps)
+    return all(isinstance(step, Pattern | Digits | Punctuation | DigitBytes | PrefixSpace) for step in steps)
 
 
 def write(steps: Sequence[PreTokenizer]) -> Json:
     """Return the `pre_tokenizer` of a byte-level tokenizer.json. Its ByteLevel part takes over what it can."""
-    waiting = list(steps)
+    waiting = list(itertools.takewhile(lambda step: not isinstance(step, DigitBytes), steps))
+    after = [part for step in steps[len(waiting) :] for part in _written(step)]
     use_regex = waiting[-1:] == [_BUILT_IN]
     if use_regex:
         waiting.pop()
@@ -35,11 +45,14 @@ def write(steps: Sequence[PreTokenizer]) -> Json:
         waiting.pop()
     last = byte_level(use_regex=use_regex, add_prefix_space=add_prefix_space)
     parts = [part for step in waiting for part in _written(step)]
-    return {"type": "Sequence", "pretokenizers": [*parts, last]} if parts else last
+    return {"type": "Sequence", "pretokenizers": [*parts, last, *after]} if parts or after else last
 
 
 def _written(step: PreTokenizer) -> Iterator[Json]:
-    if isinstance(step, Digits):
+    if isinstance(step, Punctuation):
+        yield {"type": "Punctuation", "behavior": "Isolated" if step.individual else "Contiguous"}
+        return
+    if isinstance(step, Digits | DigitBytes):
         yield {"type": "Digits", "individual_digits": step.individual}
         return
     assert isinstance(step, Pattern), "a prefix space comes only before ByteLevel's own expression"
@@ -86,17 +99,46 @@ def read(pre_tokenizer: Json | None, expected: tuple[PreTokenizer, ...] | None =
     if expected is not None and _is_written_from(parts, expected):
         return expected
     kinds = [part["type"] for part in parts]
-    if kinds[-1:] != ["ByteLevel"] or not {"Split", "Digits"}.issuperset(kinds[:-1]):
+    at = kinds.index("ByteLevel") if "ByteLevel" in kinds else None
+    if at is None or not {"Split", "Digits", "Punctuation"}.issuperset(kinds[:at]) or not _can_follow(*parts[at:]):
         refuse(f"the pre_tokenizer {' + '.join(kinds)}" if kinds else "no ByteLevel pre_tokenizer")
-    steps: list[PreTokenizer] = []
-    for kind, group in itertools.groupby(parts[:-1], lambda part: part["type"]):
-        alike = list(group)
-        steps += _splits(alike) if kind == "Split" else [Digits(part["individual_digits"]) for part in alike]
-    if parts[-1].get("add_prefix_space", True):
+    steps = list(_steps(parts[:at], Digits))
+    if parts[at].get("add_prefix_space", True):
         steps.append(PrefixSpace())
-    if parts[-1].get("use_regex", True):
+    if parts[at].get("use_regex", True):
         steps.append(_BUILT_IN)
-    return tuple(steps)
+    return (*steps, *_steps(parts[at + 1 :], DigitBytes))
+
+
+def _can_follow(first: Json, *later: Json) -> bool:
+    """Return whether we can run the parts after the ByteLevel part `first`, which see bytes in GPT-2's spelling.
+
+    We can if they are like Falcon's: after ByteLevel's own expression come Digits, and then any Splits of digits.
+    """
+    if not later:
+        return True
+    digits, *splits = later
+    expressions = (part["pattern"].get("Regex", "") if part["type"] == "Split" else "" for part in splits)
+    is_of_digits = digits["type"] == "Digits" and all(map(_OF_ASCII_DIGITS.fullmatch, expressions))
+    return first.get("use_regex", True) and is_of_digits
+
+
+def _steps(parts: list[Json], digits: type[Digits | DigitBytes]) -> Iterator[PreTokenizer]:
+    """Yield our pre-tokenizers for the parts on one side of ByteLevel. `digits` is what Digits means on that side."""
+    for kind, group in itertools.groupby(parts, lambda part: part["type"]):
+        if kind == "Split":
+            yield from _splits(list(group))
+        elif kind == "Digits":
+            yield from (digits(part["individual_digits"]) for part in group)
+        else:
+            yield from map(_punctuation, group)
+
+
+def _punctuation(part: Json) -> Punctuation:
+    behavior = part.get("behavior", "Isolated")
+    if behavior not in ("Isolated", "Contiguous"):
+        refuse(f"the Punctuation behavior {behavior}")
+    return Punctuation(individual=behavior == "Isolated")
 
 
 def _splits(parts: list[Json]) -> Sequence[PreTokenizer]:

@@ -22,6 +22,7 @@ class TokenKind(enum.StrEnum):
     MERGE = "merge"
     SPECIAL = "special"
     ADDED = "added"  # an added token that is not special
+    UNUSED = "unused"  # a token of another tool's tokenizer that no text is encoded to, and that no merge uses
     GAP = "gap"  # an id that another tool's tokenizer skips
 
     @classmethod

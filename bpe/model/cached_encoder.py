@@ -103,6 +103,6 @@ class CachedEncoder:
         with self._borrowed_cache() as cache:
             ids, id_bounds = cache.encode(model, words, frozen(bounds))
         if not self._superword_pairs:
-            return ids, id_bounds
+            return self.words.without_hidden_letters(ids, id_bounds)
         phrases = merged(self._superword_pairs, ids, id_bounds)
         return phrases.data, phrases.offsets[bounds.searchsorted(wanted)]

@@ -74,10 +74,23 @@ def _character_ids(vocabulary: Vocabulary) -> Array:
     return table
 
 
+def _fallbacks(vocabulary: Vocabulary) -> Array:
+    """Return a row for each hidden letter, with the ids of its bytes and then -1."""
+    table = np.full((len(vocabulary.hidden_letters), 4), -1, np.int64)
+    for row, point in zip(table, vocabulary.hidden_letters, strict=True):
+        data = chr(point).encode()
+        row[: len(data)] = [vocabulary.byte_ids[byte] for byte in data]
+    return table
+
+
 class Encoder:
     """Encodes words without a cache. It is safe to share between threads."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
+        self._size = len(vocabulary)
+        self._fallbacks = _fallbacks(vocabulary)
+        if vocabulary.hidden_letters:  # they have ids while words are merged
+            vocabulary = vocabulary.with_letters(vocabulary.hidden_letters)
         self._vocabulary = vocabulary
         self._rows = rows_of(vocabulary.merges, vocabulary.ranks)
         byte_ids = np.array(vocabulary.byte_ids, np.int32)
@@ -126,7 +139,19 @@ class Encoder:
 
     def encode(self, words: Texts) -> Texts:
         """Return the ids of each word. As in Hugging Face, a byte that has no token is left out."""
-        return _encoded(self.model, words, bool(len(self._rows)))
+        ids = _encoded(self.model, words, bool(len(self._rows)))
+        return Texts(*self.without_hidden_letters(ids.data, ids.offsets)) if len(self._fallbacks) else ids
+
+    def without_hidden_letters(self, ids: Array, bounds: Array) -> tuple[Array, Array]:
+        """Replace each hidden letter that merging has left over with its bytes, and move `bounds` to match."""
+        if not len(self._fallbacks) or not len(places := np.flatnonzero(ids >= self._size)):
+            return ids, bounds
+        rows = self._fallbacks[ids[places] - self._size]
+        is_later_byte = rows[:, 1:] >= 0
+        insertions = np.repeat(places + 1, is_later_byte.sum(axis=1))
+        ids = ids.copy()
+        ids[places] = rows[:, 0]
+        return np.insert(ids, insertions, rows[:, 1:][is_later_byte]), bounds + insertions.searchsorted(bounds, "right")
 
 
 def _encoded(model: encode.EncodingTables, words: Texts, has_merges: bool = True) -> Texts:

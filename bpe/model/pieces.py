@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bpe.errors import InputError, refuse
 from bpe.model import ranks
-from bpe.model.alphabet import ORDINARY, Characters, TokenKind
+from bpe.model.alphabet import Characters, TokenKind
 from bpe.model.vocabulary import MAX_SIZE, Merge, Vocabulary
 from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.splitting.spacing import BYTE_PIECES, MARK, Sentences
@@ -45,11 +45,12 @@ def pieces_of(vocabulary: Vocabulary) -> list[ScoredPiece]:
 
 def vocabulary_of(pieces: Sequence[ScoredPiece], sentences: Sentences) -> Vocabulary:
     """Return the vocabulary that encodes as SentencePiece does with these pieces."""
+    pieces = _with_nul_unused(pieces)
     _check(pieces)
     alphabet = Characters(sentences=sentences)
     kinds = tuple(piece.kind for piece in pieces)
     tokens = tuple(text.encode() if kind is TokenKind.SPECIAL else alphabet.unspell(text) for text, kind, _ in pieces)
-    added_ids = {tokens[i].decode(): i for i, kind in enumerate(kinds) if kind not in ORDINARY}
+    added_ids = {tokens[i].decode(): i for i, kind in enumerate(kinds) if kind in (TokenKind.SPECIAL, TokenKind.ADDED)}
     added = tuple(alphabet.fitted(AddedToken(text, kinds[i] is TokenKind.SPECIAL)) for text, i in added_ids.items())
     rules = alphabet.rules(
         SplitRules((), added=added), (t for t, k in zip(tokens, kinds, strict=True) if k is TokenKind.MERGE)
@@ -57,6 +58,14 @@ def vocabulary_of(pieces: Sequence[ScoredPiece], sentences: Sentences) -> Vocabu
     merges, ties = _merges(pieces)
     tied = tuple(tuple(tokens[token].decode() for token in group) for group in ties)
     return Vocabulary(rules, tokens, kinds, added_ids, merges, alphabet=replace(alphabet, ties=tied))
+
+
+def _with_nul_unused(pieces: Sequence[ScoredPiece]) -> Sequence[ScoredPiece]:
+    """Mark a piece for NUL, such as InternLM's, as unused. SentencePiece never finds it, and falls back to <0x00>."""
+    places = [at for at, piece in enumerate(pieces) if "\0" in piece.text]
+    if [pieces[at].text for at in places] != ["\0"] or pieces[places[0]].kind is TokenKind.SPECIAL:
+        return pieces
+    return [*pieces[: places[0]], ScoredPiece("\0", TokenKind.UNUSED), *pieces[places[0] + 1 :]]
 
 
 def _check(pieces: Sequence[ScoredPiece]) -> None:
@@ -72,7 +81,8 @@ def _check(pieces: Sequence[ScoredPiece]) -> None:
     if spaced := next((text for text, *_ in matched if " " in text), None):
         refuse(f"the piece {spaced!r}, with a space that is not spelled {MARK}")
     alone = {text for text, *_ in matched if len(text) == 1}
-    if lacking := set(MARK + "".join(text for text, kind, _ in matched if kind is TokenKind.MERGE)) - alone:
+    hidden = set(MARK + "".join(text for text, kind, _ in matched if kind is TokenKind.MERGE)) - alone
+    if lacking := hidden & {MARK, *texts}:  # the space, or the text of a special token
         refuse(f"no piece for the character {min(lacking)!r} by itself")
 
 
@@ -85,10 +95,11 @@ def _merges(pieces: Sequence[ScoredPiece]) -> tuple[tuple[Merge, ...], list[list
     ids = {text: i for i, (text, kind, _) in enumerate(pieces) if kind in (TokenKind.CHARACTER, TokenKind.MERGE)}
     scores = {i: (-pieces[i].score, -math.copysign(1, pieces[i].score)) for i in ids.values()}  # it ranks -0 below 0
     places = {score: place for place, score in enumerate(sorted(set(scores.values())))}
-    letters = {text for text in ids if len(text) == 1}  # a user-defined piece never merges
-    ordered = sorted(
-        (text for text in ids if letters.issuperset(text)), key=lambda text: (scores[ids[text]], -len(text))
-    )
+    all_ids = {piece.text: i for i, piece in enumerate(pieces)}
+    apart = {text for text in all_ids if len(text) == 1 and text not in ids}  # a user-defined piece never merges
+    ordered = sorted(filter(apart.isdisjoint, ids), key=lambda text: (scores[ids[text]], -len(text)))
+    hidden = set("".join(ordered)) - ids.keys()
+    ids |= {letter: all_ids[BYTE_PIECES[letter.encode()[0]]] for letter in hidden}
     wide = [text.encode("utf-32-le") for text in ordered]
     middles = ranks.last_cuts(wide, [places[scores[ids[text]]] for text in ordered], width=4)
     halves = ((text[: middle // 4], text[middle // 4 :]) for text, middle in zip(ordered, middles, strict=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -24,7 +24,10 @@ def check_ids(ids: Collection[int]) -> None:
 
 
 class Merge(NamedTuple):
-    """A rule that joins the tokens `left` and `right` into `token`. All three are ids."""
+    """A rule that joins the tokens `left` and `right` into `token`. All three are ids.
+
+    A side that is one of `Vocabulary.hidden_letters` has no id, and is given as the id of its first byte.
+    """
 
     left: int
     right: int
@@ -124,6 +127,44 @@ class Vocabulary:
     def lacking_bytes(self) -> bytes:
         return bytes(byte for byte, token in enumerate(self.byte_ids) if token < 0)
 
+    @functools.cached_property
+    def hidden_letters(self) -> list[int]:
+        """The code points of the characters that merges use, although they have no token of their own.
+
+        SentencePiece merges such a character like any other, and falls back to its bytes only if it is left over.
+        """
+        if self.alphabet.letter_kind is TokenKind.BYTE:
+            return []
+        points = set[int]()
+        for merge in filter(self.joins_hidden_letter, self.merges):
+            points.update(point for side, point in self._sides(merge) if self.kinds[side] is TokenKind.BYTE)
+        return sorted(points)
+
+    def joins_hidden_letter(self, merge: Merge) -> bool:
+        """Return whether a merge of a SentencePiece vocabulary uses one of `hidden_letters`."""
+        return self.kinds[merge.left] is TokenKind.BYTE or self.kinds[merge.right] is TokenKind.BYTE
+
+    def _sides(self, merge: Merge) -> list[tuple[int, int]]:
+        """Return the id of each side of a merge, with the code point at that end of the merged token."""
+        text = self.tokens[merge.token].decode()
+        return [(merge.left, ord(text[0])), (merge.right, ord(text[-1]))]
+
+    def _merges_with(self, letters: Mapping[int, int]) -> Iterator[Merge]:
+        """Yield the merges as they are once hidden letters have these ids, which are given by code point."""
+        for merge in self.merges:
+            if self.joins_hidden_letter(merge):
+                left, right = (
+                    letters.get(point, side) if self.kinds[side] is TokenKind.BYTE else side
+                    for side, point in self._sides(merge)
+                )
+                yield merge._replace(left=left, right=right)
+            else:
+                yield merge
+
+    @functools.cached_property
+    def _unused_ids(self) -> dict[str, int]:
+        return {self._spelling(token): token for token in self.ids_of_kind(TokenKind.UNUSED)}
+
     def _spelling(self, token: int) -> str:
         return self.alphabet.spell(self.tokens[token], self.kinds[token])
 
@@ -137,6 +178,8 @@ class Vocabulary:
 
     def id_of(self, spelling: str) -> int | None:
         """Return the id of the token with this name in Hugging Face's files, or of the added token with this text."""
+        if spelling in self._unused_ids:
+            return self._unused_ids[spelling]
         if spelling in self.added_ids or not (token := self.alphabet.unspell(spelling)):
             return self.added_ids.get(spelling)
         alike = [
@@ -165,7 +208,11 @@ class Vocabulary:
     def with_letters(self, more: Sequence[int]) -> Vocabulary:
         """Return a copy with a token for each of these byte values or code points."""
         tokens = (*self.tokens, *map(self.alphabet.letter, more))
-        return replace(self, tokens=tokens, kinds=(*self.kinds, *[self.alphabet.letter_kind] * len(more)))
+        kinds = (*self.kinds, *[self.alphabet.letter_kind] * len(more))
+        merges = self.merges
+        if self.hidden_letters:
+            merges = tuple(self._merges_with({point: token for token, point in enumerate(more, len(self))}))
+        return replace(self, tokens=tokens, kinds=kinds, merges=merges)
 
     def with_added(self, more: Iterable[AddedToken]) -> Vocabulary:
         """Return a copy with these added tokens. A known token keeps its id and takes the new flags."""
@@ -179,6 +226,8 @@ class Vocabulary:
                 known = len(tokens)
                 tokens.append(token.text.encode())
                 kinds.append(TokenKind.ADDED)
+            elif kinds[known] is TokenKind.ADDED and tokens[known] != token.text.encode():
+                continue  # Gemma's config lists its user-defined pieces again, in their spelling, as in "▁▁"
             elif tokens[known] != token.text.encode():
                 raise InputError(
                     f"{token.text!r} cannot be an added token: in Hugging Face's files it spells the token {known}"
@@ -225,6 +274,8 @@ class Vocabulary:
         merges = list(self.merges)
         found = list[int]()
         for token in reversed(range(len(self))):
+            if self.kinds[token] is TokenKind.UNUSED:
+                continue
             if self.kinds[token] in (TokenKind.SPECIAL, TokenKind.ADDED) and (not found or token in passed):
                 continue
             if not merges or merges[-1].token != token or max(merges[-1][:2]) > token or token in needed:

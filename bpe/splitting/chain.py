@@ -9,10 +9,9 @@ from bpe.kernels import scan
 from bpe.kernels.jit import frozen
 from bpe.splitting import backtracking
 from bpe.splitting.automaton import Automaton, compile_automaton
-from bpe.splitting.pre_tokenizers import PrefixSpace
+from bpe.splitting.pre_tokenizers import DigitBytes, Part, PrefixSpace
 from bpe.words.texts import Array, MarkedWords, Texts
 
-Part = str | PrefixSpace  # as in `SplitRules.splitting`
 _SPACE = 0x20
 
 
@@ -51,6 +50,8 @@ class Chain:
                 pieces = listed(_mark(one, pieces))
             elif isinstance(one, str):
                 pieces = Texts(pieces.data, backtracking.find_words(one, pieces, shared=self._shared))
+            elif isinstance(one, DigitBytes):
+                pieces = _cut_at_digit_bytes(pieces, one)
             else:
                 pieces, bounds = _with_spaces(pieces, bounds)
         return pieces, bounds
@@ -65,6 +66,8 @@ class Chain:
         found = np.zeros(max(len(points) - 1, 0), bool)
         unharmed = points[1:] == _SPACE if PrefixSpace() in self.parts else ~found
         for part in self.parts:
+            if isinstance(part, DigitBytes):  # the later parts see pieces of characters
+                break
             if isinstance(part, str):
                 if not (automaton := compile_automaton(part)):
                     break
@@ -113,6 +116,16 @@ def listed(words: MarkedWords) -> Texts:
 
 def _not_empty(pieces: Texts) -> Texts:
     return Texts(pieces.data, np.unique(pieces.offsets))
+
+
+def _cut_at_digit_bytes(pieces: Texts, step: DigitBytes) -> Texts:
+    table = np.zeros(256, bool)
+    table[list(step.values)] = True
+    is_digit = table[pieces.data]
+    is_start = np.zeros(len(is_digit) + 1, bool)
+    is_start[1:-1] = is_digit[:-1] | is_digit[1:] if step.individual else is_digit[:-1] != is_digit[1:]
+    is_start[pieces.offsets] = True
+    return Texts(pieces.data, np.flatnonzero(is_start))
 
 
 def _with_spaces(pieces: Texts, bounds: Array) -> tuple[Texts, Array]:

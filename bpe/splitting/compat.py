@@ -7,7 +7,7 @@ into the keys of stored work, so the spelling is part of the stored format and m
 
 from collections.abc import Iterable
 
-from bpe.splitting.pre_tokenizers import Digits, Pattern, PrefixSpace, PreTokenizer
+from bpe.splitting.pre_tokenizers import DigitBytes, Digits, Pattern, PrefixSpace, PreTokenizer, Punctuation
 from bpe.splitting.spacing import Sentences, Spaces
 
 
@@ -22,6 +22,10 @@ def _stored_spelling(step: PreTokenizer) -> str:
             return f"{name} with --digits {digits}" if digits else name
         case Digits(individual):
             return "single digits" if individual else "runs of digits"
+        case Punctuation(individual):
+            return "single punctuation marks" if individual else "runs of punctuation"
+        case DigitBytes(individual):
+            return "single digit bytes" if individual else "runs of digit bytes"
         case PrefixSpace():
             return "prefix space"
         case Spaces(prefix):

@@ -14,7 +14,7 @@ import numpy as np
 
 from bpe.errors import InputError
 from bpe.splitting.chain import Chain
-from bpe.splitting.pre_tokenizers import CUSTOM, MAX_DIGITS, Pattern, PrefixSpace, PreTokenizer
+from bpe.splitting.pre_tokenizers import CUSTOM, MAX_DIGITS, DigitBytes, Pattern, PrefixSpace, PreTokenizer
 from bpe.splitting.rules import SplitRules
 from bpe.splitting.splitter import Splitter, split_lines
 from bpe.words.table import WordTable
@@ -36,6 +36,8 @@ def phrase_steps(words: SplitRules) -> tuple[PreTokenizer, ...]:
     """
     if not words.expressions or PrefixSpace() in words.steps:
         raise InputError(f"`superwords` needs a pattern that splits words and adds no space, not {words}")
+    if any(isinstance(step, DigitBytes) for step in words.steps):
+        raise InputError(f"`superwords` cannot split numbers as the pattern {words} does")
     numbers = _split_numbers(words)
     digits = len(numbers[0])
     if digits > MAX_DIGITS:

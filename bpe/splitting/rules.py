@@ -7,7 +7,16 @@ from dataclasses import dataclass, replace
 
 from bpe.errors import InputError
 from bpe.splitting.compat import stored_pattern
-from bpe.splitting.pre_tokenizers import Digits, Pattern, PrefixSpace, PreTokenizer, step_from_json, step_to_json
+from bpe.splitting.pre_tokenizers import (
+    DigitBytes,
+    Digits,
+    Part,
+    Pattern,
+    PrefixSpace,
+    PreTokenizer,
+    step_from_json,
+    step_to_json,
+)
 from bpe.splitting.spacing import Spacing
 from bpe.types import Json
 
@@ -70,9 +79,12 @@ class SplitRules:
         return tuple(expression for step in self.steps for expression in step.expressions)
 
     @property
-    def splitting(self) -> tuple[str | PrefixSpace, ...]:
+    def splitting(self) -> tuple[Part, ...]:
         """The pre-tokenizers as bare expressions, so that rules which differ only in names compare equal."""
-        return tuple(part for step in self.steps for part in step.expressions or [PrefixSpace()])
+        parts = list[Part]()
+        for step in self.steps:
+            parts += [step] if isinstance(step, DigitBytes | PrefixSpace) else step.expressions
+        return tuple(parts)
 
     @property
     def special_tokens(self) -> tuple[str, ...]:

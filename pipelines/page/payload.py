@@ -11,10 +11,12 @@ from bpe.model.spelling import readable
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting import unicode
 from bpe.splitting.automaton import Automaton, compile_automaton
-from bpe.splitting.pre_tokenizers import PrefixSpace
+from bpe.splitting.pre_tokenizers import DigitBytes, Part, PrefixSpace
 from bpe.splitting.spacing import Spaces
 from bpe.types import Json
 from bpe.words.texts import Array
+
+_UNSUPPORTED = {"unsupported": True}  # a step that makes the page say that it cannot run the tokenizer
 
 
 def pack(data: Json) -> str:
@@ -53,7 +55,7 @@ def splitting_data(vocabulary: Vocabulary) -> Json:
     rules = vocabulary.rules
     normalizes = rules.normalize != "none"
     return {
-        "steps": list(map(_step, rules.splitting)),
+        "steps": [_UNSUPPORTED] if vocabulary.hidden_letters else list(map(_step, rules.splitting)),
         "form": rules.normalize.upper() if normalizes else None,
         "notNormalized": _runs(unicode.not_normalized()) if normalizes else None,
         "spacing": next(({"prefix": step.prefix} for step in rules.steps if isinstance(step, Spaces)), None),
@@ -71,9 +73,11 @@ def splitting_data(vocabulary: Vocabulary) -> Json:
     }
 
 
-def _step(part: str | PrefixSpace) -> Json:
+def _step(part: Part) -> Json:
     if isinstance(part, PrefixSpace):
         return {"prefixSpace": True}
+    if isinstance(part, DigitBytes):
+        return _UNSUPPORTED
     automaton = compile_automaton(part)
     return {"expression": part, "automaton": _single_steps(automaton) if automaton else None}
 

@@ -26,7 +26,12 @@ _SCRIPTS = (
     *("Devanagari", "Bengali", "Gurmukhi", "Gujarati", "Oriya", "Tamil", "Telugu", "Kannada", "Malayalam"),
     *("Sinhala", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan", "Georgian", "Armenian", "Ethiopic"),
 )
-_NOT_ORDINARY = {TokenKind.SPECIAL: "Special tokens", TokenKind.ADDED: "Added tokens", TokenKind.GAP: "Skipped ids"}
+_NOT_ORDINARY = {
+    TokenKind.SPECIAL: "Special tokens",
+    TokenKind.ADDED: "Added tokens",
+    TokenKind.UNUSED: "Unused tokens",
+    TokenKind.GAP: "Skipped ids",
+}
 _LETTER = regex.compile(r"(?V1)[[\p{L}\p{M}]--[\p{Script=Common}\p{Script=Inherited}]]")
 _SCRIPT = regex.compile("|".join(rf"(?P<{name}>\p{{Script={name}}})" for name in _SCRIPTS))
 

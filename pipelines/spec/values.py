@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from bpe.errors import InputError
 from bpe.judging.audit.findings import Suspicion
@@ -87,8 +87,11 @@ def _check_token(token: str) -> str:
     return token
 
 
-def _check_tokens(tokens: tuple[str, ...]) -> tuple[str, ...]:
-    for token, times in Counter(map(_check_token, tokens)).items():
+def _check_tokens(tokens: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    for token, times in Counter(tokens).items():
+        # An ordinary added token may be one letter. The vocabulary refuses it if it has a byte of that spelling.
+        if info.field_name != "added_tokens" or not token.strip(" "):
+            _check_token(token)
         if times > 1:
             raise ValueError(f"{token!r} is given twice")
     return tokens

@@ -71,11 +71,11 @@ def test_a_folder_with_only_the_model_and_its_config(tmp_path):
 @settings(max_examples=60)
 @given(st.randoms(use_true_random=False))
 def test_any_pieces_with_any_scores(choose):
-    """With ties, unreachable pieces, and pieces that cross spaces."""
+    """With ties, unreachable pieces, pieces that cross spaces, and characters that are no pieces by themselves."""
     model, chance = pieces.proto(pieces.like_llama_2()), random.Random(choose.getrandbits(32))
     del model.pieces[259:]
     made = {"".join(chance.choices("abé▁", k=chance.choice([2, 2, 3, 4, 5]))) for _ in range(chance.randint(1, 80))}
-    for text in [*"abé▁", *sorted(made)]:
+    for text in [*chance.choice(["abé▁", "abé▁", "ab▁", "b▁"]), *sorted(made)]:
         model.pieces.add(piece=text, score=chance.choice([0.0, -0.0, 2.5, -1.0, -chance.random()]))
     texts = ["".join(chance.choices("abé x", [5, 5, 5, 3, 1], k=k)) for k in (*range(30), 2000)]
     data = model.SerializeToString()

@@ -163,7 +163,7 @@ def test_a_damaged_model_is_refused(model, tmp_path, name, damage, message):
         (lambda file: file["model"].update(dropout=0.1), "dropout"),
         (lambda file: file["model"]["vocab"].update({"!": 5}), "two tokens have one id"),
         (lambda file: file["model"]["vocab"].update({"!": 2**40}), "not below"),
-        (lambda file: file["model"]["vocab"].update({"中": 2000}), "not byte-level"),
+        (lambda file: file["model"].update(vocab={"中": 0, "中中": 1}, merges=["中 中"]), "not byte-level"),
         (
             lambda file: file["added_tokens"].append({"id": 2000, "content": "ab", "single_word": True}),
             "single_word",

@@ -64,7 +64,7 @@ function startPlayground(model, whole, plain, others) {
     byId("caveat").textContent = splitter.canRun
       ? "These tokens are approximate: the tokenizer's pattern runs on this browser's regular expressions, " +
         "which may split text differently. The command bpe encode gives the exact ids."
-      : "This browser cannot run the tokenizer's pattern, so the playground is off. Use the command bpe encode.";
+      : "This browser cannot run this tokenizer, so the playground is off. Use the command bpe encode.";
     document.querySelector(".playground").hidden = !splitter.canRun;
     if (!splitter.canRun) return;
   }

@@ -60,7 +60,8 @@ function regexWords(expression) {
 }
 
 /** A function from a piece of text to smaller pieces; null if this browser cannot run the step. */
-function stepOf({ prefixSpace, automaton, expression }) {
+function stepOf({ unsupported, prefixSpace, automaton, expression }) {
+  if (unsupported) return null;
   if (prefixSpace) return (text) => [text.startsWith(" ") ? text : ` ${text}`];
   return automaton ? automatonWords(automaton) : regexWords(expression);
 }

@@ -75,6 +75,11 @@ def test_a_model_of_characters(show, content, tmp_path):
     expect(page.locator("body")).to_contain_text("characters, and bytes for all others")
 
 
+def test_the_page_says_when_it_cannot_run_a_tokenizer(show, tmp_path):
+    for file in (shapes.path("falcon"), write(tmp_path / "tokenizer.model", pieces.like_chinese_llama_2())):
+        expect(show(file).locator("#caveat")).to_contain_text("cannot run this tokenizer")
+
+
 @pytest.mark.parametrize("name", ["gpt2", "roberta"])
 def test_a_foreign_model_gets_a_whole_page(show, request, name):
     file = request.getfixturevalue(name)
