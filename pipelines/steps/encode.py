@@ -2,40 +2,27 @@
 
 import contextlib
 import functools
-import itertools
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from bpe.model.text_encoder import BosAndEos, TextEncoder, TextEncoders
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
-from pipelines.corpus.documents import read_piece
 from pipelines.corpus.plan import Shard
 from pipelines.corpus.read_context import MAX_WORD, Reading, Statistics
 from pipelines.corpus.source import Source
 from pipelines.output.id_files import WRITERS, PartWriter
 from pipelines.output.id_folder import EncodedShard, IdFolder
-from pipelines.steps.batches import (
-    Batch,
-    SharedStream,
-    chain_pieces,
-    check_word_lengths,
-    join_small,
-    text_size,
-    threads_for,
-)
+from pipelines.steps.batches import Batch, SharedStream, check_word_lengths, read_in_order, text_size, threads_for
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.tickets import Ticket
 from pipelines.work import keys
 from pipelines.work.pickling import Packed
 
 _WORTH_A_THREAD = 8 * 10**6  # the fewest bytes of a shard for each thread that encodes it
-_BATCH = 2**21  # bytes of text; the ids of a batch of this size stay in the processor's cache
 _MAX_GROWTH = {"nfc": 3, "nfkc": 11}  # the factor by which Unicode normalization can lengthen UTF-8
 _PROBE_BYTES = 2**14  # how much text is searched for a break between words, at each place that is probed
 
@@ -129,7 +116,9 @@ class _ShardEncoder:
 
     def write_to(self, writer: PartWriter, threads: int) -> int:
         """Encode the shard into `writer`. Return the number of bytes that were dropped because they have no token."""
-        batches = SharedStream(enumerate(join_small(self._read(), lambda batch: batch.opens and batch.closes)))
+        advance = functools.partial(self._run.progress.advance, "encode")
+        in_order = read_in_order(self._source, self._shard, self.readings, self._encoder.splitter, advance)
+        batches = SharedStream(enumerate(in_order))
 
         def encode_batches(is_helper: bool) -> int:
             try:
@@ -142,36 +131,9 @@ class _ShardEncoder:
 
         return sum(batches.consume(encode_batches, threads, self._run))
 
-    def _read(self) -> Iterator[Batch]:
-        """Yield the shard's batches. Only the next batch tells whether a batch ends its last document."""
-        readers = [self._read_piece(index) for index in range(len(self.readings))]
-        previous = None
-        for batch in chain_pieces(self._source, self._shard, readers):
-            if previous is not None:
-                yield previous._replace(closes=batch.opens)
-            previous = batch
-        if previous is not None:
-            yield previous
-
-    def _read_piece(self, index: int) -> Iterator[Batch]:
-        """Yield a piece's batches, without empty documents.
-
-        A plain-text file is one document in several batches, and only the first adds to the number of documents.
-        """
-        reading = self.readings[index]
-        advance = functools.partial(self._run.progress.advance, "encode")
-        documents_before = 0
-        for documents in read_piece(self._shard.pieces[index], reading, self._encoder.splitter, advance):
-            if not documents.lengths.all():
-                documents = Texts(documents.data, np.unique(documents.offsets))
-            for start, stop in itertools.pairwise(_batch_bounds(documents)):
-                yield Batch(documents.slice(start, stop), index, reading.statistics.documents > documents_before)
-            if len(documents):
-                documents_before = reading.statistics.documents
-
     def _encode(self, number: int, batch: Batch, writer: PartWriter) -> int:
         where = self.readings[batch.piece].location
-        _refuse_long_words(batch.documents, self._encoder.splitter, where)
+        refuse_long_words(batch.documents, self._encoder.splitter, where)
         bos_and_eos = self._bos_and_eos._replace(opens=batch.opens, closes=batch.closes)
         ids, dropped = self._encoder.encode_leniently(batch.documents, bos_and_eos)
         with self._changed:
@@ -183,13 +145,7 @@ class _ShardEncoder:
         return dropped
 
 
-def _batch_bounds(documents: Texts) -> list[int]:
-    """Return the indexes that divide documents into batches of about `_BATCH` bytes, from 0 to their number."""
-    places = documents.offsets.searchsorted(range(documents.offsets[0], documents.offsets[-1], _BATCH))
-    return sorted({*places.tolist(), len(documents)})
-
-
-def _refuse_long_words(documents: Texts, splitter: Splitter, where: object) -> None:
+def refuse_long_words(documents: Texts, splitter: Splitter, where: object) -> None:
     """Refuse a word above the limit before it is encoded, which would take some 40 bytes for each of its own.
 
     A batch is split an extra time only if two quick tests cannot rule out such a word.
