@@ -13,20 +13,27 @@ from bpe.model.vocabulary import Vocabulary
 from bpe.types import Json
 from bpe.words.texts import Array
 
+# Whether a token is an added token, its text, and whether it is a fallback byte.
+TokenIdentity = tuple[bool, bytes, bool]
 
-def _ids(vocabulary: Vocabulary) -> dict[tuple[bool, bytes, bool], int]:
-    """Map each token's identity to its id.
+
+def token_identities(vocabulary: Vocabulary) -> list[TokenIdentity]:
+    """Return what identifies each token in any vocabulary, by id.
 
     The identity includes the token's kind, because an added token or a fallback byte differs from an ordinary token
     that has the same text.
     """
-    tokens = enumerate(zip(vocabulary.kinds, vocabulary.tokens, strict=True))
     falls_back = vocabulary.alphabet.letter_kind is not TokenKind.BYTE
-    return {
-        (kind not in ORDINARY, text, falls_back and kind is TokenKind.BYTE): token
-        for token, (kind, text) in tokens
-        if kind is not TokenKind.GAP
-    }
+    return [
+        (kind not in ORDINARY, text, falls_back and kind is TokenKind.BYTE)
+        for kind, text in zip(vocabulary.kinds, vocabulary.tokens, strict=True)
+    ]
+
+
+def _ids(vocabulary: Vocabulary) -> dict[TokenIdentity, int]:
+    """Map each token's identity to its id."""
+    identities = enumerate(token_identities(vocabulary))
+    return {identity: token for token, identity in identities if vocabulary.kinds[token] is not TokenKind.GAP}
 
 
 def _settings(model: LoadedTokenizer) -> Json:

@@ -110,10 +110,36 @@ def round_sizes(vocabulary: Vocabulary) -> list[int]:
     return sorted({low, high - len(vocabulary.superword_merges), high, *(n for n in usual if low < n < high)})
 
 
-def size_curve(vocabulary: Vocabulary, measured: Measured) -> Json:
-    """Return the number of tokens that each source takes at each of the round sizes."""
-    sizes = round_sizes(vocabulary)
-    return {"sizes": sizes, "tokens": {name: curve.tolist() for name, curve in tokens_at(measured, sizes).items()}}
+def _extension_sizes(vocabulary: Vocabulary, base_size: int) -> list[int]:
+    """Return the sizes for the curve inside an extension: its two ends, and round numbers of added tokens.
+
+    A cut keeps new characters and new special tokens. So the smallest size that has the whole base includes them.
+    """
+    high = len(vocabulary)
+    low = high - sum(merge.token >= base_size for merge in _first_merges(vocabulary))
+    usual = (base_size + 250 * 2**power for power in range(17))
+    return sorted({low, high, *(size for size in usual if low < size < high)})
+
+
+def _base_size(tokenizer: LoadedTokenizer) -> int | None:
+    """Return the size of the base that a tokenizer extends, or None if it has no base or was made smaller than it."""
+    base = tokenizer.settings.base
+    if not base or (tokenizer.manifest and tokenizer.manifest.pruned_from):
+        return None
+    return base.vocab_size if any(merge.token >= base.vocab_size for merge in tokenizer.vocabulary.merges) else None
+
+
+def size_curve(tokenizer: LoadedTokenizer, measured: Measured) -> Json:
+    """Return the number of tokens that each source takes at each round size, and at each size inside an extension."""
+
+    def curve_at(sizes: list[int]) -> Json:
+        return {"sizes": sizes, "tokens": {name: curve.tolist() for name, curve in tokens_at(measured, sizes).items()}}
+
+    extension = None
+    if base_size := _base_size(tokenizer):
+        sizes = _extension_sizes(tokenizer.vocabulary, base_size)
+        extension = {"base_size": base_size, "added": [size - base_size for size in sizes], **curve_at(sizes)}
+    return {**curve_at(round_sizes(tokenizer.vocabulary)), "extension": extension}
 
 
 def training_replacements(vocabulary: Vocabulary) -> list[float]:
@@ -196,6 +222,6 @@ def judge(measured: Measured) -> Json:
         "sources": sources,
         "total": figures(model, total),
         "gap": {"best": ranked[-1][1], "worst": ranked[0][1], "ratio": ranked[-1][0] / ranked[0][0]},
-        "size_curve": vocabulary and size_curve(vocabulary, measured),
+        "size_curve": None if isinstance(model, ForeignTokenizer) else size_curve(model, measured),
         "undertrained": vocabulary and undertrained(vocabulary, total),
     }

@@ -85,11 +85,74 @@ def _judged(model: Json) -> Iterator[str]:
             if i == len(curve["sizes"]) - 1 or (vocab_size % 1000 == 0 and (vocab_size // 1000).bit_count() == 1)
         ]
         yield "Bytes per token, if cut to a smaller size:\n" + columns([["size", *sources], *rows], left=0)
+    if curve["extension"]:
+        yield _extension_curve(curve["extension"], sources)
     lines = [
         f"  {len(tokens):>7,} {_UNDERTRAINED[name]:<28} {_examples(tokens, 4)}"
         for name, tokens in model["undertrained"].items()
     ]
     yield "\n".join(["Likely to be under-trained, by this text (--json lists them all):", *lines])
+
+
+def _extension_curve(curve: Json, sources: Json) -> str:
+    """Return the table of what each number of added tokens gains on each source."""
+    rows = [["added", "size", *sources]]
+    for point, (added, vocab_size) in enumerate(zip(curve["added"], curve["sizes"], strict=True)):
+        cells = [
+            f"{sources[name]['bytes'] / max(tokens[point], 1):.3f} {1 - tokens[point] / max(tokens[0], 1):6.1%}"
+            for name, tokens in curve["tokens"].items()
+        ]
+        rows.append([f"{added:,}", f"{vocab_size:,}", *cells])
+    lines = ["Bytes per token, and tokens saved, by the number of tokens added to the base:", columns(rows, left=0)]
+    if fixed := curve["added"][0]:
+        lines.append(f"The first row is the base with {counted(fixed, 'new token')} that no cut removes.")
+    return "\n".join(lines)
+
+
+def _share(part: int, whole: int) -> str:
+    """Return a percentage that is rounded to 0% or 100% only if it is exactly that."""
+    share = part / whole
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{share:.1%}"
+
+
+def changed_in_all(by_source: Json) -> str:
+    """Return a sentence that says how many documents of all sources get other tokens."""
+    documents = sum(source["documents"] for source in by_source.values())
+    changed = sum(source["changed"] for source in by_source.values())
+    return f"other tokens for {changed:,} of {counted(documents, 'document')} ({_share(changed, documents)})"
+
+
+def changed_documents(by_source: Json) -> str:
+    """Return the table of each source's changed documents, with the tokens that are most often responsible."""
+    rows = [["source", "documents", "changed", "share"]]
+    causes = ["most often by (+ added, - removed; in how many documents)"]
+    for name, source in by_source.items():
+        documents = source["documents"]
+        changed = source["changed"]
+        rows.append([name, f"{documents:,}", f"{changed:,}", _share(changed, documents)])
+        causes.append(_causes(source["tokens"]) if changed else "")
+    lines = columns(rows).split("\n")
+    return "\n".join(f"{line}  {cause}".rstrip() for line, cause in zip(lines, causes, strict=False))
+
+
+def _causes(tokens: list[Json]) -> str:
+    if not tokens:
+        return "no added or removed token: text is split, normalized or merged differently"
+    signs = {"added": "+", "removed": "-"}
+    return "  ".join(f"{signs[token['change']]}{_examples([token], 1)} {token['documents']:,}" for token in tokens[:4])
+
+
+def _documents_verdict(result: Json) -> str:
+    if result["changed_documents"] is None:
+        return "may get other tokens, whatever the overlap; give --on INPUT to count them"
+    verdict = changed_in_all(result["changed_documents"])
+    if result["moved"]:
+        verdict += "; ids have moved, so the same tokens can have other ids"
+    return verdict
 
 
 def _brief(value: object) -> str:
@@ -115,6 +178,7 @@ def difference(result: Json) -> str:
     rows = [
         ["Old", f"{result['old']} ({counted(result['old_vocab_size'], 'token')})"],
         ["New", f"{result['new']} ({counted(result['new_vocab_size'], 'token')})"],
+        ["Documents", _documents_verdict(result)],
         *(
             [kind.title(), f"{len(result[kind]):,}  {_examples(result[kind], 6)}"]
             for kind in ("added", "removed", "moved")
@@ -127,7 +191,10 @@ def difference(result: Json) -> str:
         ),
         ["Embeddings", verdict],
     ]
-    return columns(rows, left=2)
+    blocks = [columns(rows, left=2)]
+    if result["changed_documents"]:
+        blocks.append("Documents that get other tokens:\n" + changed_documents(result["changed_documents"]))
+    return "\n\n".join(blocks)
 
 
 def audit(result: Json) -> str:

@@ -59,9 +59,14 @@ def evaluate(options: EvaluateOptions) -> EvaluateResult:
     return cast(EvaluateResult, {"models": judged, "renyi_efficiency": RENYI_DEFINITION, **session.remarks.to_json()})
 
 
-def measure(tokenizers: Sequence[AnyTokenizer], text: CorpusSpec, session: Session) -> list[Measured]:
-    """Count how often each tokenizer uses each token on this text. One Beam job runs for each way of splitting it."""
-    listings = session.list_files(text)
+def measure(
+    tokenizers: Sequence[AnyTokenizer], text: CorpusSpec, session: Session, listings: Sequence[Listing] = ()
+) -> list[Measured]:
+    """Count how often each tokenizer uses each token on this text. One Beam job runs for each way of splitting it.
+
+    A caller that reads the text again gives its `listings`, because standard input can be listed only once.
+    """
+    listings = listings or session.list_files(text)
     work_root = session.work_root()
     check_writable(work_root)
 

@@ -6,6 +6,7 @@ from bpe.formats import ours, reader_notes
 from bpe.training.pruning import Pruner
 from pipelines.interrupts import interrupts
 from pipelines.jobs.cut import manifest_of_smaller, summary_of_smaller
+from pipelines.jobs.diff import changed_documents
 from pipelines.jobs.evaluate import measure
 from pipelines.output.folder import OutputFolder
 from pipelines.results import PruneResult
@@ -14,6 +15,11 @@ from pipelines.spec.commands import PruneOptions
 from pipelines.spec.functions import public_function
 from pipelines.spec.messages import storage_errors_as_bad_input
 from pipelines.spec.resolver import Resolver, running_spec
+
+_NEEDS_CHECKING = (
+    "check a pruned language model before you use it, since it can no longer write the tokens that were removed: "
+    'at 16,384 tokens, SmolLM2 wrote "The capital of Frange". `bpe adapt` makes the pruned model\'s folder'
+)
 
 
 @public_function(PruneOptions)
@@ -30,16 +36,19 @@ def prune(options: PruneOptions) -> PruneResult:
             output.check(old)
 
         with output.noting_old_output_on_error():
-            (measured,) = measure([larger], spec.text, session)
+            listings = session.list_files(spec.text)
+            (measured,) = measure([larger], spec.text, session, listings)
             usage = measured.total()
             kept = pruner.kept(usage.uses.tolist(), spec.vocab_size)
             dropped = set(range(len(old))).difference(kept)
             new = replace(old.without(dropped), token_config=old.token_config.generic())
+            changed = changed_documents(old, new, spec.text, listings, session)
             files = ours.tokenizer_files(new) | {ours.ID_MAP: ours.id_map(kept)}
             session.remarks.note(*reader_notes.of_files(new, files))
             session.remarks.warn(*reader_notes.of_folder(new, output.location, files))
             interrupts.hold()
             manifest = output.publish(manifest_of_smaller(new, larger).but(pruned_from=str(larger.location)), files)
+        session.remarks.note(_NEEDS_CHECKING)
 
     used = set(usage.ids.tolist())
     return {
@@ -49,6 +58,7 @@ def prune(options: PruneOptions) -> PruneResult:
         "text_bytes": usage.bytes,
         "tokens_used": len(used),
         "tokens_used_kept": len(used.intersection(kept)),
+        "changed_documents": changed,
         "id_map": str(output.location / ours.ID_MAP),
         **session.remarks.to_json(),
     }

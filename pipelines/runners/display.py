@@ -14,6 +14,7 @@ LOG_SECONDS = 10.0
 _LABELS = {
     "count": "Counting",
     "encode": "Encoding",
+    "compare": "Comparing",
     "sum": "Summing",
     "measure": "Measuring",
     "sample": "Sampling",
@@ -159,7 +160,7 @@ class Display:
         rate = (done - done_then) / max(now - began, 1e-3)
         kind = stage.split()[0]
         label = _LABELS[kind] + (" phrases" if stage.endswith(" phrases") else "")
-        counts_bytes = kind in ("count", "encode", "sum")
+        counts_bytes = kind in ("count", "encode", "compare", "sum")
         amount = units.size if counts_bytes else "{:,.0f}".format
         detail = f"{amount(done)} of {amount(total)}"
         if not counts_bytes:
@@ -170,7 +171,7 @@ class Display:
             detail += f", {units.duration((total - done) / rate)} left"
         if done == total:
             self._closed.add(stage)
-        is_main_stage = kind in ("count", "encode", "merge")
+        is_main_stage = kind in ("count", "encode", "compare", "merge")
         self._draw(stage, Bar(label, done, total, detail), is_due=is_main_stage and (is_new or done == total))
 
     def count(self, label: str, done: int, what: str) -> None:

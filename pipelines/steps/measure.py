@@ -22,15 +22,18 @@ class Usages(Record):
     warnings: list[str]
 
     def of(self, sources: Iterable[str]) -> dict[str, list[Usage]]:
-        return {name: list(map(_unpacked, self.by_source[name])) for source in sources for name in self.groups[source]}
+        return {
+            name: list(map(unpack_usage, self.by_source[name])) for source in sources for name in self.groups[source]
+        }
 
 
-def _packed(usage: Usage) -> str:
+def pack_usage(usage: Usage) -> str:
+    """Return a usage as compact text, which has no spaces."""
     numbers = np.concatenate([[usage.size, *usage.sums], usage.ids, usage.counts], dtype="<i8")
     return base64.b64encode(zlib.compress(numbers.tobytes(), 1)).decode()
 
 
-def _unpacked(text: str) -> Usage:
+def unpack_usage(text: str) -> Usage:
     numbers = np.frombuffer(zlib.decompress(base64.b64decode(text)), "<i8")
     size, *sums = numbers[:4].tolist()
     ids, counts = numbers[4:].reshape(2, -1)
@@ -50,7 +53,7 @@ class Measure(Step[Summed, Usages]):
             for meter in self._meters.value:
                 usage = meter.of_words(table)
                 usages[source, meter] = usages[source, meter] + usage if (source, meter) in usages else usage
-        return memoryview(" ".join(map(_packed, usages.values())).encode())
+        return memoryview(" ".join(map(pack_usage, usages.values())).encode())
 
     def __call__(self, messages: Iterable[Summed], run: Run) -> Iterator[Usages]:
         (summed,) = messages
@@ -60,11 +63,11 @@ class Measure(Step[Summed, Usages]):
             for name, seen in counts.statistics_by_group().items()
         }
         for partition in summed.partitions:
-            kept = map(_unpacked, partition.file(run.work).read().decode().split())
+            kept = map(unpack_usage, partition.file(run.work).read().decode().split())
             for source in dict.fromkeys(source for source, _ in partition.row_groups):
                 usages[source] = [usage + next(kept) for usage in usages[source]]
         yield Usages(
-            by_source={name: list(map(_packed, row)) for name, row in usages.items()},
+            by_source={name: list(map(pack_usage, row)) for name, row in usages.items()},
             groups={name: list(seen.by_group(name)) for name, seen in counts.statistics.items()},
             warnings=[
                 f"{name}: skipped {seen.bad_records:,} bad records and {seen.skipped_files:,} binary files"

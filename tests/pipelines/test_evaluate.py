@@ -6,6 +6,7 @@ import tokenizers
 
 import pipelines
 from bpe import InputError
+from pipelines.cli import tables
 from tests.support import jsonl, run_bpe, translations, write
 
 TEXTS = {"uk": [*translations("uk"), "a <mask> b<|endoftext|></s>"], "nl": translations("nl")}
@@ -41,9 +42,42 @@ def test_the_figures_follow_from_hugging_faces_ids(model, gpt2, roberta, heldout
 def test_the_size_curve_equals_cut_models(model, heldout, tmp_path):
     curve = pipelines.evaluate(model, on=heldout, quiet=True)["models"][0]["size_curve"]
     assert curve["sizes"] == [256, 500, 750, 1000, 1500, 2000]
+    assert curve["extension"] is None
     for size, tokens in zip(curve["sizes"], curve["tokens"]["uk"], strict=True):
         pipelines.cut(model, vocab_size=size, output=tmp_path, overwrite=True)
         assert tokens == len(ids_of(tmp_path / "tokenizer.json", TEXTS["uk"]))
+
+
+@pytest.mark.parametrize("kind", ["bytes", "characters", "ranks", "special ids last", "superwords"])
+def test_the_curve_inside_an_extension_equals_its_cuts(kind, model, heldout, tmp_path):
+    base = model
+    options = {}
+    if kind == "characters":
+        base = tmp_path / "base"
+        pipelines.train(heldout[1], alphabet="characters", vocab_size=800, output=base, quiet=True)
+    elif kind == "ranks":
+        (base,) = model.glob("*.tiktoken")
+        options = {"pattern": "o200k"}
+    elif kind == "special ids last":
+        options = {"special_tokens": ["<a>", "<b>"], "special_ids": "last"}
+    elif kind == "superwords":
+        options = {"superwords": 200}
+    base_size = 800 if kind == "characters" else 2000
+    large = tmp_path / "large"
+    pipelines.train(heldout[0], base=base, vocab_size=base_size + 600, output=large, quiet=True, **options)
+
+    result = pipelines.evaluate(large, on=heldout, quiet=True)
+    curve = result["models"][0]["size_curve"]["extension"]
+    assert (curve["base_size"], curve["added"][1:]) == (base_size, [250, 500, 600])
+    assert (curve["added"][0] > 0) == (kind in ("characters", "special ids last"))
+    for point, size in enumerate(curve["sizes"]):
+        assert size == base_size + curve["added"][point]
+        pipelines.cut(large, vocab_size=size, output=tmp_path / str(size))
+        for name, texts in TEXTS.items():
+            assert curve["tokens"][name][point] == len(ids_of(tmp_path / str(size) / "tokenizer.json", texts))
+    smallest = tmp_path / str(curve["sizes"][0])
+    assert pipelines.diff(model if kind == "ranks" else base, smallest)["keeps_ids"]
+    assert f"{1 - curve['tokens']['uk'][1] / curve['tokens']['uk'][0]:.1%}" in tables.evaluation(result)
 
 
 def test_undertrained_tokens(tmp_path):
