@@ -7,16 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, NamedTuple, TypeVar
 
-import numpy as np
-
 from bpe.errors import InputError
 from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
-from pipelines.corpus.documents import read_piece
-from pipelines.corpus.groups import group_of
 from pipelines.corpus.plan import Shard, shard_cost
 from pipelines.corpus.prefetching import opened_ahead
-from pipelines.corpus.read_context import MAX_WORD, Reading
+from pipelines.corpus.read_context import MAX_WORD
 from pipelines.corpus.source import Source
 from pipelines.steps.chain import Run
 from pipelines.work.progress import Failure
@@ -24,7 +20,6 @@ from pipelines.work.progress import Failure
 T = TypeVar("T")
 R = TypeVar("R")
 
-_BATCH = 2**21  # bytes of text; the ids of a batch of this size stay in the processor's cache
 _SMALL_BATCH_BYTES = 2**16
 _SMALL_BATCHES_TO_JOIN = 32
 
@@ -36,7 +31,7 @@ class Batch(NamedTuple):
     piece: int  # the index in the shard of the piece that they come from; of the first, if batches were joined
     opens: bool = True  # False if the first document began in the previous batch
     closes: bool = True  # False if the last document continues in the next batch
-    group: str = ""  # the group of all its documents, if `read_in_order` reads a grouped source
+    group: str = ""  # the group of all its documents, if `encode.read_in_order` reads a grouped source
 
 
 def text_size(shard: Shard) -> int:
@@ -47,49 +42,6 @@ def text_size(shard: Shard) -> int:
 def chain_pieces(source: Source, shard: Shard, readers: list[Iterator[Batch]]) -> Iterator[Batch]:
     """Yield the batches of each piece's reader in turn. Remote files are opened ahead of time."""
     return itertools.chain.from_iterable(opened_ahead(shard.pieces, readers) if source.is_far else readers)
-
-
-def read_in_order(
-    source: Source, shard: Shard, readings: Sequence[Reading], splitter: Splitter, advance: Callable[[int], None]
-) -> Iterator[Batch]:
-    """Yield a shard's documents in batches that say where documents begin and end. Empty documents are left out.
-
-    `readings` has the context of each piece, and `advance` is called with each number of stored bytes that were read.
-    """
-
-    def batches_of(index: int) -> Iterator[Batch]:
-        # A plain-text file is one document in several batches, and only the first adds to the number of documents.
-        reading = readings[index]
-        documents_before = 0
-        for documents in read_piece(shard.pieces[index], reading, splitter, advance):
-            group = group_of(documents)
-            opens = reading.statistics.documents > documents_before
-            if not documents.lengths.all():
-                documents = Texts(documents.data, np.unique(documents.offsets))
-            for start, stop in itertools.pairwise(_batch_bounds(documents)):
-                yield Batch(documents.slice(start, stop), index, opens, group=group)
-            if len(documents):
-                documents_before = reading.statistics.documents
-
-    batches = chain_pieces(source, shard, [batches_of(index) for index in range(len(readings))])
-    return join_small(_with_ends_marked(batches), lambda batch: batch.opens and batch.closes and not batch.group)
-
-
-def _batch_bounds(documents: Texts) -> list[int]:
-    """Return the indexes that divide documents into batches of about `_BATCH` bytes, from 0 to their number."""
-    places = documents.offsets.searchsorted(range(documents.offsets[0], documents.offsets[-1], _BATCH))
-    return sorted({*places.tolist(), len(documents)})
-
-
-def _with_ends_marked(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Set each batch's `closes`. Only the next batch tells whether a batch ends its last document."""
-    previous = None
-    for batch in batches:
-        if previous is not None:
-            yield previous._replace(closes=batch.opens)
-        previous = batch
-    if previous is not None:
-        yield previous
 
 
 def join_small(batches: Iterable[Batch], may_join: Callable[[Batch], bool]) -> Iterator[Batch]:

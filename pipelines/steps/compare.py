@@ -15,9 +15,8 @@ from bpe.types import Json
 from pipelines.corpus.plan import Shard
 from pipelines.corpus.read_context import Reading
 from pipelines.corpus.source import Source
-from pipelines.steps.batches import read_in_order
 from pipelines.steps.chain import Run, Step, Steps
-from pipelines.steps.encode import SharedEncoder, refuse_long_words
+from pipelines.steps.encode import SharedEncoder, read_in_order, refuse_long_words
 from pipelines.steps.measure import pack_usage, unpack_usage
 from pipelines.steps.plan import Plan
 from pipelines.steps.tickets import Ticket

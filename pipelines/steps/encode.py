@@ -2,27 +2,41 @@
 
 import contextlib
 import functools
+import itertools
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from bpe.model.text_encoder import BosAndEos, TextEncoder, TextEncoders
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.splitter import Splitter
 from bpe.words.texts import Texts
+from pipelines.corpus.documents import read_piece
+from pipelines.corpus.groups import group_of
 from pipelines.corpus.plan import Shard
 from pipelines.corpus.read_context import MAX_WORD, Reading, Statistics
 from pipelines.corpus.source import Source
 from pipelines.output.id_files import WRITERS, PartWriter
 from pipelines.output.id_folder import EncodedShard, IdFolder
-from pipelines.steps.batches import Batch, SharedStream, check_word_lengths, read_in_order, text_size, threads_for
+from pipelines.steps.batches import (
+    Batch,
+    SharedStream,
+    chain_pieces,
+    check_word_lengths,
+    join_small,
+    text_size,
+    threads_for,
+)
 from pipelines.steps.chain import Run, Step
 from pipelines.steps.tickets import Ticket
 from pipelines.work import keys
 from pipelines.work.pickling import Packed
 
 _WORTH_A_THREAD = 8 * 10**6  # the fewest bytes of a shard for each thread that encodes it
+_BATCH = 2**21  # bytes of text; the ids of a batch of this size stay in the processor's cache
 _MAX_GROWTH = {"nfc": 3, "nfkc": 11}  # the factor by which Unicode normalization can lengthen UTF-8
 _PROBE_BYTES = 2**14  # how much text is searched for a break between words, at each place that is probed
 
@@ -143,6 +157,49 @@ class _ShardEncoder:
             self._batches_written += 1
             self._changed.notify_all()
         return dropped
+
+
+def read_in_order(
+    source: Source, shard: Shard, readings: Sequence[Reading], splitter: Splitter, advance: Callable[[int], None]
+) -> Iterator[Batch]:
+    """Yield a shard's documents in batches that say where documents begin and end. Empty documents are left out.
+
+    `readings` has the context of each piece, and `advance` is called with each number of stored bytes that were read.
+    """
+
+    def batches_of(index: int) -> Iterator[Batch]:
+        # A plain-text file is one document in several batches, and only the first adds to the number of documents.
+        reading = readings[index]
+        documents_before = 0
+        for documents in read_piece(shard.pieces[index], reading, splitter, advance):
+            group = group_of(documents)
+            opens = reading.statistics.documents > documents_before
+            if not documents.lengths.all():
+                documents = Texts(documents.data, np.unique(documents.offsets))
+            for start, stop in itertools.pairwise(_batch_bounds(documents)):
+                yield Batch(documents.slice(start, stop), index, opens, group=group)
+            if len(documents):
+                documents_before = reading.statistics.documents
+
+    batches = chain_pieces(source, shard, [batches_of(index) for index in range(len(readings))])
+    return join_small(_with_ends_marked(batches), lambda batch: batch.opens and batch.closes and not batch.group)
+
+
+def _batch_bounds(documents: Texts) -> list[int]:
+    """Return the indexes that divide documents into batches of about `_BATCH` bytes, from 0 to their number."""
+    places = documents.offsets.searchsorted(range(documents.offsets[0], documents.offsets[-1], _BATCH))
+    return sorted({*places.tolist(), len(documents)})
+
+
+def _with_ends_marked(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Set each batch's `closes`. Only the next batch tells whether a batch ends its last document."""
+    previous = None
+    for batch in batches:
+        if previous is not None:
+            yield previous._replace(closes=batch.opens)
+        previous = batch
+    if previous is not None:
+        yield previous
 
 
 def refuse_long_words(documents: Texts, splitter: Splitter, where: object) -> None:
