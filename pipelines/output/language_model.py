@@ -10,6 +10,9 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from bpe.adapting.architectures import BY_MODEL_TYPE, TensorRole
+from bpe.adapting.checkpoint import GENERATION_CONFIG, WEIGHTS
+from bpe.adapting.safetensors import WeightsFile
 from bpe.errors import InputError
 from bpe.formats import huggingface, sentencepiece, tekken, transformers
 from bpe.formats.loading import load_tokenizer
@@ -18,9 +21,10 @@ from bpe.model.vocabulary import Vocabulary
 from bpe.storage import Location
 from bpe.types import Json
 
-_CONFIGS = (transformers.MODEL_CONFIG, "generation_config.json")
+_CONFIGS = (transformers.MODEL_CONFIG, GENERATION_CONFIG)
 _TOKENIZERS = (huggingface.NAME, tekken.NAME, sentencepiece.NAME)
-_WEIGHTS = re.compile(r".*\.safetensors|pytorch_model.*\.bin|consolidated.*\.pth")
+_SHARD = re.compile(r"model-\d+-of-\d+\.safetensors")
+_ANY_WEIGHTS = re.compile(r".*\.safetensors|pytorch_model.*\.bin|consolidated.*\.pth")
 _REMEDY = "`bpe adapt` writes a checkpoint that fits, from the original one with its own tokenizer"
 
 
@@ -39,10 +43,12 @@ class LanguageModel:
         configs = {name: _read_config(folder / name) for name in _CONFIGS if name in names}
         keys = {key for config in configs.values() for key in config}
         has_config = any(key in ("model_type", "vocab_size") or key.endswith("_token_id") for key in keys)
-        if not has_config and not any(map(_WEIGHTS.fullmatch, names)):
+        if not has_config and not any(map(_ANY_WEIGHTS.fullmatch, names)):
             return None
-        size = configs.get(transformers.MODEL_CONFIG, {}).get("vocab_size")
-        return cls(folder, names, configs, size if isinstance(size, int) else None)
+        files = [WEIGHTS] if WEIGHTS in names else list(filter(_SHARD.fullmatch, names))  # as transformers chooses
+        sizes = folder.each(_embedding_rows, [folder / name for name in files])
+        sizes.append(configs.get(transformers.MODEL_CONFIG, {}).get("vocab_size"))
+        return cls(folder, names, configs, min((size for size in sizes if isinstance(size, int)), default=None))
 
     def warnings(self, new: Vocabulary) -> Iterator[str]:
         """Yield a warning for each way in which the weights or the configs do not fit this vocabulary."""
@@ -80,6 +86,22 @@ def _read_config(file: Location) -> Json:
     if isinstance(text_config, dict):
         return config | {key: value for key, value in text_config.items() if value is not None}
     return config
+
+
+def _embedding_rows(file: Location) -> int | None:
+    """Return the number of rows of the token embeddings in a safetensors file, or None if its header does not tell."""
+    entry = file.entry()
+    if entry is None:
+        return None
+    try:
+        tensors = WeightsFile.open(file, entry).tensors
+    except InputError:  # quantized weights, for example; config.json still gives their size
+        return None
+    architectures = set(BY_MODEL_TYPE.values())
+    for tensor in tensors:
+        if len(tensor.shape) == 2 and any(one.role_of(tensor.name) is TensorRole.EMBEDDINGS for one in architectures):
+            return tensor.shape[0]
+    return None
 
 
 def _changed_ids(old: Vocabulary, new: Vocabulary) -> dict[int, str]:

@@ -70,6 +70,15 @@ def test_too_few_rows_are_warned_of(train, checkpoint):
     assert "embeddings for 540 tokens, and this tokenizer has 541" in warning and "bpe adapt" in warning
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "model-00002-of-00002.safetensors"])
+def test_the_headers_give_the_rows_where_the_config_is_wrong(train, checkpoint, name):
+    (checkpoint / "model.safetensors").rename(checkpoint / "model-00001-of-00002.safetensors")
+    tensors = {"transformer.wpe.weight": np.zeros((8, 4)), "transformer.wte.weight": np.zeros((SIZE - 1, 4))}
+    safetensors.numpy.save_file(tensors, checkpoint / name)
+    [warning] = export(train(), checkpoint)["warnings"]
+    assert "embeddings for 499 tokens" in warning
+
+
 def test_a_multimodal_config_gives_the_rows_of_pickled_weights(train, tmp_path):
     write_json(tmp_path / "config.json", model_type="gemma3", text_config={"vocab_size": 400})
     write(tmp_path / "pytorch_model.bin", b"never opened")
