@@ -44,35 +44,45 @@ def script_warnings(start: Vocabulary, scripts: Scripts, totals: Array) -> Itera
         return
     if start.alphabet.letter_kind is not TokenKind.BYTE:
         return
-    needed = _refused_beginnings(start, scripts, points)
-    share = totals[list(needed)].sum(dtype=float) / totals[points].sum(dtype=float)
-    if share < _NOTABLE_SHARE:
-        return
-    commonest = max(needed, key=totals.__getitem__)
-    sharing = scripts.foreign_beginning_with(needed[commonest])
-    names = [f"U+{point:04X}" for point in sharing]
-    remedy = f"add {_flags(names)}" if len(names) <= _MOST_FLAGS else "name their scripts too, or leave out --script"
-    yield (
-        f"{share:.0%} of the corpus's characters in {', '.join(scripts.names)} can get no token of their own. "
-        f"{chr(commonest)!r} needs a token for the bytes {needed[commonest].hex(' ')}, which the base lacks, and which "
-        f"also begin characters of no named script, such as {chr(sharing[-1])!r}. "
-        f"If text with those characters may get other ids, {remedy}"
-    )
+    encoder = Encoder(start)
+    for before in (b"", b" "):  # the base may join a space to a character's first byte
+        needed = _refused_beginnings(start, encoder, scripts, points, before)
+        share = totals[list(needed)].sum(dtype=float) / totals[points].sum(dtype=float)
+        if share >= _NOTABLE_SHARE:
+            commonest = max(needed, key=totals.__getitem__)
+            yield (
+                f"{share:.0%} of the corpus's characters in {', '.join(scripts.names)} can get no token of their own"
+                f"{' after a space' if before else ''}. {_cause(scripts, chr(commonest), needed[commonest])}"
+            )
+            return
 
 
-def _refused_beginnings(start: Vocabulary, scripts: Scripts, points: Sequence[int]) -> dict[int, bytes]:
-    """Return the characters that allowed merges cannot make, each with the beginning that it would need."""
+def _refused_beginnings(
+    start: Vocabulary, encoder: Encoder, scripts: Scripts, points: Sequence[int], before: bytes
+) -> dict[int, bytes]:
+    """Return the characters that allowed merges cannot make after `before`, each with the beginning that it needs."""
     characters = [chr(point).encode() for point in points]
-    encoded = Encoder(start).encode(Texts.of(characters))
+    encoded = encoder.encode(Texts.of([before + character for character in characters]))
     lacking = start.lacking_bytes
     refused = {}
     for point, character, ids in zip(points, characters, np.split(encoded.data, encoded.offsets[1:-1]), strict=True):
-        parts = [start.tokens[token] for token in ids]
+        parts = [start.tokens[token].removeprefix(before) for token in ids if start.tokens[token] != before]
         if character[0] in lacking:
             parts = [b"", character[:1]]
         if len(parts) > 1 and not any(scripts.allow(left + right) for left, right in itertools.pairwise(parts)):
             refused[point] = parts[0] + parts[1]
     return refused
+
+
+def _cause(scripts: Scripts, character: str, beginning: bytes) -> str:
+    """Say with which characters a beginning is shared, and how to allow it all the same."""
+    sharing = scripts.foreign_beginning_with(beginning)
+    names = [f"U+{point:04X}" for point in sharing]
+    remedy = f"add {_flags(names)}" if len(names) <= _MOST_FLAGS else "name their scripts too, or leave out --script"
+    return (
+        f"{character!r} needs a new token with the bytes {beginning.hex(' ')}, which also begin characters of no named "
+        f"script, such as {chr(sharing[-1])!r}. If text with those characters may get other ids, {remedy}"
+    )
 
 
 def _flags(names: Sequence[str]) -> str:
