@@ -15,6 +15,8 @@ from pipelines.spec.messages import Remarks, storage_errors_as_bad_input
 from pipelines.spec.resolver import Resolver
 from pipelines.spec.resolver.tokens import template_warnings
 
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".gguf")
+
 
 @public_function(AdaptOptions)
 def adapt(options: AdaptOptions) -> AdaptResult:
@@ -42,9 +44,12 @@ def adapt(options: AdaptOptions) -> AdaptResult:
         output.publish(weights, files)
 
     remarks.warn(*reader_notes.of_folder(new, spec.output, written - {MODEL_CONFIG}))
-    if stale := output.other_weights(written):
+    others = set(spec.output.children()) - written
+    remarks.warn(*reader_notes.of_leftovers(new, spec.output, others))
+    if stale := sorted(name for name in others if name.endswith(_WEIGHTS)):
         remarks.warn(f"left in place, though no part of this model: {', '.join(stale)}")
     remarks.note(*reader_notes.of_rules(new.rules), *reader_notes.of_files(new, files))
+    remarks.note(*reader_notes.of_export(new, files))
     plan = adaptation.plan
     left_out = set(checkpoint.names) - written - TOKENIZER_FILES
     return {

@@ -17,7 +17,6 @@ TOKENIZER_FILES = {
 }
 _MODEL_FILES = {transformers.MODEL_CONFIG, GENERATION_CONFIG, WEIGHTS, INDEX}
 _SHARD = re.compile(r"model(\.safetensors)?-\d+-of-\d+\.safetensors")
-_ANY_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".gguf")
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,3 @@ class ModelFolder:
                 with publisher.transaction() as transaction:
                     markers = [huggingface.NAME, transformers.MODEL_CONFIG]
                     transaction.commit(files, remove=self._replaced(files), markers=markers)
-
-    def other_weights(self, written: Iterable[str]) -> list[str]:
-        """Return the files of weights in the folder that are not among those written."""
-        return sorted(name for name in set(self.location.children()) - set(written) if name.endswith(_ANY_WEIGHTS))
