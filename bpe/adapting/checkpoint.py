@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from bpe.adapting.architectures import BY_MODEL_TYPE, Architecture
 from bpe.adapting.safetensors import FLOATS, Tensor, WeightsFile
 from bpe.errors import InputError, StorageError
-from bpe.formats import huggingface, sentencepiece
+from bpe.formats import huggingface, sentencepiece, tekken
 from bpe.formats.huggingface import parsing
 from bpe.formats.transformers import MODEL_CONFIG
 from bpe.storage import Entry, Forbidden, Location, published
@@ -24,7 +24,7 @@ ADAPTER_CONFIG = "adapter_config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 
-_TOKENIZERS = (huggingface.NAME, sentencepiece.NAME, "tekken.json", "vocab.json")
+_TOKENIZERS = (huggingface.NAME, sentencepiece.NAME, tekken.NAME, "vocab.json")
 _PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 # The files that are asked for by name on a store that cannot list.
 _USUAL_FILES = (

@@ -90,22 +90,26 @@ def _same_tokens(old: Vocabulary, new: Vocabulary) -> dict[int, int]:
     """Return the old id of each new token that the old vocabulary has too."""
     same = {new.added_ids[text]: old.added_ids[text] for text in new.added_ids if text in old.added_ids}
     is_same_alphabet = old.alphabet.name == new.alphabet.name
+    unused = {old.tokens[token]: token for token in old.ids_of_kind(TokenKind.UNUSED)}
     for token, (data, kind) in enumerate(zip(new.tokens, new.kinds, strict=True)):
-        if token in same or kind not in ORDINARY:
+        if token in same or kind is TokenKind.GAP:
             continue
         if is_same_alphabet and token < len(old) and (old.tokens[token], old.kinds[token]) == (data, kind):
             same[token] = token
+        elif kind not in ORDINARY:
+            if data in unused:
+                same[token] = unused[data]
         elif is_same_alphabet and kind is TokenKind.BYTE:  # SentencePiece has both <0x41> and A
             if old.byte_ids[data[0]] >= 0:
                 same[token] = old.byte_ids[data[0]]
-        elif data in old.ordinary_ids and not _is_unused_byte(new, token):
+        elif data in old.ordinary_ids and not _is_shadowed_byte(new, token):
             found = old.ordinary_ids[data]
             if not (is_same_alphabet and old.kinds[found] is TokenKind.BYTE):
                 same[token] = found
     return same
 
 
-def _is_unused_byte(vocabulary: Vocabulary, token: int) -> bool:
+def _is_shadowed_byte(vocabulary: Vocabulary, token: int) -> bool:
     """Return whether this is a fallback byte, such as <0x41>, that no text gets because a character has its text."""
     return vocabulary.kinds[token] is TokenKind.BYTE and vocabulary.ordinary_ids[vocabulary.tokens[token]] != token
 
@@ -117,7 +121,7 @@ def _pieces(old: Vocabulary, new: Vocabulary, tokens: Sequence[int]) -> dict[int
     """
     pieces: dict[int, list[int]] = {token: [] for token in tokens}
     special = set(new.special_ids.values())
-    ordinary = [token for token in tokens if token not in special and not _is_unused_byte(new, token)]
+    ordinary = [token for token in tokens if token not in special and not _is_shadowed_byte(new, token)]
     if ordinary:
         encoded = Encoder(old).encode(Texts.of([new.tokens[token] for token in ordinary]))
         old_added = {old.tokens[token]: token for token in old.ids_of_kind(TokenKind.ADDED)}

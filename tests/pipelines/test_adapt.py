@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ from tokenizers import Tokenizer as TheirTokenizer
 
 import pipelines
 from bpe import InputError, Tokenizer
+from bpe.adapting.rows import RowPlan
 from bpe.adapting.safetensors import to_stored
+from bpe.model.alphabet import TokenKind
 from bpe.storage import Location
 from scripts.bench.adapting import generate_checkpoint
 from tests.stores.web import WebStore
@@ -193,6 +196,29 @@ def test_tokens_are_matched_across_alphabets(torch, make, tokenizers, source, ta
     if source == "characters":  # a space and half a letter
         pieces = [old_tokenizer.token_to_id(name) for name in ("▁", "<0xCE>")]
         torch.testing.assert_close(now[new_tokenizer.token_to_id(b" \xce")], was[pieces].mean(0))
+
+
+def test_a_token_that_no_text_gets_keeps_its_row(tokenizers):
+    def with_unused(name):
+        vocabulary = Tokenizer.load(tokenizers / name)._vocabulary
+        return replace(vocabulary, tokens=(*vocabulary.tokens, b"spare"), kinds=(*vocabulary.kinds, TokenKind.UNUSED))
+
+    assert RowPlan.of(with_unused("base"), with_unused("pruned"), 401).kept[300] == 400
+
+
+@pytest.mark.parametrize(
+    ("name", "files"), [("characters", ["tokenizer.model"]), ("base", ["vocab.json", "merges.txt"])]
+)
+def test_the_old_tokenizer_may_be_in_older_files(tokenizers, tmp_path, name, files):
+    old = tmp_path / "old"
+    generate_checkpoint(old, tokenizers / name, width=4, layers=0)
+    (old / "tokenizer.json").unlink()
+    for file in files:
+        shutil.copy(tokenizers / name / file, old)
+    roles = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>", "tokenizer_class": "GPT2Tokenizer"}
+    write(old / "tokenizer_config.json", json.dumps(roles if name == "base" else {}))
+    result = pipelines.adapt(old, tokenizer=tokenizers / name, output=tmp_path / "new", quiet=True)
+    assert (result["tokens_kept"], result["tokens_added"]) == (result["old_rows"], 0)
 
 
 def test_robertas_positions_move_up_with_its_pad_token(torch, make, tokenizers):
