@@ -92,7 +92,8 @@ def samples() -> Iterator[Sample]:
     yield Sample("spaces and digits", " a  1\t\tb \n\n  1234567 3.14 I'LL don't\r\n🦙 end  \n" * 20)
     yield Sample("mixed case", "nomÉTAT кВт ΑθήναΠάτρα éCole\n" * 50, ("case of ASCII",))
     yield Sample("decomposed", unicodedata.normalize("NFD", "Größe café Việt\n"), ("normalize", "combining marks"))
-    yield Sample("added tokens", "one<think>two <think> three</s>four")
+    yield Sample("added token", "one<think>two <think> three", ("ordinary added token",))
+    yield Sample("special token", "one</s>two </s> three")
 
 
 def convert(folder: Path, name: str | None) -> bool:

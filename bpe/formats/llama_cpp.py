@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import regex
 
 from bpe.formats.families import family_of
+from bpe.model.alphabet import Characters
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.pre_tokenizers import Digits, Pattern, PreTokenizer
 from bpe.splitting.rules import SplitRules
@@ -55,6 +56,12 @@ def notes(vocabulary: Vocabulary) -> Iterator[str]:
         yield f"llama.cpp's {name} knows the case of ASCII letters only, so a word such as 'nomÉTAT' may get other ids"
     if vocabulary.rules.normalize != "none":
         yield f"llama.cpp does not normalize: apply {vocabulary.rules.normalize.upper()} to the text first"
+    ordinary = [token.text for token in vocabulary.rules.added if not token.special]
+    if ordinary and isinstance(vocabulary.alphabet, Characters) and vocabulary.alphabet.dummy_prefix:
+        yield (
+            f"llama.cpp gives other ids to text with an ordinary added token, such as {ordinary[0]!r}, "
+            "if the tokenizer has a dummy prefix; a special token is safe"
+        )
 
 
 def _has_learned_marks(vocabulary: Vocabulary) -> bool:

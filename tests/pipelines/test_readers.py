@@ -201,3 +201,6 @@ def test_litgpt_has_a_note_if_decoding_token_by_token_drops_spaces(train, tmp_pa
     theirs = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     streamed = "".join(theirs.decode([token]) for token in theirs.encode("ein Wort mehr").ids)
     assert any("litgpt" in note for note in notes) == (" " not in streamed) == dummy_prefix
+    assert not any("llama.cpp" in note for note in notes)
+    notes = export(tokenizer, tmp_path, added_tokens=["<think>"])["notes"]
+    assert any("ordinary added token, such as '<think>'" in note for note in notes) == dummy_prefix
