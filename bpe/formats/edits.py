@@ -37,6 +37,7 @@ def as_edited(output: FinishedOutput, trained: Vocabulary, notes: list[str]) -> 
     culprit = huggingface.NAME
     try:
         vocabulary = huggingface.read_own(files[culprit], culprit, notes, trained.rules)
+        twin = _half_renamed(trained, vocabulary)
         culprit = transformers.CONFIG if transformers.CONFIG in changed else changed[0]
         content = json.loads(files[huggingface.NAME])
         vocabulary = transformers.configured(vocabulary, files, folder, notes, may_grow=True, tokenizer_json=content)
@@ -44,7 +45,7 @@ def as_edited(output: FinishedOutput, trained: Vocabulary, notes: list[str]) -> 
         raise InputError(f"{folder} was edited after training, and now beam-bpe {error}") from None
     except InputError as error:
         raise InputError(f"{folder} is damaged: {culprit} does not match its checksum in {MANIFEST}; {error}") from None
-    if twin := _half_renamed(trained, vocabulary):
+    if twin:
         raise InputError(
             f"{folder / huggingface.NAME} has {twin!r} in model.vocab but not in added_tokens; rename it in both"
         )

@@ -108,7 +108,7 @@ def with_converted_pipeline(original: Original, vocabulary: Vocabulary, settings
         scheme = "never" if settings.get("add_prefix_space") is False else "first"
         pipeline["normalizer"] = None
         pipeline["pre_tokenizer"] = {"type": "Metaspace", "replacement": MARK, "prepend_scheme": scheme, "split": False}
-    return replace(original, pipeline=pipeline)
+    return replace(original, pipeline=pipeline, is_converted=True)
 
 
 def listed_tokens(vocabulary: Vocabulary) -> list[Json]:
@@ -184,6 +184,12 @@ def warnings(vocabulary: Vocabulary) -> Iterator[str]:
         yield (
             f"as with the base, {name} in transformers 5 does not follow {huggingface.NAME}, so {texts} may get "
             "other ids there than in tokenizers"
+        )
+    made = [merge.token for merge in vocabulary.merges]
+    if original.is_converted and made != sorted(made):
+        yield (
+            f"the base has no {huggingface.NAME}, and transformers 5 then merges its pieces by id and not by score; "
+            "pieces whose scores are out of order, such as runs of spaces, will now get sentencepiece's ids there"
         )
     if token := _added_token_with_prefix(vocabulary, original):
         yield (

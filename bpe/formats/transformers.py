@@ -81,9 +81,11 @@ def config(vocabulary: Vocabulary) -> Json:
     if base.config is not None and (name or not base.class_name):
         content = _with_base_options(content, vocabulary, base)
 
-    # llama.cpp finds ordinary added tokens here. Without them it is left out, so that a token is renamed in one file.
+    # llama.cpp finds a character tokenizer's ordinary added tokens only in this list. Where nothing needs the list, it
+    # is left out, so that a token can be renamed in tokenizer.json alone.
     entries = original.listed_tokens(vocabulary)
-    if base.config_flags is not None or (base.config is None and not all(entry["special"] for entry in entries)):
+    is_needed = isinstance(vocabulary.alphabet, Characters) and not all(entry["special"] for entry in entries)
+    if base.config_flags is not None or (base.config is None and is_needed):
         flags = base.file_flags if base.config_flags is None else base.config_flags
         content["added_tokens_decoder"] = {
             str(entry.pop("id")): entry | flags.get(entry["content"], {}) for entry in entries

@@ -35,6 +35,7 @@ class Original:
     pipeline: Json = field(default_factory=dict)  # the normalizer, the decoder and so on, and the model's flags
     file_flags: dict[str, Json] = field(default_factory=dict)  # by added token, the flags that differ from ours
     unlisted: list[str] = field(default_factory=list)  # user-defined pieces that are not among its added tokens
+    is_converted: bool = False  # whether the base had no such file, and transformers made one from tokenizer.model
 
     # From tokenizer_config.json.
     class_name: str | None = None  # None for the generic class

@@ -17,19 +17,20 @@ from transformers import AutoTokenizer
 import pipelines
 from bpe import Tokenizer
 from tests import behaviour, pieces, shapes
-from tests.support import jsonl, translations, unguarded_environment, usually, write
+from tests.support import jsonl, real_documents, translations, unguarded_environment, usually, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is read with SentencePiece's ids")
 
 INST = "{{ bos_token }}{% for m in messages %}[INST] {{ m.content }} [/INST]{{ eos_token }}{% endfor %}"
 LLAMA = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "add_eos_token": False, "chat_template": INST}
 LLAMA |= {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "pad_token": None}
-GEMMA = {"tokenizer_class": "GemmaTokenizer", "add_bos_token": True, "chat_template": INST}
+GEMMA = {"tokenizer_class": "GemmaTokenizer", "add_bos_token": True, "chat_template": INST, "mask_token": None}
 QWEN = {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "<|im_end|>", "pad_token": "<|im_end|>", "unk_token": None}
 GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": INST}
 
-PIECES = ["llama2", "mistral", "from-slow", "only-model", "only-legacy-model", "gemma-model", "bare-model"]
-EVERY = [*shapes.HUB, *shapes.BUILT, *PIECES, "padded", "config-adds-space"]
+PIECES = ["llama2", "mistral", "from-slow", "only-model", "only-legacy-model", "gemma", "gemma-model", "bare-model"]
+PIECES += ["chinese-llama", "internlm"]
+EVERY = [*shapes.HUB, *shapes.BUILT, *PIECES, "padded", "config-adds-space", "vocab-and-merges"]
 NAMES = usually(["smollm2", "qwen3", "phi-4", "llama2", "mistral", "only-model", "gemma-model", "padded"], EVERY)
 WAYS = ["exported", "saved", "cut", "extended", "twice", "extended-exported", "pruned"]
 
@@ -49,9 +50,16 @@ def pieces_file(data, metaspace):
 def pieces_files(name):
     if name == "gemma-model":
         return {"tokenizer.model": pieces.like_gemma(), "tokenizer_config.json": json.dumps(GEMMA)}
+    if name == "gemma":
+        content = json.dumps(pieces.as_tokenizer_json(pieces.like_gemma()))
+        return pieces_files("gemma-model") | {"tokenizer.json": content}
+    if name in ("chinese-llama", "internlm"):
+        return {"tokenizer.model": pieces.like_internlm() if name == "internlm" else pieces.like_chinese_llama_2()}
     if name == "bare-model":
         return {"tokenizer.model": pieces.MISTRAL_V7.read_bytes()}
     data = pieces.like_llama_2()
+    if name.startswith("only"):  # transformers 5 ignores the scores of such a base, so they must follow the ids
+        data = pieces.train(real_documents(), vocab_size=4000)
     if name in ("mistral", "from-slow"):
         model = pieces.proto(data)
         for text, kind in (("[INST]", 3), ("[/INST]", 3), ("[REF]", 4)):
@@ -76,6 +84,13 @@ def make_base(name, folder):
         tokenizer.enable_padding(direction="left", pad_id=tokenizer.token_to_id("<|im_end|>"), pad_token="<|im_end|>")
         tokenizer.enable_truncation(12)
         files = {"tokenizer.json": tokenizer.to_str(), "tokenizer_config.json": json.dumps(GENERIC)}
+    elif name == "vocab-and-merges":
+        model = json.loads(shapes.path("qwen3").read_bytes())["model"]
+        files = {
+            "vocab.json": json.dumps(model["vocab"] | {"<|endoftext|>": len(model["vocab"])}),
+            "merges.txt": "".join(["#version: 0.2\n", *(f"{left} {right}\n" for left, right in model["merges"])]),
+            "tokenizer_config.json": json.dumps({"tokenizer_class": "GPT2Tokenizer"}),
+        }
     elif name == "config-adds-space":
         content = shapes.file_of([], [("<|endoftext|>", "special")]) | {"pre_tokenizer": shapes.byte_level(False, True)}
         config = {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True}
@@ -170,7 +185,7 @@ def test_todays_readers_see_no_change(name, outputs):
 
 def test_transformers_4_sees_no_change_and_can_generate_with_a_new_tokenizer(outputs, tamil, tmp_path):
     pipelines.train(tamil, vocab_size=300, output=tmp_path, quiet=True)
-    families = [outputs(name) for name in NAMES if name != "bare-model"]
+    families = [(base, folders) for base, folders in map(outputs, NAMES) if (base / "tokenizer_config.json").exists()]
     seen = in_transformers_4([tmp_path, *(one for base, folders in families for one in (base, *folders.values()))])
     assert seen[tmp_path]["inputs"] == ["attention_mask", "input_ids"]
     for base, folders in families:
@@ -251,6 +266,11 @@ def test_the_job_says_for_which_text_the_rule_cannot_hold(outputs, tamil, tmp_pa
         "a  1"
     )
     assert extend(outputs("qwen3")[0], tamil, tmp_path / "b")["warnings"] == []
+
+    write(tmp_path / "pieces/tokenizer.model", pieces.like_llama_2())
+    write(tmp_path / "pieces/tokenizer_config.json", json.dumps(LLAMA | {"legacy": False}))
+    (warning,) = extend(tmp_path / "pieces", tamil, tmp_path / "d")["warnings"]
+    assert "runs of spaces" in warning
 
     remote = shutil.copytree(outputs("qwen3")[0], tmp_path / "remote")
     config = {"tokenizer_class": "OwnTokenizer", "auto_map": {"AutoTokenizer": ["own.OwnTokenizer", None]}}
