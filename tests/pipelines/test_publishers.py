@@ -125,8 +125,13 @@ def writer(request, inputs, tmp_path):
 
 
 def points(writer):
-    """Number a job's changes to its output. The plain run takes a sample, which differs from writer to writer."""
-    step = usually(7 if writer.job in ("count", "export", "tokenize", "adapt") else 13, 1)
+    """Number a sample of a job's changes to its output. It differs from writer to writer.
+
+    tests/bpe/test_publishing.py tries the publisher itself at every point.
+    """
+    step = usually(
+        7 if writer.job in ("count", "export", "tokenize", "adapt") else 13, 3 if writer.root.is_local else 7
+    )
     return itertools.count(WRITERS.index(writer.job) % step, step)
 
 
