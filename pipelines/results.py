@@ -4,7 +4,7 @@ At run time a result is a plain dict. In the classes that are not total, the key
 the plan's keys, and a job that is only submitted has the runner's.
 """
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, TypedDict
 
 Json = dict[str, Any]
 
@@ -169,7 +169,7 @@ class ChangedDocuments(TypedDict):
     tokens: list[Json]
 
 
-class DiffResult(TypedDict):
+class DiffResult(Remarks):
     old: str
     new: str
     old_vocab_size: int
@@ -183,9 +183,7 @@ class DiffResult(TypedDict):
     added: list[Token]
     removed: list[Token]
     moved: list[MovedToken]
-    changed_documents: NotRequired[dict[str, ChangedDocuments] | None]  # by source
-    warnings: NotRequired[list[str]]
-    notes: NotRequired[list[str]]
+    changed_documents: dict[str, ChangedDocuments] | None  # by source; None without text
 
 
 class AuditResult(Remarks):
@@ -218,7 +216,7 @@ class PruneResult(CutResult, Remarks):
     tokens_used: int
     tokens_used_kept: int
     id_map: str
-    changed_documents: NotRequired[dict[str, ChangedDocuments] | None]  # by source
+    changed_documents: dict[str, ChangedDocuments]  # by source
 
 
 class ExportResult(_Output, Remarks):

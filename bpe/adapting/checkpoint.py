@@ -15,6 +15,7 @@ from bpe.adapting.safetensors import FLOATS, Tensor, WeightsFile
 from bpe.errors import InputError, StorageError
 from bpe.formats import huggingface, sentencepiece, tekken
 from bpe.formats.huggingface import parsing
+from bpe.formats.loading import hub_hint
 from bpe.formats.transformers import MODEL_CONFIG
 from bpe.storage import Entry, Forbidden, Location, published
 from bpe.types import Json
@@ -69,7 +70,8 @@ def open_checkpoint(location: Location) -> Iterator[Checkpoint]:
     if ADAPTER_CONFIG in names:
         raise InputError(f"{folder} holds an adapter ({ADAPTER_CONFIG}); merge it into its base model, and adapt that")
     if MODEL_CONFIG not in names:
-        raise InputError(f"no checkpoint at {folder}: expected a folder with {MODEL_CONFIG} and safetensors weights")
+        expected = f"a folder with {MODEL_CONFIG} and safetensors weights"
+        raise InputError(f"no checkpoint at {folder}: expected {expected}{hub_hint(location)}")
     config = _read_json(folder / MODEL_CONFIG)
     architecture = _architecture(config, folder / MODEL_CONFIG)
     generation_config = _read_json(folder / GENERATION_CONFIG) if GENERATION_CONFIG in names else None

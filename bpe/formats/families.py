@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import Protocol
 
 from bpe.formats import byte_fallback, pre_tokenizer, sentencepiece, tiktoken
-from bpe.model.alphabet import Alphabet
+from bpe.model.alphabet import Alphabet, TokenKind
 from bpe.model.spelling import unspell
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.pre_tokenizers import Pattern, PrefixSpace
@@ -114,6 +114,11 @@ class SentencePieceFamily:
             yield (
                 f"{len(tie):,} pieces, such as {tie[0]!r}, have one score, which tokenizer.json cannot say; "
                 f"where they overlap, Hugging Face may give other ids than we and {sentencepiece.NAME} do"
+            )
+        if vocabulary.hidden_letters or TokenKind.UNUSED in vocabulary.kinds:
+            yield (
+                "tokenizer.json cannot express a piece that is never used, or one with a character that is no piece; "
+                f"for text with those, Hugging Face gives other ids than we and {sentencepiece.NAME} do"
             )
 
 

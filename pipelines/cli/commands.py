@@ -146,7 +146,9 @@ def audit(options: Any, as_json: bool) -> None:
 @_json
 def prune(options: Any, as_json: bool) -> None:
     """Keep only the tokens that the --on text needs most."""
-    _run_and_print(options, as_json, summaries.pruned)
+    from pipelines.cli import tables
+
+    _run_and_print(options, as_json, tables.pruned)
 
 
 @bpe.command()

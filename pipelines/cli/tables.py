@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from bpe.judging.audit.findings import TITLES, Suspicion, quoted
 from bpe.types import Json
+from pipelines.cli import summaries
 from pipelines.cli.summaries import columns
 from pipelines.units import counted, size, tokenizer_names
 
@@ -195,6 +196,12 @@ def difference(result: Json) -> str:
     if result["changed_documents"]:
         blocks.append("Documents that get other tokens:\n" + changed_documents(result["changed_documents"]))
     return "\n\n".join(blocks)
+
+
+def pruned(result: Json) -> str:
+    changed = result["changed_documents"]
+    heading = f"The pruned tokenizer gives {changed_in_all(changed)}:"
+    return f"{summaries.pruned(result)}\n\n{heading}\n{changed_documents(changed)}"
 
 
 def audit(result: Json) -> str:

@@ -1,6 +1,5 @@
 """`report`: write one self-contained HTML page about a tokenizer."""
 
-from bpe.storage import check_writable
 from pipelines.jobs.audit import find_suspects
 from pipelines.jobs.evaluate import measure
 from pipelines.page.render import render
@@ -9,7 +8,6 @@ from pipelines.results import ReportResult
 from pipelines.runners.session import start_session
 from pipelines.spec.commands import ReportOptions
 from pipelines.spec.functions import public_function
-from pipelines.spec.messages import storage_errors_as_bad_input
 from pipelines.spec.resolver import Resolver, running_spec
 
 
@@ -21,8 +19,6 @@ def report(options: ReportOptions) -> ReportResult:
     """
     with start_session(running_spec(options)) as session:
         spec = Resolver(options, session.remarks).report()
-        with storage_errors_as_bad_input():
-            check_writable(spec.page.parent)
         tokenizers = [spec.audit.tokenizer, *spec.others]
         heldout = spec.audit.heldout
         if heldout:

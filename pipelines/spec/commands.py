@@ -67,6 +67,7 @@ class LearningOptions(
     groups.MergeOptions,
     groups.TableSizeOptions,
     groups.CharacterMergeOptions,
+    groups.ScriptOptions,
     groups.SuperwordOptions,
     groups.ParityOptions,
     groups.TokenLimitOptions,

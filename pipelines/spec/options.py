@@ -230,7 +230,7 @@ class ScriptOptions(OptionGroup):
     )
 
 
-class SuperwordOptions(ScriptOptions):
+class SuperwordOptions(OptionGroup):
     topic = Topic.BEYOND_BPE
 
     superwords: Integer = option(0, "Let the last N learned tokens span several words", "N", ge=0)

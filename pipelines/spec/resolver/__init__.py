@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from bpe.errors import InputError
 from bpe.formats.loading import LoadedTokenizer
 from bpe.splitting.rules import SplitRules
+from bpe.storage import check_writable
 from bpe.training.limits import Limits
 from pipelines.corpus.inputs import STANDARD_INPUT, CorpusSpec
 from pipelines.spec import commands, specs
@@ -175,6 +176,7 @@ class Resolver(Generic[Options]):
         page = locate(options.output, options)
         if options.output.endswith("/") or page.is_folder():
             raise InputError(f"the output {page} is a folder; name a file, such as report.html")
+        check_writable(page.parent)
         subject, *others = self._opener.open_to_measure(*options.models)
         max_reread = options.max_reread if options.was_set("max_reread") else 0
         audit = specs.AuditSpec(subject, sources.heldout_text(options), options.top, max_reread)
