@@ -40,6 +40,8 @@ def as_edited(output: FinishedOutput, trained: Vocabulary, notes: list[str]) -> 
         twin = _half_renamed(trained, vocabulary)
         culprit = transformers.CONFIG if transformers.CONFIG in changed else changed[0]
         content = json.loads(files[huggingface.NAME])
+        if not trained.token_config.original:  # the pattern is ours, and release 1.0 wrote it untranslated
+            content["pre_tokenizer"] = original.regenerated(vocabulary)["pre_tokenizer"]
         vocabulary = transformers.configured(vocabulary, files, folder, notes, may_grow=True, tokenizer_json=content)
     except NotReproducible as error:
         raise InputError(f"{folder} was edited after training, and now beam-bpe {error}") from None

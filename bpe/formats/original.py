@@ -36,7 +36,7 @@ def short_name(kind: str | None) -> str:
     return (kind or "").lower().removesuffix("fast").removesuffix("tokenizer").replace("_", "")
 
 
-def _regenerated(vocabulary: Vocabulary) -> Json:
+def regenerated(vocabulary: Vocabulary) -> Json:
     """Return our own tokenizer.json for a vocabulary, without its tokens, merges and post-processor."""
     bare = replace(vocabulary, token_config=SpecialTokenConfig(vocabulary.token_config.roles))
     return huggingface.write(bare, {}, [])
@@ -79,7 +79,7 @@ def with_file(original: Original, vocabulary: Vocabulary, file: Json) -> Origina
     entries = file.get("added_tokens") or []
     flags = other_flags(vocabulary, entries)
     pipeline = _pipeline_of(file)
-    is_ours = pipeline == _pipeline_of(_regenerated(vocabulary))
+    is_ours = pipeline == _pipeline_of(regenerated(vocabulary))
     if is_ours and not flags and not original.class_name and len(file["model"]["merges"]) == len(vocabulary.merges):
         return original
     listed = {entry["content"] for entry in entries}
@@ -103,7 +103,7 @@ def with_converted_pipeline(original: Original, vocabulary: Vocabulary, settings
     """Add the pipeline that the base's class gives a tokenizer.model, when there is no tokenizer.json beside it."""
     if not original.class_name:
         return original
-    pipeline = _pipeline_of(_regenerated(replace(vocabulary, rules=replace(vocabulary.rules, added=()))))
+    pipeline = _pipeline_of(regenerated(replace(vocabulary, rules=replace(vocabulary.rules, added=()))))
     if short_name(original.class_name) == "llama" and settings.get("legacy") is False:
         scheme = "never" if settings.get("add_prefix_space") is False else "first"
         pipeline["normalizer"] = None
@@ -115,7 +115,7 @@ def listed_tokens(vocabulary: Vocabulary) -> list[Json]:
     """Return the added tokens that tokenizer.json lists, with the flags that we encode by."""
     original = vocabulary.token_config.original
     if not (original and original.pipeline):
-        return list(_regenerated(vocabulary)["added_tokens"])
+        return list(regenerated(vocabulary)["added_tokens"])
     unlisted = set(original.unlisted)
     return [entry for entry in added_entries(vocabulary) if entry["special"] or entry["content"] not in unlisted]
 
