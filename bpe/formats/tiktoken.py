@@ -3,6 +3,7 @@
 import base64
 import binascii
 import itertools
+import json
 import re
 
 from bpe.errors import InputError
@@ -15,6 +16,7 @@ from bpe.splitting.rules import AddedToken, SplitRules
 from bpe.types import Json
 
 NAME = "tokenizer.tiktoken"
+SETTINGS = "tokenizer.tiktoken.json"  # only in an export; a training folder has the settings in its manifest
 NEVER_IN_TEXT = bytes([0xC0, 0xC1, *range(0xF5, 0x100)])  # UTF-8 has no use for these bytes
 
 _LINE = re.compile(rb"\s*([A-Za-z0-9+/=]+)[ \t]+(\d{1,18})[ \t]*(?:[\r\n]|$)")
@@ -105,3 +107,8 @@ def settings(vocabulary: Vocabulary) -> Json:
         "pattern": pattern,
         "special_tokens": {token.text: vocabulary.added_ids[token.text] for token in vocabulary.added_by_id},
     }
+
+
+def settings_file(vocabulary: Vocabulary) -> bytes:
+    """Return the content of tokenizer.tiktoken.json. It is ASCII, so that it reads alike in every locale."""
+    return json.dumps(settings(vocabulary), indent=2).encode() + b"\n"

@@ -23,7 +23,10 @@ ID_PART = re.compile(r"(part|offsets)-\d+\.(npy|bin|idx|parquet)")  # the names 
 _DATASET_STATE = re.compile(r"state\.json|cache-.*\.arrow")  # bookkeeping only beside a dataset_info.json
 _RECORDS = re.compile(r"\.(parquet|arrow|jsonl?|csv)(\.\w+)?$", re.I)
 
-_TOKENIZER_NAMES = (*ours.NAMES, *transformers.OVERRIDING, MANIFEST, LATEST, INPUTS, "diff.json", "shards.json")
+_TOKENIZER_NAMES = (
+    *(*ours.NAMES, *transformers.OVERRIDING, tiktoken.SETTINGS),
+    *(MANIFEST, LATEST, INPUTS, "diff.json", "shards.json"),
+)
 _WORD_TABLE_PART = rf"{COUNTS}/part-\d+\.parquet"
 _TOKENIZER_SIGNS = (  # a folder holds a tokenizer if it has all the names in one of these sets
     {"merges.txt", "vocab.json"},

@@ -35,6 +35,8 @@ def export(options: ExportOptions) -> ExportResult:
     # In transformers, some files of an earlier tokenizer would win over ours, so they are replaced too.
     files = {name: data for name, data in transformers.overriding_files(vocabulary).items() if name in existing}
     files |= ours.shipped_files(vocabulary, *huggingface.ids_and_pairs(vocabulary))
+    if tiktoken.NAME in files:
+        files[tiktoken.SETTINGS] = tiktoken.settings_file(vocabulary)
     with storage_errors_as_bad_input():
         remarks.warn(*_warnings(spec, files.keys(), existing))
     remarks.note(*reader_notes.of_rules(vocabulary.rules), *reader_notes.of_files(vocabulary, files))

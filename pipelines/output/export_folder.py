@@ -8,7 +8,7 @@ from bpe.formats.manifest import LATEST, MANIFEST
 from bpe.model.vocabulary import Vocabulary
 from bpe.storage import Location, Publisher, check_writable, published
 
-_NAMES = (huggingface.NAME, transformers.CONFIG, tiktoken.NAME, *transformers.OVERRIDING)
+_NAMES = (huggingface.NAME, transformers.CONFIG, tiktoken.NAME, tiktoken.SETTINGS, *transformers.OVERRIDING)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,10 @@ class ExportFolder:
         return there
 
     def publish(self, files: dict[str, bytes]) -> None:
-        """Publish the files, unless another job has put something in their way since `check`."""
+        """Publish the files, unless another job has put something in their way since `check`.
+
+        An earlier export's settings for tiktoken are removed, if these files have none to replace them.
+        """
         with Publisher(self.location).transaction() as transaction:
-            self._check_names(set(files))
-            transaction.commit(files, markers=[huggingface.NAME])
+            there = self._check_names(set(files))
+            transaction.commit(files, remove=there & {tiktoken.SETTINGS}, markers=[huggingface.NAME])

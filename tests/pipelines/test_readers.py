@@ -1,6 +1,7 @@
 """What `export` says of the folder that it writes to, and of the programs that will read it."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -13,7 +14,7 @@ from transformers.models.auto import tokenization_auto
 import pipelines
 from bpe import Tokenizer
 from tests import makers
-from tests.support import only_thorough, translations, usually, write
+from tests.support import ROOT, only_thorough, translations, usually, write
 
 SIZE = 500
 ROLES = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>", "unk_token": "<unk>"}  # ids 0 to 3
@@ -204,3 +205,24 @@ def test_litgpt_has_a_note_if_decoding_token_by_token_drops_spaces(train, tmp_pa
     assert not any("llama.cpp" in note for note in notes)
     notes = export(tokenizer, tmp_path, added_tokens=["<think>"])["notes"]
     assert any("ordinary added token, such as '<think>'" in note for note in notes) == dummy_prefix
+
+
+def test_the_manuals_tiktoken_example_runs_from_an_export_alone(train, tmp_path, monkeypatch):
+    export(train(), tmp_path / "out/release", special_tokens=["<|轮|>"], added_tokens=["<think>"])
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/shipping.md").read_text(), re.S)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
+    names = {}
+    exec(next(example for example in examples if "tiktoken" in example), names)
+    text = f"<s>{TEXT}<|轮|><think>"
+    ids = Tokenizer.load("out/release").encode(text, allow_special=True)
+    assert names["encoding"].encode(text, allowed_special="all") == ids
+
+
+def test_tiktokens_settings_do_not_outlive_their_export(train, tmp_path):
+    file = tmp_path / "tokenizer.tiktoken.json"
+    export(train(), tmp_path)
+    result = export(train(pattern="gpt2", normalize="none"), tmp_path)
+    assert json.loads(file.read_text()) == result["tiktoken"]
+    export(train(alphabet="characters", pattern=None, dummy_prefix=True), tmp_path)
+    assert not file.exists()
