@@ -121,7 +121,10 @@ def test_a_stored_output_can_be_replaced_and_the_job_writes_the_same_files(name,
     before = contents(output)
     max(file for file in output.rglob("*") if file.is_file() and file.name != "manifest.json").unlink()
     result = write_output(name, output, overwrite=True)
-    assert before and contents(output) == before
+    after = contents(output)
+    if name == "export":  # release 1.1 did not write this file
+        assert json.loads(after.pop("tokenizer.tiktoken.json")) == result["tiktoken"]
+    assert before and after == before
     assert missing_keys(name, result) == []
 
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from bpe.errors import InputError
-from bpe.formats import huggingface, ours, transformers
+from bpe.formats import huggingface, ours, tiktoken, transformers
 from bpe.formats.folder import MARKERS, FinishedOutput
 from bpe.formats.manifest import LATEST, MANIFEST, Manifest, Settings, sha256
 from bpe.model.vocabulary import Vocabulary
@@ -57,6 +57,7 @@ def save(vocabulary: Vocabulary, known: Manifest | None, folder: Location, overw
         files |= {name: data for name, data in transformers.overriding_files(vocabulary).items() if name in there}
         files[MANIFEST] = stamped(manifest, checksums).sealed()
         stale = old.manifest.files.keys() - checksums.keys() if old else set()
+        stale |= there & {tiktoken.SETTINGS}  # an earlier export's
         transaction.commit(files, remove=stale, markers=MARKERS)
 
 

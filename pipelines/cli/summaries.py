@@ -209,8 +209,9 @@ def pruned(result: Json) -> str:
 def exported(result: Json) -> str:
     roles = ", ".join(f"{role.removesuffix('_token')} {token}" for role, token in result["roles"].items())
     lines = [("Tokens", f"{result['vocab_size']:,}"), ("Roles", roles or "none"), ("Files", ", ".join(result["files"]))]
-    gguf = [("GGUF", f"llama.cpp calls this splitting {result['llama_cpp_pre']}")] if result["llama_cpp_pre"] else []
-    return _labelled(iter([*lines, *gguf, *_where(result, result["output"])]))
+    if name := result["llama_cpp_pre"]:
+        lines.append(("GGUF", f"llama.cpp's nearest name for this splitting is {name}"))
+    return _labelled(iter([*lines, *_where(result, result["output"])]))
 
 
 def adapted(result: Json) -> str:

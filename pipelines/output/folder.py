@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from bpe.errors import BpeError, InputError, StorageError
-from bpe.formats import ours
+from bpe.formats import ours, tiktoken
 from bpe.formats.folder import COUNTS, INPUTS, MARKERS, FinishedOutput
 from bpe.formats.loading import LoadedTokenizer, load_tokenizer
 from bpe.formats.manifest import LATEST, MANIFEST, Manifest, sha256
@@ -131,6 +131,8 @@ class OutputFolder:
             stale = others if is_begun_by_1_0 else others.intersection(standing.files if standing else ())
             manifest = _completed(manifest, files, [str(folder / name) for name in sorted(others - stale)])
             contents = _contents(files, publisher, staged) | {MANIFEST: manifest.sealed()}
+            if tiktoken.NAME in present and self.overwrite:
+                stale |= {tiktoken.SETTINGS}.intersection(folder.children())  # an earlier export's
             transaction.commit(contents, remove=stale, markers=MARKERS)
             with contextlib.suppress(StorageError):  # the output is published, so this is not worth failing for
                 older_releases.settle(folder)

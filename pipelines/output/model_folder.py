@@ -12,7 +12,7 @@ from bpe.storage import Content, Location, Publisher, check_writable, published
 from pipelines.interrupts import interrupts
 
 TOKENIZER_FILES = {
-    *(huggingface.NAME, sentencepiece.NAME, tekken.NAME, tiktoken.NAME, "vocab.json", "merges.txt"),
+    *(huggingface.NAME, sentencepiece.NAME, tekken.NAME, tiktoken.NAME, tiktoken.SETTINGS, "vocab.json", "merges.txt"),
     *(transformers.CONFIG, *transformers.OVERRIDING, transformers.MORE_TEMPLATES, "chat_template.json"),
 }
 _MODEL_FILES = {transformers.MODEL_CONFIG, GENERATION_CONFIG, WEIGHTS, INDEX}

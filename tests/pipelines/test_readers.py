@@ -226,3 +226,11 @@ def test_tiktokens_settings_do_not_outlive_their_export(train, tmp_path):
     assert json.loads(file.read_text()) == result["tiktoken"]
     export(train(alphabet="characters", pattern=None, dummy_prefix=True), tmp_path)
     assert not file.exists()
+
+
+def test_training_or_saving_over_an_export_removes_tiktokens_settings(train, tmp_path):
+    for name in ("trained", "saved"):
+        export(train(), tmp_path / name)
+    pipelines.train(counts=train(), output=tmp_path / "trained", vocab_size=300, overwrite=True, quiet=True)
+    Tokenizer.load(train()).save(tmp_path / "saved", overwrite=True)
+    assert list(tmp_path.glob("*/tokenizer.tiktoken.json")) == []

@@ -166,7 +166,8 @@ def test_what_cannot_be_is_refused_before_the_work(corpus, tmp_path, wrong, mess
 def test_export_writes_what_is_shipped_and_nothing_of_the_corpus(finished, tmp_path):
     result = json.loads(run_bpe("export", finished / "last", "--output", tmp_path / "a", "--json").out)
     names = ["tokenizer.json", "tokenizer.tiktoken", "tokenizer_config.json"]
-    assert sorted(file.name for file in (tmp_path / "a").iterdir()) == result["files"] == names
+    written = sorted([*names, "tokenizer.tiktoken.json"])
+    assert sorted(file.name for file in (tmp_path / "a").iterdir()) == result["files"] == written
     assert all((tmp_path / "a" / name).read_bytes() == (finished / "last" / name).read_bytes() for name in names)
     with pytest.raises(InputError, match="use --overwrite"):
         pipelines.export(finished / "last", output=tmp_path / "a")
