@@ -105,6 +105,10 @@ def contents(folder):
             found[name] = pq.read_table(file).to_pylist()
         elif file.suffix == ".npy":
             found[name] = (np.load(file).dtype, np.load(file).tolist())
+        elif file.name == "tokenizer_config.json":  # later releases spell out these defaults for other readers
+            config = json.loads(file.read_bytes())
+            config.pop("model_input_names", None)
+            found[name] = {"add_bos_token": False, "add_prefix_space": False} | config
         elif file.is_file() and file.name != "manifest.json" and not name.startswith("."):
             found[name] = file.read_bytes()
     return found

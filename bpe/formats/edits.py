@@ -92,9 +92,14 @@ def _difference(trained: Vocabulary, found: Vocabulary) -> str | None:
     def ordinary(vocabulary: Vocabulary) -> list[tuple[int, bytes]]:
         return [(i, token) for i, token in enumerate(vocabulary.tokens) if vocabulary.kinds[i] in ORDINARY]
 
+    def merges(vocabulary: Vocabulary) -> list[tuple[int, int, int]]:
+        """Leave out the merges of a piece with a character that is no piece, which tokenizer.json cannot hold."""
+        hidden = [chr(point).encode() for point in trained.hidden_letters]
+        return [m[:3] for m in vocabulary.merges if not any(letter in vocabulary.tokens[m.token] for letter in hidden)]
+
     if ordinary(found) != ordinary(trained) or len(found) < len(trained):
         return "tokens are"
-    if [m[:3] for m in found.merges] != [m[:3] for m in trained.merges] or found.ignore_merges != trained.ignore_merges:
+    if merges(found) != merges(trained) or found.ignore_merges != trained.ignore_merges:
         return "merges are"
     is_alike = found.rules.splitting == trained.rules.splitting and found.rules.normalize == trained.rules.normalize
     return None if is_alike and found.rules.space_handling == trained.rules.space_handling else "way of splitting is"

@@ -32,10 +32,9 @@ def ids_and_pairs(vocabulary: Vocabulary) -> tuple[dict[str, int], list[list[str
     return ids, [[spelled[merge.left], spelled[merge.right]] for merge in merges]
 
 
-def write(vocabulary: Vocabulary, ids: dict[str, int], merges: list[list[str]]) -> Json:
-    """Return the content of tokenizer.json. `ids` and `merges` come from `ids_and_pairs`."""
-    rules = vocabulary.rules
-    added_tokens = [
+def added_entries(vocabulary: Vocabulary) -> list[Json]:
+    """Return an entry of `added_tokens` for every added token, with the flags that we encode by."""
+    return [
         {
             "id": vocabulary.added_ids[token.text],
             "content": vocabulary.spelling_of(token),
@@ -47,11 +46,16 @@ def write(vocabulary: Vocabulary, ids: dict[str, int], merges: list[list[str]]) 
         }
         for token in vocabulary.added_by_id
     ]
+
+
+def write(vocabulary: Vocabulary, ids: dict[str, int], merges: list[list[str]]) -> Json:
+    """Return the content of tokenizer.json. `ids` and `merges` come from `ids_and_pairs`."""
+    rules = vocabulary.rules
     file = {
         "version": "1.0",
         "truncation": None,
         "padding": None,
-        "added_tokens": added_tokens,
+        "added_tokens": added_entries(vocabulary),
         "normalizer": None if rules.normalize == "none" else {"type": rules.normalize.upper()},
         "pre_tokenizer": None,  # the family fills this in, and the decoder
         "post_processor": post_processor.write(vocabulary.token_config, ids),

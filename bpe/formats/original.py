@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from bpe.formats import huggingface
+from bpe.formats.huggingface import added_entries
 from bpe.formats.pre_tokenizer import flattened
 from bpe.model.alphabet import Characters
 from bpe.model.token_config import Original, SpecialTokenConfig
@@ -45,22 +46,6 @@ def regenerated(vocabulary: Vocabulary) -> Json:
 def _pipeline_of(file: Json) -> Json:
     model = {key: value for key, value in file["model"].items() if key not in ("vocab", "merges")}
     return {part: file.get(part) for part in _PARTS} | {"model": model}
-
-
-def added_entries(vocabulary: Vocabulary) -> list[Json]:
-    """Return an entry of `added_tokens` for every added token, with the flags that we encode by."""
-    return [
-        {
-            "id": vocabulary.added_ids[token.text],
-            "content": vocabulary.spelling_of(token),
-            "single_word": False,
-            "lstrip": token.strip_before,
-            "rstrip": token.strip_after,
-            "normalized": token.normalized,
-            "special": token.special,
-        }
-        for token in vocabulary.added_by_id
-    ]
 
 
 def other_flags(vocabulary: Vocabulary, entries: Iterable[Json]) -> dict[str, Json]:

@@ -158,6 +158,8 @@ def tokenizer_details(vocabulary: Vocabulary) -> TokenizerDetails:
         placed_last=list(vocabulary.placed_last),
         conventions=vocabulary.token_config.to_json(),
     )
+    if features := compat.features_of(vocabulary):
+        details = details.but(features=features)
     if not vocabulary.superwords:
         return details.but(ties=[*map(list, vocabulary.alphabet.ties)]) if vocabulary.alphabet.ties else details
     return details.but(

@@ -4,7 +4,7 @@ import contextlib
 
 from bpe.adapting.adaptation import Adaptation
 from bpe.adapting.checkpoint import open_checkpoint
-from bpe.formats import huggingface, ours, reader_notes
+from bpe.formats import huggingface, original, ours, reader_notes
 from bpe.formats.transformers import MODEL_CONFIG
 from pipelines.output.model_folder import TOKENIZER_FILES, ModelFolder
 from pipelines.results import AdaptResult
@@ -40,7 +40,7 @@ def adapt(options: AdaptOptions) -> AdaptResult:
             files = adaptation.small_files() | ours.shipped_files(new, *huggingface.ids_and_pairs(new))
             written = {*weights, *files}
             output.check(written)
-        remarks.warn(*adaptation.warnings, *template_warnings(new))
+        remarks.warn(*adaptation.warnings, *template_warnings(new), *original.warnings(new))
         output.publish(weights, files)
 
     remarks.warn(*reader_notes.of_folder(new, spec.output, written - {MODEL_CONFIG}))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from bpe.formats import huggingface, llama_cpp, ours, reader_notes, tiktoken, transformers
+from bpe.formats import huggingface, llama_cpp, original, ours, reader_notes, tiktoken, transformers
 from pipelines.interrupts import interrupts
 from pipelines.output.export_folder import ExportFolder
 from pipelines.output.language_model import LanguageModel
@@ -66,6 +66,7 @@ def _warnings(spec: ExportSpec, written: Collection[str], existing: set[str]) ->
     yield from reader_notes.of_leftovers(new, spec.output, existing.difference(written))
     yield from reader_notes.of_shipping(new)
     yield from template_warnings(new)
+    yield from original.warnings(new)
     if len(new) > len(old) and spec.source.is_ranks:
         yield ranks_warning(spec.source, new)
     elif len(new) > len(old) and not (model and model.rows):  # where the rows are known, they decide

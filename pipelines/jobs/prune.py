@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bpe.formats import ours, reader_notes
+from bpe.formats import original, ours, reader_notes
 from bpe.training.pruning import Pruner
 from pipelines.interrupts import interrupts
 from pipelines.jobs.cut import manifest_of_smaller, summary_of_smaller
@@ -45,7 +45,7 @@ def prune(options: PruneOptions) -> PruneResult:
             changed = changed_documents(old, new, spec.text, listings, session)
             files = ours.tokenizer_files(new) | {ours.ID_MAP: ours.id_map(kept)}
             session.remarks.note(*reader_notes.of_files(new, files))
-            session.remarks.warn(*reader_notes.of_folder(new, output.location, files))
+            session.remarks.warn(*reader_notes.of_folder(new, output.location, files), *original.warnings(new))
             interrupts.hold()
             manifest = output.publish(manifest_of_smaller(new, larger).but(pruned_from=str(larger.location)), files)
         session.remarks.note(_NEEDS_CHECKING)

@@ -29,6 +29,7 @@ class MakeFiles(Step[Learned, Trained]):
             *_gained_bytes(self.spec.start.value, vocabulary), *original.warnings(vocabulary)
         )
         notes = [
+            *statistics.notes,
             *reader_notes.of_rules(vocabulary.rules),
             *reader_notes.of_files(vocabulary, files),
             *_lacking_bytes(vocabulary),

@@ -174,16 +174,7 @@ def test_the_note_counts_the_tokens_outside_the_main_script():
     )
 
 
-def test_an_extension_without_the_option_makes_that_note(english, extend, monkeypatch):
-    notes = []
-    with_note = learn._with_script_note
-
-    def recording(*arguments):
-        learned = with_note(*arguments)
-        notes.extend(learned.draft.manifest.statistics.notes)
-        return learned
-
-    monkeypatch.setattr(learn, "_with_script_note", recording)
+def test_an_extension_without_the_option_makes_that_note(english, extend):
     extend(english, [*translations("el"), *["JPEG"] * 99])
-    (note,) = notes
+    (note,) = extend.summary["notes"]
     assert "of the 300 new tokens lie outside the corpus's main script (Greek)" in note
