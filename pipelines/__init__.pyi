@@ -504,7 +504,7 @@ def tokenize(
     max_bad_share: float = 0.1,
     sample: float | None = None,
     model: str | os.PathLike[str] | bpe.Tokenizer | None = None,
-    to: Literal["parquet", "npy", "megatron"] = "parquet",
+    to: Literal["parquet", "npy", "megatron", "raw", "llmc", "datatrove"] = "parquet",
     allow_special: bool = False,
     runner: str = "local",
     workers: int | None = None,

@@ -18,7 +18,8 @@ from pipelines.corpus import lakehouse
 from pipelines.corpus.folder_walk import FoundFile
 from pipelines.corpus.source import InputFile, Source
 
-ID_PART = re.compile(r"(part|offsets)-\d+\.(npy|bin|idx|parquet)")  # the names of the files that `tokenize` writes
+# The names of the parts that `tokenize` writes.
+ID_PART = re.compile(r"(part|offsets)-\d+\.(npy|bin|idx|parquet|ds|ds\.index|ds\.metadata)")
 
 _DATASET_STATE = re.compile(r"state\.json|cache-.*\.arrow")  # bookkeeping only beside a dataset_info.json
 _RECORDS = re.compile(r"\.(parquet|arrow|jsonl?|csv)(\.\w+)?$", re.I)

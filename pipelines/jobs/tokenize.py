@@ -61,7 +61,8 @@ def _run(spec: TokenizeSpec, session: Session) -> Json:
 
     encoder = SharedEncoder(spec.tokenizer.vocabulary, spec.allow_special)
     bos_and_eos = BosAndEos(spec.before, spec.after, np.dtype(manifest.dtype).type)
-    encode = EncodeShards(plan.sources, encoder, bos_and_eos, spec.format, output, encoding_key, plan.fair_share)
+    url = manifest.tokenizer["url"]
+    encode = EncodeShards(plan.sources, encoder, bos_and_eos, spec.format, url, output, encoding_key, plan.fair_share)
     steps = encode | publish_ids(output, manifest, len(plan.shards), plan.max_bad_share)
     with output.reserved():
         return session.run(Job("tokenize", steps, plan.shards, work))

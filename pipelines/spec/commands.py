@@ -136,7 +136,9 @@ class TokenizeOptions(CommandOptions, groups.OverwriteOptions, groups.BosEosOpti
     topic = Topic.TOKENIZING
 
     model: TokenizerOrUrl | None = option(None, "The tokenizer to encode with", "TOKENIZER")
-    to: Literal["parquet", "npy", "megatron"] = option("parquet", "The format in which to write the ids")
+    to: Literal["parquet", "npy", "megatron", "raw", "llmc", "datatrove"] = option(
+        "parquet", "The format in which to write the ids"
+    )
     allow_special: bool = option(False, "Encode a special token in the text as its id, and not as ordinary text")
 
 

@@ -19,7 +19,7 @@ from pipelines.corpus.groups import group_of
 from pipelines.corpus.plan import Shard
 from pipelines.corpus.read_context import MAX_WORD, Reading, Statistics
 from pipelines.corpus.source import Source
-from pipelines.output.id_files import WRITERS, PartWriter
+from pipelines.output.id_files import WRITERS, PartSettings, PartWriter
 from pipelines.output.id_folder import EncodedShard, IdFolder
 from pipelines.steps.batches import (
     Batch,
@@ -82,6 +82,7 @@ class EncodeShards(Step[Ticket, Encoded]):
     encoder: SharedEncoder
     bos_and_eos: BosAndEos
     to: str
+    tokenizer: str  # its URL
     output: IdFolder
     key: str  # a hash of the tokenizer and of every setting that affects the ids
     fair_share: int  # one worker's share of the corpus, in bytes; see `threads_for`
@@ -104,8 +105,9 @@ class EncodeShards(Step[Ticket, Encoded]):
         shard_encoder = _ShardEncoder(source, shard, encoder, self.bos_and_eos, run)
         readings = shard_encoder.readings
         threads = threads_for(shard, run, self.fair_share, _WORTH_A_THREAD)
+        settings = PartSettings(self.bos_and_eos.dtype, source.name, self.tokenizer)
         with self.output.scratch(attempt) as folder:
-            with contextlib.closing(WRITERS[self.to](folder, self.bos_and_eos.dtype, source.name)) as writer:
+            with contextlib.closing(WRITERS[self.to](folder, settings)) as writer:
                 dropped = shard_encoder.write_to(writer, threads)
                 writer.finish()
             statistics = Statistics.sum(reading.statistics for reading in readings)
