@@ -26,6 +26,7 @@ _SETTINGS_FIELDS = (
 def spell_read_settings(settings: ReadSettings) -> tuple[object, ...]:
     """Return the values of the original fields, and then a (name, value) pair for each later field that is set."""
     values = settings._asdict()
+    values["keep_fields"] = tuple(settings.keep_fields or ())  # a job without the option may give None
     original = [values.pop(name) for name in _READ_FIELDS]
     later = sorted((name, value) for name, value in values.items() if value != settings._field_defaults[name])
     return (*original, *later)

@@ -19,7 +19,8 @@ def read_piece(piece: Piece, reading: Reading, splitter: Splitter, advance: Call
     """Yield a piece's documents in batches. A long document may come in parts, which give the words of the whole.
 
     `advance` is called with the number of stored bytes that were read since its last call. If the source is
-    grouped, all documents in a batch are in one group, which `groups.group_of` returns.
+    grouped, all documents in a batch are in one group, which `groups.group_of` returns. If fields are kept,
+    `kept_fields.fields_of` returns their values.
     """
     reported = 0
     with open_file(piece.file, reading) as file:

@@ -3,7 +3,7 @@
 import datetime
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -28,6 +28,8 @@ class GroupTexts(Texts):
 
 def with_group(documents: Texts, group: str) -> Texts:
     """Label a batch with its group. The empty string, which means that the source is not grouped, adds no label."""
+    if group and isinstance(documents, GroupTexts):  # it may carry kept fields too
+        return replace(documents, group=group)
     return GroupTexts(documents.data, documents.offsets, group, opens=documents.opens) if group else documents
 
 
@@ -66,8 +68,10 @@ def name_of(value: Any) -> str | None:
     return data.decode(errors="backslashreplace") or NO_VALUE
 
 
-def in_path(path: str, key: str) -> str | None:
+def in_path(path: str, key: str, null: str | None = NO_VALUE) -> str | None:
     """Return the value of `key` in a path with a folder such as `lang=de`, as Hive and Spark name their partitions.
+
+    Return None if there is no such folder, and `null` if the folder stands for records without a value.
 
     >>> in_path("/data/lang=pt%2FBR/day=1/part-0.parquet", "lang")
     'pt/BR'
@@ -75,7 +79,7 @@ def in_path(path: str, key: str) -> str | None:
     for folder in reversed(path.split("/")[:-1]):
         name, is_pair, value = map(unquote, folder.partition("="))
         if is_pair and name.casefold() == key.casefold():
-            return value if value and value != _HIVE_NULL else NO_VALUE
+            return value if value and value != _HIVE_NULL else null
     return None
 
 
@@ -105,4 +109,4 @@ def split_by_group(documents: Texts, values: Texts, where: object) -> Iterator[T
     for name, rows in groups:
         part = documents.slice(start, start + len(rows))
         start += len(rows)
-        yield GroupTexts(part.joined(), part.offsets - part.offsets[0], name)
+        yield with_group(replace(part, data=part.joined(), offsets=part.offsets - part.offsets[0]), name)

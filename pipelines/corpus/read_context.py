@@ -101,6 +101,11 @@ class Reading:
         """The field that gives each record's group, unless a folder's name gives the whole file's."""
         return None if self.group_in_path else self.settings.group_by
 
+    @functools.cached_property
+    def fields_in_path(self) -> list[str | None]:
+        """For each kept field, the value that the name of a folder such as `lang=de` gives it, if any."""
+        return [groups.in_path(self.location.path, name, null=None) for name in self.settings.keep_fields]
+
     def error(self, place: str, cause: object) -> InputError:
         """Return an error that names the file and, if `place` is not empty, the line, row or byte."""
         return InputError(f"{self.location}, {place}: {cause}" if place else f"{self.location}: {cause}")

@@ -42,6 +42,7 @@ class ReadSettings(NamedTuple):
     text_column: int | None = None
     group_by: str | None = None
     sample: float | None = None
+    keep_fields: tuple[str, ...] = ()
 
 
 class Unpacking(NamedTuple):

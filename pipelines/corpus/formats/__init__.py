@@ -4,7 +4,7 @@ To add a format, write a subclass of `base.Format` and give it a line in `FORMAT
 when it is first needed, so the command line can list the names without waiting for Numba or pyarrow.
 
 The formats share three helpers: `fields` finds the text in a record, `lines` cuts a stream into lines, and `window`
-reads records that may span lines.
+reads records that may span lines. A format also attaches the values of `keep_fields`, as `fields.batches_of` does.
 """
 
 from __future__ import annotations

@@ -16,11 +16,21 @@ import pyarrow.parquet as pq
 
 from bpe.errors import BpeError
 from bpe.splitting.splitter import Splitter, is_utf8
-from bpe.words.texts import Array, Texts, to_arrow
-from pipelines.corpus import groups
+from bpe.words.texts import Array, Texts, from_arrow, to_arrow
+from pipelines.corpus import groups, kept_fields
 from pipelines.corpus.byte_blocks import BLOCK, OVERHANG, as_file, read_blocks, spooled
+from pipelines.corpus.formats.arrow_values import LISTS, json_values
 from pipelines.corpus.formats.base import Format, Head, end_of
-from pipelines.corpus.formats.fields import TooDeep, batches_of, documents_of, first_step, group_step
+from pipelines.corpus.formats.fields import (
+    TooDeep,
+    batches_of,
+    documents_of,
+    first_step,
+    group_step,
+    keeping,
+    kept_step,
+    value_at,
+)
 from pipelines.corpus.prefetching import prefetch
 from pipelines.corpus.read_context import MAX_RECORD, BadRecord, Reading
 from pipelines.corpus.source import Piece, ReadSettings
@@ -32,7 +42,6 @@ _START_OF_STREAM = re.compile(rb"(?s)\xff{4}..\0\0")
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _SLOW_ROWS = 4096  # the number of rows that are held as Python objects at once
 _TEXT_TYPES = ("null", "string", "large_string", "string_view", "binary", "large_binary", "binary_view")
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 
 
 class _ColumnarFormat(Format):
@@ -118,8 +127,8 @@ class _Column(NamedTuple):
         """Return the column's values in a batch, with all lists flattened."""
         array = batch.column(self.names[0])
         rest = self.names[1:]
-        while rest or isinstance(array.type, _LISTS):
-            if isinstance(array.type, _LISTS):
+        while rest or isinstance(array.type, LISTS):
+            if isinstance(array.type, LISTS):
                 array = array.flatten()
             else:
                 array = array.flatten()[array.type.get_field_index(rest[0])]
@@ -131,6 +140,38 @@ class _Column(NamedTuple):
         array = self.values(batch).cast(pa.large_binary())
         array.validate(full=True)  # the kernels trust offsets
         return array.drop_null() if array.null_count else array
+
+    def rows_of_strings(self, batch: pa.RecordBatch) -> Array:
+        """Return the index of the row that each of `strings` comes from."""
+        rows = np.arange(len(batch))
+        array = batch.column(self.names[0])
+        rest = self.names[1:]
+        while rest or isinstance(array.type, LISTS):
+            if isinstance(array.type, LISTS):
+                rows = rows.repeat(from_arrow(array.value_lengths().cast(pa.int64()).fill_null(0), np.int64))
+                array = array.flatten()
+            else:
+                array = array.flatten()[array.type.get_field_index(rest[0])]
+                rest = rest[1:]
+        return rows[array.cast(pa.large_binary()).is_valid().to_numpy(zero_copy_only=False)]
+
+
+class _KeptColumn(NamedTuple):
+    """A column of any type that holds a field for --keep-field. It may be nested in structs."""
+
+    names: list[str]  # the path of field names that leads to it; empty if the table lacks the field
+    leaves: range  # the Parquet columns that it is stored in
+    rest: str = ""  # the path that goes on within each value, through maps, lists or JSON
+    has_dictionary: bool = False
+
+    def values(self, batch: pa.RecordBatch) -> list[Any]:
+        """Return the field's value in each row of a batch."""
+        if not self.names:
+            return [None] * len(batch)
+        array = batch.column(self.names[0])
+        for name in self.names[1:]:
+            array = array.flatten()[array.type.get_field_index(name)]
+        return [value_at(value, self.rest) for value in json_values(array)]
 
 
 def _count_leaves(kind: pa.DataType) -> int:
@@ -151,9 +192,9 @@ def _find_column(schema: pa.Schema, path: str, is_group: bool = False) -> _Colum
     has_dictionary = False
     has_list = False
     while not (pa.types.is_map(kind) or _is_json(kind)):
-        if isinstance(kind, _LISTS) or pa.types.is_dictionary(kind):
+        if isinstance(kind, LISTS) or pa.types.is_dictionary(kind):
             has_dictionary |= pa.types.is_dictionary(kind)
-            has_list |= isinstance(kind, _LISTS)
+            has_list |= isinstance(kind, LISTS)
             kind = kind.value_type
         elif not path:
             break
@@ -173,6 +214,22 @@ def _find_column(schema: pa.Schema, path: str, is_group: bool = False) -> _Colum
     return _Column(names, range(leaf, leaf + _count_leaves(kind)), is_plain, has_dictionary)
 
 
+def _find_kept_column(schema: pa.Schema, path: str) -> _KeptColumn:
+    """Return the innermost column that holds the field at a dotted path."""
+    names = []
+    kind = pa.struct(schema)
+    leaf = 0
+    while path and pa.types.is_struct(kind):
+        if not (step := kept_step(path, [field.name for field in kind])):
+            return _KeptColumn([], range(0))
+        name, path = step
+        index = kind.get_field_index(name)
+        leaf += sum(_count_leaves(kind.field(i).type) for i in range(index))
+        kind = kind.field(index).type
+        names.append(name)
+    return _KeptColumn(names, range(leaf, leaf + _count_leaves(kind)), path, "dictionary<" in str(kind))
+
+
 def _as_json(value: Any, kind: pa.DataType) -> Any:
     """Convert a value from Arrow's `as_py` to the value that a JSON parser would have returned."""
     if value is None:
@@ -181,7 +238,7 @@ def _as_json(value: Any, kind: pa.DataType) -> Any:
         return json.loads(value)
     if pa.types.is_map(kind):
         return {str(_as_json(key, kind.key_type)): _as_json(item, kind.item_type) for key, item in value}
-    if isinstance(kind, _LISTS):
+    if isinstance(kind, LISTS):
         return [_as_json(item, kind.value_type) for item in value]
     if pa.types.is_struct(kind):
         return {field.name: _as_json(value[field.name], field.type) for field in kind}
@@ -189,18 +246,21 @@ def _as_json(value: Any, kind: pa.DataType) -> Any:
 
 
 class _BatchReader:
-    """A reader that takes the documents, and their groups, out of a table's record batches."""
+    """A reader that takes the documents, with their groups and kept values, out of a table's record batches."""
 
     def __init__(self, schema: pa.Schema, reading: Reading) -> None:
         self._reading = reading
         self._text = _find_column(schema, reading.settings.text_field)
         self._group = _find_column(schema, reading.group_field, is_group=True) if reading.group_field else None
         self._columns = [self._text, *filter(None, [self._group])]
-        self.leaves = sorted({leaf for column in self._columns for leaf in column.leaves})
-        self.has_dictionary = any(column.has_dictionary for column in self._columns)
+        self._kept = [_find_kept_column(schema, path) for path in reading.settings.keep_fields or ()]
+        every_column: list[_Column | _KeptColumn] = [*self._columns, *self._kept]
+        self._top_names = list(dict.fromkeys(column.names[0] for column in every_column if column.names))
+        self.leaves = sorted({leaf for column in every_column for leaf in column.leaves})
+        self.has_dictionary = any(column.has_dictionary for column in every_column)
 
     def documents(self, batch: pa.RecordBatch, first_row: int) -> Iterator[Texts]:
-        batch = batch.select(list(dict.fromkeys(column.names[0] for column in self._columns)))
+        batch = batch.select(self._top_names)
         rows = np.arange(first_row + 1, first_row + 1 + len(batch))
         if not all(column.is_plain for column in self._columns):
             for start in range(0, len(batch), _SLOW_ROWS):
@@ -222,28 +282,50 @@ class _BatchReader:
         reading = self._reading
         texts = Texts.from_arrow(self._text.strings(batch))
         if texts.lengths.max(initial=0) <= MAX_RECORD and is_utf8(texts):
-            return texts
+            if not self._kept:
+                return texts
+            with contextlib.suppress(BadRecord):  # the loop below finds the row
+                fields = Texts.of(self._kept_values(batch))
+                return kept_fields.with_fields(texts, fields.take(self._text.rows_of_strings(batch)))
         valid = []
+        kept = []
         for index, row in enumerate(rows):
             in_row = Texts.from_arrow(self._text.strings(batch.slice(index, 1)))
             if in_row.lengths.max(initial=0) > MAX_RECORD:
                 raise reading.too_long(f"row {row}", "the text")
             try:
-                valid += [text.decode(reading.settings.encoding).encode() for text in in_row]
+                decoded = [text.decode(reading.settings.encoding).encode() for text in in_row]
+                if self._kept and decoded:
+                    kept += self._kept_values(batch.slice(index, 1)) * len(decoded)
+                valid += decoded
             except UnicodeError:
                 reading.bad_record(f"row {row}", reading.invalid_bytes())
-        return Texts.of(valid)
+            except BadRecord as error:
+                reading.bad_record(f"row {row}", error)
+        return kept_fields.with_fields(Texts.of(valid), Texts.of(kept)) if self._kept else Texts.of(valid)
+
+    def _kept_values(self, batch: pa.RecordBatch) -> list[bytes]:
+        """Return the packed values of each row. Raise `BadRecord` if those of any row cannot be read."""
+        try:
+            columns = [column.values(batch) for column in self._kept]
+        except (UnicodeError, json.JSONDecodeError, RecursionError) as error:
+            raise BadRecord(f"a field for --keep-field cannot be read: {error}") from None
+        return [kept_fields.packed(values, self._reading) for values in zip(*columns, strict=True)]
 
     def _as_records(self, batch: pa.RecordBatch, rows: Array) -> Iterator[Texts]:
         """Read rows one by one as JSON records, which columns of maps, JSON or message parts need."""
         reading = self._reading
-        row_type = pa.struct(batch.schema)
+        records = batch.select(list(dict.fromkeys(column.names[0] for column in self._columns))).to_struct_array()
+        row_type = records.type
         documents = []
-        for record, row in zip(batch.to_struct_array(), rows, strict=False):
+        for index, (record, row) in enumerate(zip(records, rows, strict=False)):
             try:
-                documents += documents_of(
+                found = documents_of(
                     _as_json(record.as_py(), row_type), reading.settings.text_field, reading.group_field
                 )
+                if self._kept and found:
+                    found = keeping(found, self._kept_values(batch.slice(index, 1))[0])
+                documents += found
             except UnicodeError:
                 reading.bad_record(f"row {row}", reading.invalid_bytes())
             except (BadRecord, json.JSONDecodeError, RecursionError) as error:

@@ -1,6 +1,7 @@
 """The delimited formats: CSV and TSV, as spreadsheets and Spark save them.
 
-A kernel reads the ordinary rows in bulk. Python's `csv` reads the header and the other rows.
+A kernel reads the ordinary rows in bulk. Python's `csv` reads the header and the other rows, and with
+--keep-field all rows.
 """
 
 import csv
@@ -14,8 +15,17 @@ import numpy as np
 from bpe.kernels import rows
 from bpe.splitting.splitter import is_utf8
 from bpe.words.texts import Array, Texts
+from pipelines.corpus import kept_fields
 from pipelines.corpus.formats.base import Head, StreamFormat
-from pipelines.corpus.formats.fields import Document, MissingField, first_step, group_step, same_name
+from pipelines.corpus.formats.fields import (
+    Document,
+    MissingField,
+    first_step,
+    group_step,
+    keeping,
+    kept_step,
+    same_name,
+)
 from pipelines.corpus.formats.lines import Span
 from pipelines.corpus.formats.window import Bulk, Window, kernel_output, read_records
 from pipelines.corpus.read_context import MAX_RECORD, BadRecord, Reading
@@ -238,6 +248,7 @@ class _RowReader:
         field = str(reading.settings.text_column or reading.settings.text_field)
         self._column = names.index(first_step(field, names)[0])
         self._group_column = names.index(group_step(reading.group_field, names)[0]) if reading.group_field else None
+        self._kept_columns = [_kept_column(path, names) for path in reading.settings.keep_fields or ()]
         # Where the header is written `id, text`, the space belongs to the delimiter.
         is_spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:]) and not form.has_escapes
         self._rows = form.rows(self._lines(), header.delimiter, strict=True, skipinitialspace=is_spaced)
@@ -260,6 +271,8 @@ class _RowReader:
             yield line
 
     def in_bulk(self, data: Array) -> Bulk:
+        if self._kept_columns:
+            return Bulk(len(data), None, False)
         bulk = _column_in_bulk(data, self._dialect)
         if self._group_column is None or bulk.texts is None:
             return bulk
@@ -283,10 +296,8 @@ class _RowReader:
                 return None
             is_header = row == names and len(row) > 1 and self._header.line  # files joined by `cat` repeat it
             if not is_header and (len(row) == len(names) or _has_cells(row, names, self._column)):
-                text = row[self._column].encode()
-                if self._group_column is None:
-                    return [text]
-                return [(text, "".join(row[self._group_column : self._group_column + 1]).encode().decode())]
+                documents = [self._document(row)]
+                return keeping(documents, self._kept(row)) if self._kept_columns else documents
         except UnicodeEncodeError:
             reading.bad_record(place, reading.invalid_bytes())
         except BadRecord as error:
@@ -297,6 +308,26 @@ class _RowReader:
                 raise reading.error(place, cause) from None
             reading.bad_record(place, cause)
         return []
+
+    def _document(self, row: list[str]) -> Document:
+        text = row[self._column].encode()
+        if self._group_column is None:
+            return text
+        return text, "".join(row[self._group_column : self._group_column + 1]).encode().decode()
+
+    def _kept(self, row: list[str]) -> bytes:
+        """Return a row's kept cells, which are always strings. Raise `UnicodeEncodeError` if one has invalid bytes."""
+        cells = [
+            None if column is None or column >= len(row) else row[column].encode().decode()
+            for column in self._kept_columns
+        ]
+        return kept_fields.packed(cells, self._reading)
+
+
+def _kept_column(path: str, names: list[str]) -> int | None:
+    """Return the index of the column that --keep-field names, or None if there is none. A cell has no fields."""
+    step = kept_step(path, names)
+    return names.index(step[0]) if step and not step[1] else None
 
 
 def _column_in_bulk(data: Array, dialect: rows.Dialect) -> Bulk:

@@ -1,14 +1,22 @@
-"""Find the text, and the group, among a record's fields."""
+"""Find the text, the group and the kept values among a record's fields."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from bpe.words.texts import Texts
-from pipelines.corpus import groups
+from pipelines.corpus import groups, kept_fields
 from pipelines.corpus.read_context import BadRecord, Reading
 
-Document = bytes | tuple[bytes, str]  # with its group, where records have one
+
+class KeptDocument(NamedTuple):
+    """A document with the values that --keep-field keeps of its record."""
+
+    document: bytes | tuple[bytes, str]
+    fields: bytes  # see `kept_fields.packed`
+
+
+Document = bytes | tuple[bytes, str] | KeptDocument  # the pair has its group, where records have one
 
 _MAX_DEPTH = 500  # the deepest nesting of lists; Python's parsers fail somewhat beyond it
 _TEXT_OF_PART = {
@@ -141,6 +149,45 @@ def group_step(path: str, names: Collection[str]) -> tuple[str, str]:
         raise BadRecord(f"no field {path!r} for --group-by; the fields are {_listed(names)}") from None
 
 
+def kept_step(path: str, names: Collection[str]) -> tuple[str, str] | None:
+    """Like `first_step`, but return None if there is no such field."""
+    try:
+        return first_step(path, names)
+    except MissingField:
+        return None
+
+
+def value_at(value: Any, path: str, depth: int = 0) -> Any:
+    """Return the value at a path in a JSON record, or None if it has none. A path through a list gives a list.
+
+    >>> value_at({"a": [{"b": 1}, {}]}, "a.b"), value_at({"a": 1}, "a.b")
+    ([1, None], None)
+    """
+    if not path:
+        return value
+    if isinstance(value, list):
+        if depth > _MAX_DEPTH:
+            raise TooDeep
+        items = [value_at(item, path, depth + 1) for item in value]
+        return items if any(item is not None for item in items) else None
+    if not isinstance(value, dict):
+        return None
+    if path in value:
+        return value[path]
+    step = kept_step(path, value)
+    return value_at(value[step[0]], step[1], depth) if step else None
+
+
+def kept_of(record: Any, reading: Reading) -> bytes:
+    """Return the values that --keep-field keeps of a JSON record."""
+    return kept_fields.packed([value_at(record, path) for path in reading.settings.keep_fields], reading)
+
+
+def keeping(documents: Sequence[Any], fields: bytes) -> list[Document]:
+    """Give each of a record's documents the record's kept values."""
+    return [KeptDocument(document, fields) for document in documents]
+
+
 def documents_of(record: Any, text_field: str, group_field: str | None) -> list[Document]:
     """Return a record's documents. A record that is just a string is its own text."""
     texts = texts_at(record, "" if isinstance(record, str) else text_field)
@@ -152,8 +199,15 @@ def documents_of(record: Any, text_field: str, group_field: str | None) -> list[
 
 def batches_of(documents: Sequence[Any], reading: Reading) -> Iterator[Texts]:
     """Yield the documents as one batch or, if records have a group field, as one batch for each group."""
+    fields = None
+    if reading.settings.keep_fields:
+        fields = Texts.of([kept.fields for kept in documents])
+        documents = [kept.document for kept in documents]
+    texts = Texts.of([text for text, _ in documents] if reading.group_field else documents)
+    if fields is not None:
+        texts = kept_fields.with_fields(texts, fields)
     if not reading.group_field:
-        yield Texts.of(documents)
+        yield texts
         return
     values = Texts.of([group.encode(errors="backslashreplace") for _, group in documents])
-    yield from groups.split_by_group(Texts.of([text for text, _ in documents]), values, reading.location)
+    yield from groups.split_by_group(texts, values, reading.location)

@@ -1,6 +1,7 @@
 """The JSON formats: JSON Lines, and JSON that holds an array of records.
 
-A kernel reads the ordinary records in bulk. Python reads the others one by one, and words the errors.
+A kernel reads the ordinary records in bulk. Python reads the others one by one, and words the errors. With
+--keep-field, Python reads them all.
 """
 
 import codecs
@@ -17,7 +18,7 @@ from bpe.splitting.splitter import is_utf8
 from bpe.words.texts import Array, Texts
 from pipelines.corpus import groups
 from pipelines.corpus.formats.base import HEAD_SIZE, Format, Head, StreamFormat
-from pipelines.corpus.formats.fields import Document, TooDeep, batches_of, documents_of
+from pipelines.corpus.formats.fields import Document, TooDeep, batches_of, documents_of, keeping, kept_of
 from pipelines.corpus.formats.lines import Lines, Span, read_lines
 from pipelines.corpus.formats.window import Bulk, Window, kernel_output, read_records
 from pipelines.corpus.read_context import BadRecord, Reading
@@ -53,6 +54,10 @@ class JsonlFormat(_JsonFamily):
 
     def read_blocks(self, blocks: Iterator[bytes], span: Span, reading: Reading) -> Iterator[Texts]:
         for lines in read_lines(blocks, span, reading):
+            if reading.settings.keep_fields:
+                found = _in_python(lines, np.arange(len(lines.texts)), reading)
+                yield from batches_of([document for documents in found for document in documents], reading)
+                continue
             if is_utf8(lines.texts):
                 bulk, counts = _in_bulk(lines.texts, reading.settings.text_field)
             else:
@@ -175,7 +180,16 @@ def _by_group(bulk: Texts, counts: Array, lines: Lines, field: str, reading: Rea
 def _read_line_in_python(line: bytes, place: str, reading: Reading) -> list[Document]:
     line = line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n\x1a\x1e")  # `cat` leaves marks between files
     try:
-        return documents_of(_parse(line, reading), reading.settings.text_field, reading.group_field) if line else []
+        if not line:
+            return []
+        record = _parse(line, reading)
+        documents = documents_of(record, reading.settings.text_field, reading.group_field)
+        if not (reading.settings.keep_fields and documents):
+            return documents
+        fields = kept_of(record, reading)
+        if b"e+" in fields:  # orjson rounds an integer beyond 64 bits to a float, which is written with an exponent
+            fields = kept_of(_parse_exactly(line, reading), reading)
+        return keeping(documents, fields)
     except BadRecord as error:
         if b"}\r" in line:  # lines that end in a carriage return alone
             return [text for part in line.split(b"\r") for text in _read_line_in_python(part, place, reading)]
@@ -187,7 +201,10 @@ def _parse(line: bytes, reading: Reading) -> Any:
     try:
         return orjson.loads(line)
     except ValueError:
-        pass
+        return _parse_exactly(line, reading)
+
+
+def _parse_exactly(line: bytes, reading: Reading) -> Any:
     try:
         return json.loads(line.decode())  # it also takes NaN and lone surrogates, which Python writes
     except UnicodeDecodeError:
@@ -211,6 +228,8 @@ class _JsonRecords:
         self._in_array = False
 
     def in_bulk(self, data: Array) -> Bulk:
+        if self._reading.settings.keep_fields:
+            return Bulk(len(data), None, False)
         if self._reading.group_field:
             return Bulk(0, None, False)
         out = _output_for(data)
@@ -227,7 +246,10 @@ class _JsonRecords:
             return None
         place = f"line {self._window.line}"
         try:
-            documents = documents_of(self._value(), self._reading.settings.text_field, self._reading.group_field)
+            record = self._value()
+            documents = documents_of(record, self._reading.settings.text_field, self._reading.group_field)
+            if self._reading.settings.keep_fields and documents:
+                documents = keeping(documents, kept_of(record, self._reading))
         except BadRecord as error:
             self._reading.bad_record(place, error)
             documents = []

@@ -10,7 +10,7 @@ import numpy as np
 
 from bpe.splitting.splitter import Splitter, is_utf8
 from bpe.words.texts import Texts
-from pipelines.corpus import byte_blocks
+from pipelines.corpus import byte_blocks, groups, kept_fields
 from pipelines.corpus.formats.base import Format, cuts_in_text
 from pipelines.corpus.formats.lines import Span, read_lines
 from pipelines.corpus.read_context import MAX_RECORD, Reading
@@ -42,6 +42,14 @@ class TextFormat(Format):
             raise reading.error(
                 "", f"plain text has no field for --group-by, and no folder is named {reading.group_field}=..."
             )
+        batches = self._read(file, piece, reading, splitter)
+        if not reading.settings.keep_fields:
+            yield from batches
+        elif file.first_text(1):
+            fields = _fields_from_folders(reading)
+            yield from (kept_fields.with_fields(batch, Texts.of([fields] * len(batch))) for batch in batches)
+
+    def _read(self, file: OpenFile, piece: Piece, reading: Reading, splitter: Splitter) -> Iterator[Texts]:
         span = file.start_reading(piece, splitter.margin)
         if span is None:
             return
@@ -49,6 +57,15 @@ class TextFormat(Format):
             yield from _read_line_documents(file.utf8_blocks(span), span, reading)
         elif reading.settings.on_bad_record == "fail" or _is_valid_document(file.utf8_blocks(span), span, reading):
             yield from _read_file_document(file.utf8_blocks(span), span, reading, splitter)
+
+
+def _fields_from_folders(reading: Reading) -> bytes:
+    """Return the kept values of a plain-text file, which only the names of its folders can give."""
+    names = reading.settings.keep_fields
+    for name in names:
+        if groups.in_path(reading.location.path, name) is None:
+            raise reading.error("", f"plain text has no field for --keep-field, and no folder is named {name}=...")
+    return kept_fields.packed([None] * len(names), reading)
 
 
 def _first_invalid(data: bytes) -> int | None:

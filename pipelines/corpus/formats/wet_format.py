@@ -7,15 +7,15 @@ from typing import Any
 
 from bpe.errors import BpeError
 from bpe.words.texts import Texts
-from pipelines.corpus import byte_blocks, groups
+from pipelines.corpus import byte_blocks, groups, kept_fields
 from pipelines.corpus.formats.base import Head, StreamFormat
-from pipelines.corpus.formats.fields import Document, batches_of
+from pipelines.corpus.formats.fields import Document, KeptDocument, batches_of
 from pipelines.corpus.formats.lines import Span
 from pipelines.corpus.read_context import MAX_RECORD, Reading
 
 
 class WetFormat(StreamFormat):
-    """Common Crawl's WET files, in which a document is the text of a web page. --group-by names a WARC header."""
+    """Common Crawl's WET files, in which a document is the text of a web page. Its fields are the WARC headers."""
 
     name = "wet"
     extensions = ("wet",)
@@ -33,7 +33,12 @@ class WetFormat(StreamFormat):
                 reading.bad_record(place, reading.invalid_bytes())
                 continue
             field = reading.group_field
-            documents.append((text, record.rec_headers.get_header(field) or groups.NO_VALUE) if field else text)
+            document = (text, record.rec_headers.get_header(field) or groups.NO_VALUE) if field else text
+            if reading.settings.keep_fields:
+                headers = [record.rec_headers.get_header(name) for name in reading.settings.keep_fields]
+                documents.append(KeptDocument(document, kept_fields.packed(headers, reading)))
+            else:
+                documents.append(document)
             size += len(text)
             if size >= byte_blocks.BLOCK:
                 yield from batches_of(documents, reading)

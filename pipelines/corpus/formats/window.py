@@ -69,7 +69,7 @@ class Bulk(NamedTuple):
     """The result of a kernel that has read the records at the start of a window."""
 
     size: int  # the number of bytes that it read
-    texts: Texts | None  # None if they are not valid UTF-8
+    texts: Texts | None  # None if Python must read those bytes, as when they are not valid UTF-8
     wants_more: bool  # whether it stopped for lack of data
     values: Texts | None = None  # each document's group, where records have one
 
