@@ -2,8 +2,10 @@
 
 import json
 
+from bpe.formats.manifest import LaterFormat
 from bpe.model.alphabet import TokenKind
 from bpe.model.vocabulary import Vocabulary
+from bpe.storage import Location
 
 TOKEN_BYTES = "token_bytes.json"
 TOKEN_BYTES_FORMAT = 1
@@ -29,3 +31,11 @@ def token_bytes_file(vocabulary: Vocabulary) -> bytes:
     """Return the content of token_bytes.json."""
     content = {"format_version": TOKEN_BYTES_FORMAT, "token_bytes": token_lengths(vocabulary)}
     return json.dumps(content, separators=(",", ":")).encode() + b"\n"
+
+
+def parse_token_bytes(data: bytes, file: Location) -> list[int]:
+    """Return the lengths in a token_bytes.json. The caller has compared `data` with the manifest's checksum."""
+    content = json.loads(data)
+    if content["format_version"] > TOKEN_BYTES_FORMAT:
+        raise LaterFormat(f"{file} is from a later release; upgrade")
+    return content["token_bytes"]
