@@ -9,10 +9,11 @@ from scripts.bench.encoding import Encoding
 from scripts.bench.page import Page
 from scripts.bench.peers import PEERS
 from scripts.bench.remote import Remote
+from scripts.bench.shuffling import Shuffling
 from scripts.bench.sizes import Sizes
 
 
-class All(Adapting, Better, Characters, Encoding, Page, Sizes, Remote):
+class All(Adapting, Better, Characters, Encoding, Page, Shuffling, Sizes, Remote):
     """Each public method is a suite."""
 
 
@@ -20,6 +21,7 @@ NAMES = (
     *("full", "small", "variants", "unusual", "chains", "extending", "quality", "better", "languages"),
     *("characters", "mistral", "encoding", "counting", "lock", "one_file", "busy"),
     *("retraining", "sources", "files", "scale", "remote", "page", "adapting", "checkpoints"),
+    *("shuffling", "datatrove", "ten_shuffled"),
 )
 
 
@@ -27,7 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="scripts/benchmark",
         description="Measure beam-bpe beside its peers, and print Markdown tables.",
-        epilog="suites:\n" + "\n".join(f"  {name:<12}{getattr(All, name).__doc__}" for name in NAMES),
+        epilog="suites:\n" + "\n".join(f"  {name:<14}{getattr(All, name).__doc__}" for name in NAMES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="by default, all")

@@ -171,6 +171,16 @@ class Corpora:
     def tenfold(self) -> Path:
         return self.made("tenfold", lambda folder: self._link_copies(folder, 10))
 
+    def tenfold_jsonl(self) -> Path:
+        """Ten copies of the full corpus as JSON Lines, in a folder for each source."""
+
+        def make(folder: Path) -> None:
+            for source in SOURCES:
+                for copy in range(10):
+                    shutil.copytree(self.jsonl("full") / source, folder / source / str(copy), copy_function=os.link)
+
+        return self.made("tenfold-jsonl", make)
+
     def long_tail(self) -> Path:
         """Ten copies of the corpus, and 55 million generated words of 8 to 12 random letters."""
 
