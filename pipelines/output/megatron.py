@@ -86,7 +86,7 @@ def _split_warnings(documents: Sequence[int]) -> list[str]:
     if sum(documents) >= _FEWEST_DOCUMENTS:
         remedy = f"give fewer --parts, {remedy}"
     return [
-        f"Megatron's default --split 969,30,1 fails on a part of fewer than {_FEWEST_DOCUMENTS} documents, "
+        f"Megatron's default --split 969,30,1 hangs or aborts on a part of fewer than {_FEWEST_DOCUMENTS} documents, "
         f"and the output has {units.counted(small, 'such part')}; {remedy}"
     ]
 
