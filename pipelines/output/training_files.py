@@ -58,7 +58,7 @@ class _Reader:
         self._threads = threads
         self._meter = MergesMeter(tokenizer.vocabulary)
         self._settings = {
-            source.name: ReadSettings(*(getattr(source, name) for name in ReadSettings._fields))
+            source.name: ReadSettings(**source.model_dump(include=set(ReadSettings._fields)))
             for source in tokenizer.settings.sources
         }
         self._failed: set[str] = set()  # the remote stores that have failed, and are not tried again
