@@ -68,6 +68,27 @@ def _amounts(
     return {name: amount * scale for name, amount in amounts.items()} | shares
 
 
+def _weights(
+    sizes: Mapping[str, int],
+    requested: Mapping[str, SourceWeight],
+    temperature: float | None,
+    owner: Callable[[str], str],
+) -> dict[str, Fraction]:
+    """Return how much a byte weighs in each source or group that has text."""
+    requested = dict.fromkeys(map(owner, sizes), SourceWeight()) | dict(requested)
+    check_weights(requested, temperature)
+    parts: dict[str, dict[str, int]] = defaultdict(dict)
+    for name, size in sizes.items():
+        if size:
+            parts[owner(name)][name] = size
+    weights = dict[str, Fraction]()
+    for source, amount in _amounts(parts, requested, temperature).items():
+        portions = _portions(parts[source], requested[source].temperature or temperature)
+        scale = amount / sum(portions.values())
+        weights |= {name: scale * portion / sizes[name] for name, portion in portions.items()}
+    return weights
+
+
 def mix_sources(
     sizes: Mapping[str, int],
     requested: Mapping[str, SourceWeight],
@@ -84,21 +105,27 @@ def mix_sources(
     >>> mix_sources({"web": 900, "books": 100}, {"web": SourceWeight(share=0.6)})
     Mix(factors={'web': 1, 'books': 6}, unit=1)
     """
-    requested = dict.fromkeys(map(owner, sizes), SourceWeight()) | dict(requested)
-    check_weights(requested, temperature)
-    sizes = {name: size for name, size in sizes.items() if size}
-    parts: dict[str, dict[str, int]] = defaultdict(dict)
-    for name, size in sizes.items():
-        parts[owner(name)][name] = size
-    weights = dict[str, Fraction]()
-    is_relative = temperature is not None
-    for source, amount in _amounts(parts, requested, temperature).items():
-        portions = _portions(parts[source], requested[source].temperature or temperature)
-        scale = amount / sum(portions.values())
-        weights |= {name: scale * portion / sizes[name] for name, portion in portions.items()}
-        is_relative |= requested[source].share is not None
+    weights = _weights(sizes, requested, temperature, owner)
+    has_shares = any(requested.get(owner(name), SourceWeight()).share is not None for name in weights)
+    is_relative = temperature is not None or has_shares
     lightest = min(weights.values(), default=Fraction(1))
     if is_relative or lightest < 1:
         weights = {name: weight / lightest for name, weight in weights.items()}
     unit = min(math.lcm(*(weight.denominator for weight in weights.values())), _FINEST_UNIT)
-    return Mix({name: round(weights[name] * unit) for name in sizes}, unit)
+    return Mix({name: round(weights[name] * unit) for name in sizes if name in weights}, unit)
+
+
+def shares_of_sources(
+    sizes: Mapping[str, int],
+    requested: Mapping[str, SourceWeight],
+    temperature: float | None = None,
+    owner: Callable[[str], str] = str,
+) -> dict[str, Fraction]:
+    """Return each source's share of the mix that `mix_sources` gives for the same arguments.
+
+    >>> shares_of_sources({"web": 900, "books": 100}, {"books": SourceWeight(weight=3)})
+    {'web': Fraction(3, 4), 'books': Fraction(1, 4)}
+    """
+    amounts = {name: weight * sizes[name] for name, weight in _weights(sizes, requested, temperature, owner).items()}
+    total = sum(amounts.values())
+    return {name: amount / total for name, amount in amounts.items()}
