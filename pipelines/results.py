@@ -130,6 +130,11 @@ class TokenizeResult(_CorpusResult, total=False):
     tokens: int
     dropped_bytes: int
     shards_encoded: int
+    files_encoded: int
+    already_has_bos: int
+    already_has_eos: int
+    read: Json  # the `documents` and `text_bytes` of the corpus, if the training side has other ones
+    validation: Json
 
 
 class Evaluation(TypedDict):

@@ -17,7 +17,8 @@ from bpe.types import Json
 FIRST_FORMAT = 1
 SECOND_FORMAT = 2  # the last that release 1.1 reads
 FORMAT_VERSION = 3
-TOKEN_IDS_FORMAT = 2  # the manifest of token ids has versions of its own
+PLAIN_TOKEN_IDS_FORMAT = 2  # the manifest of token ids has versions of its own; release 1.1 reads this one
+TOKEN_IDS_FORMAT = 3
 MANIFEST = "manifest.json"
 LATEST = "latest.json"
 TOKEN_IDS = "token_ids"  # the `kind` of a manifest that `tokenize` wrote

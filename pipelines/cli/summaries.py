@@ -42,14 +42,35 @@ def tokenized(result: Json) -> str:
 
 
 def _encoded(result: Json) -> Iterator[tuple[str, str]]:
-    yield _read(result, "encoded")
-    yield from _left_out(result)
-    if len(result["sources"]) > 1:
+    as_read = result | result.get("read", {})
+    yield _read(as_read, "encoded")
+    yield from _left_out(as_read)
+    if any("asked_tokens" in source for source in result["sources"].values()):
+        yield "Mix", _mix_table(result["sources"])
+    elif len(result["sources"]) > 1:
         rows = [[name, f"{one['documents']:,}", f"{one['tokens']:,}"] for name, one in result["sources"].items()]
         yield "Sources", columns([["source", "documents", "tokens"], *rows])
     parts = f"{counted(result['parts'], 'part')} of {result['to']}"
     yield "Encoded", f"{counted(result['tokens'], 'token')}, as {result['dtype']} in {parts}"
+    if aside := result.get("validation"):
+        amount = f"{counted(aside['documents'], 'document')} and {counted(aside['tokens'], 'token')}"
+        yield "Held out", f"{amount} for validation, in {aside['output']}"
     yield "Wrote", f"{result['output']} in {duration(result['seconds'])}"
+
+
+def _mix_table(sources: Json) -> str:
+    rows = [
+        [
+            name,
+            f"{one['documents']:,}",
+            f"{one['tokens']:,}",
+            f"{one.get('asked_share', 0):.2%}",
+            f"{one.get('share', 0):.2%}",
+            f"{one.get('epochs', 0):,.2f}",
+        ]
+        for name, one in sources.items()
+    ]
+    return columns([["source", "documents", "tokens", "asked", "actual", "epochs"], *rows])
 
 
 def _read(result: Json, done: str) -> tuple[str, str]:

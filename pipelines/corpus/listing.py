@@ -12,7 +12,7 @@ from bpe.formats.manifest import LATEST, MANIFEST
 from bpe.storage import Location
 from pipelines.corpus import passed_over
 from pipelines.corpus.folder_walk import FoundFile, walk_disk, walk_store
-from pipelines.corpus.passed_over import ID_PART
+from pipelines.corpus.passed_over import ID_FILE
 from pipelines.corpus.path_filter import WILDCARD, PathFilter
 from pipelines.corpus.source import InputFile, Listing, ReadSettings, Source, Unpacking, is_named_archive
 
@@ -51,7 +51,7 @@ class Selection:
         for path, folder, names in own:
             there = set(filter(path_filter.wants_name, folder.children()))
             if MANIFEST in there:
-                there = {name for name in there if not ID_PART.fullmatch(name)}
+                there = {name for name in there if not ID_FILE.fullmatch(name) and name != "validation"}
             if path:  # the whole folder is left out
                 nested = (other[len(path) + 1 :].split("/")[0] for other, _, _ in own)
                 hidden = there - {*_OUTPUT_NAMES, *_WORK_NAMES, *nested}

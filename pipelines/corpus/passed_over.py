@@ -20,6 +20,7 @@ from pipelines.corpus.source import InputFile, Source
 
 # The names of the parts that `tokenize` writes.
 ID_PART = re.compile(r"(part|offsets)-\d+\.(npy|bin|idx|parquet|ds|ds\.index|ds\.metadata)")
+ID_FILE = re.compile(rf"{ID_PART.pattern}|manifest\.json|token_bytes\.json|data-args\.txt")  # and those beside them
 
 _DATASET_STATE = re.compile(r"state\.json|cache-.*\.arrow")  # bookkeeping only beside a dataset_info.json
 _RECORDS = re.compile(r"\.(parquet|arrow|jsonl?|csv)(\.\w+)?$", re.I)
@@ -47,8 +48,9 @@ _KEY = "[0-9a-f]{32}"
 _UNIQUE = "[0-9a-f]{12}"
 _RUN = rf"\d{{8}}T\d{{6}}-{_UNIQUE}"
 _SHARD_RECORD = rf"shards/{_KEY}\.json"
+ENCODED_FILE = rf"shards/encoded/{_KEY}/{_KEY}(?:\.json|-{_UNIQUE}-\d+\.ids)"
 _WORK_FILE = (
-    rf"shards/{_KEY}-{_UNIQUE}-\d+\.(?:counts|arrow)|shards/sums/{_KEY}/{_RUN}/.+"
+    rf"shards/{_KEY}-{_UNIQUE}-\d+\.(?:counts|arrow)|shards/sums/{_KEY}/{_RUN}/.+|{ENCODED_FILE}"
     rf"|runs/(?:{_KEY}|{_UNIQUE})/(?:{_RUN}|checkpoint-{_KEY})/.+"
     rf"|iterator-{_UNIQUE}/(?:texts/documents-\d+\.arrow|(?:work|model)/.+)"
 )
@@ -107,7 +109,7 @@ def _holds_word_table(folder: Location, paths: list[str]) -> bool:
 
 _OWN_FOLDERS = (  # a file belongs to the first kind that claims it
     _OwnFolder("work files", f"{_SHARD_RECORD}|{_WORK_FILE}", _is_work_folder),
-    _OwnFolder("token ids", f"{ID_PART.pattern}|{re.escape(MANIFEST)}", _holds_token_ids),
+    _OwnFolder("token ids", ID_FILE.pattern, _holds_token_ids),
     _OwnFolder("tokenizer", "|".join([*map(re.escape, _TOKENIZER_NAMES), _WORD_TABLE_PART]), _holds_tokenizer),
     _OwnFolder("word table", "|".join([*map(re.escape, [MANIFEST, INPUTS]), _WORD_TABLE_PART]), _holds_word_table),
 )

@@ -17,6 +17,7 @@ from pipelines.corpus.source import InputFile, Listing, Piece, Source
 
 SMALLEST_SHARD = 4 * 10**6
 LARGEST_SHARD = 256 * 10**6
+_SHARDS_PER_WORKER = 8
 _FILE_COST = 4096  # opening a file costs about as much as counting this many bytes
 _REMOTE_FILE_COST = 2**17  # the further cost of opening a remote file, with many requests under way
 _COMPRESSED_EXTENSIONS = ("gz", "zst", "zstd", "bz2", "xz", "lz4", "zip", "tgz")
@@ -33,6 +34,7 @@ class Shard(NamedTuple):
     # If a stored shard already counts these pieces, and perhaps others, this is its key and each piece's index in it.
     stored: tuple[str, list[int]] | None = None
     summed: Sequence[int] = ()  # the indices in that shard whose counts are already in a stored sum
+    encoded_in: Sequence[str] = ()  # for `tokenize`: the keys of the stored records that have some of its pieces
 
 
 @functools.cache
@@ -59,8 +61,17 @@ def choose_shard_size(listings: Sequence[Listing], workers: int) -> int:
     total = sum(_cost(Piece(file, 0, file.size)) for listing in listings for file in listing.files)
     total += sum(_REMOTE_FILE_COST * len(files) for source, files in listings if source.is_far)
     is_grouped = any(source.settings.group_by for source, _ in listings)
-    shards_per_worker = 1 if is_grouped else 8  # a shard writes a file for each group
-    return min(max(total // (shards_per_worker * workers), SMALLEST_SHARD), LARGEST_SHARD)
+    shards_per_worker = 1 if is_grouped else _SHARDS_PER_WORKER  # a shard writes a file for each group
+    return _within_limits(total // (shards_per_worker * workers))
+
+
+def lasting_piece_size(file: InputFile, workers: int) -> int:
+    """Return the shard size of a corpus of this file alone. Its pieces then stay the same while the corpus grows."""
+    return _within_limits(_cost(Piece(file, 0, file.size)) // (_SHARDS_PER_WORKER * workers))
+
+
+def _within_limits(shard_size: int) -> int:
+    return min(max(shard_size, SMALLEST_SHARD), LARGEST_SHARD)
 
 
 def plan_shards(
@@ -76,7 +87,7 @@ def plan_shards(
         known = stored(listings[number]) if stored else [{}] * len(files)
         reused: dict[str, list[tuple[Piece, int]]] = defaultdict(list)
         fresh = []
-        for pieces, ranges in zip(_cut_files(source, wholes, known, rules, shard_size), known, strict=True):
+        for pieces, ranges in zip(_cut_files(source, wholes, known, rules, lambda _: shard_size), known, strict=True):
             for piece in pieces:
                 if place := ranges.get((piece.start, piece.end)):
                     reused[place[0]].append((piece, place[1]))
@@ -87,12 +98,20 @@ def plan_shards(
     return sorted(shards, key=lambda shard: 0 if shard.stored else -shard_cost(shard))  # the largest start first
 
 
-def plan_in_order(listings: Sequence[Listing], rules: SplitRules, shard_size: int) -> list[Shard]:
-    """Divide the listed files into shards that are in the order of the corpus, and that cut no document."""
+def plan_in_order(
+    listings: Sequence[Listing],
+    rules: SplitRules,
+    shard_size: int,
+    piece_size: Callable[[InputFile], int] | None = None,
+) -> list[Shard]:
+    """Divide the listed files into shards that are in the order of the corpus, and that cut no document.
+
+    `piece_size` gives the size of the pieces to cut a file into, if that is not the size of a shard.
+    """
     shards = []
     for number, (source, files) in enumerate(listings):
         wholes = [Piece(file, 0, file.size) for file in files]
-        cut = _cut_files(source, wholes, [{}] * len(files), rules, shard_size, cuts_documents=False)
+        cut = _cut_files(source, wholes, [{}] * len(files), rules, piece_size or (lambda _: shard_size), False)
         pieces = list(itertools.chain.from_iterable(cut))
         shards += [Shard(number, group) for group in _pack_into_shards(pieces, shard_size, source)]
     return shards
@@ -103,19 +122,18 @@ def _cut_files(
     wholes: list[Piece],
     known: list[Ranges],
     rules: SplitRules,
-    shard_size: int,
+    piece_size: Callable[[InputFile], int],
     cuts_documents: bool = True,
 ) -> Iterator[list[Piece]]:
-    """Return the pieces of each file. Only files that are larger than a shard are opened, to find where to cut them."""
+    """Return the pieces of each file. Only files that are larger than a piece are opened, to find where to cut them."""
     tilings = [
         _stored_pieces(whole.file, ranges) if ranges else None for whole, ranges in zip(wholes, known, strict=True)
     ]
-    big = [w.file for w, tiling in zip(wholes, tilings, strict=True) if not tiling and w.size > shard_size]
+    big = [w.file for w, tiling in zip(wholes, tilings, strict=True) if not tiling and w.size > piece_size(w.file)]
     splitter = Splitter(rules) if big else None
     with ThreadPoolExecutor(16) as pool:
-        cuts = dict(
-            zip(big, pool.map(lambda file: _cut(source, file, splitter, shard_size, cuts_documents), big), strict=True)
-        )
+        pieces = pool.map(lambda file: _cut(source, file, splitter, piece_size(file), cuts_documents), big)
+        cuts = dict(zip(big, pieces, strict=True))
     return (tiling or cuts.get(whole.file) or [whole] for whole, tiling in zip(wholes, tilings, strict=True))
 
 

@@ -10,12 +10,22 @@ HASHED_BYTES = 2**15
 _MIXER = np.uint64(0xC2B2AE3D27D4EB4F)  # stored counts depend on the draws
 
 
-def is_drawn(documents: Texts, share: float) -> Array:
-    """Return for each document whether the sample keeps it. A larger share keeps all that a smaller share keeps."""
+def hashes_of(texts: Texts) -> Array:
+    """Return a 64-bit hash of each text, which is the same on every machine and in every release."""
+    return WordTable(texts, texts.lengths).hashes()
+
+
+def hashes_of_beginnings(documents: Texts) -> Array:
+    """Return a hash of the first `HASHED_BYTES` of each document."""
     offsets = documents.offsets.repeat(2)[:-1]
     offsets[1::2] += np.minimum(documents.lengths, HASHED_BYTES)
     starts_and_rests = Texts(documents.data, offsets)
-    hashes = WordTable(starts_and_rests, starts_and_rests.lengths).hashes()[::2]
+    return hashes_of(starts_and_rests)[::2]
+
+
+def is_drawn(documents: Texts, share: float) -> Array:
+    """Return for each document whether the sample keeps it. A larger share keeps all that a smaller share keeps."""
+    hashes = hashes_of_beginnings(documents)
     return (hashes ^ hashes >> np.uint64(32)) * _MIXER >> np.uint64(11) < share * 2**53
 
 

@@ -1,17 +1,20 @@
 """`tokenize`: encode a corpus, and publish its token ids as training data."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from bpe.errors import InputError
-from bpe.formats.manifest import TOKEN_IDS, TOKEN_IDS_FORMAT
+from bpe.formats.manifest import PLAIN_TOKEN_IDS_FORMAT, TOKEN_IDS, TOKEN_IDS_FORMAT
+from bpe.formats.token_bytes import TOKEN_BYTES, token_bytes_file
 from bpe.model.text_encoder import BosAndEos, rules_allowing
 from bpe.types import Json
 from bpe.version import __version__
+from pipelines.corpus.plan import shard_cost
 from pipelines.corpus.preview import describe_plan
-from pipelines.corpus.source import Listing
+from pipelines.corpus.source import Listing, Source
+from pipelines.output import megatron
 from pipelines.output.id_files import WRITERS
 from pipelines.output.id_folder import IdFolder, IdManifest
 from pipelines.output.input_list import InputList
@@ -23,9 +26,19 @@ from pipelines.spec.functions import public_function
 from pipelines.spec.messages import storage_errors_as_bad_input
 from pipelines.spec.resolver import Resolver, running_spec
 from pipelines.spec.specs import TokenizeSpec
-from pipelines.steps.encode import EncodeShards, SharedEncoder
-from pipelines.steps.publish_ids import IdSummary, publish_ids
+from pipelines.steps.arrange import arrange
+from pipelines.steps.chain import Steps
+from pipelines.steps.encode import EncodeShards, Encoding, SharedEncoder
+from pipelines.steps.plan import Plan
+from pipelines.steps.publish_ids import GatherParts, IdSummary, PublishIds, Written
+from pipelines.steps.store_encoded import GatherStored, StoreShards, stored_dtype, with_stored_work
+from pipelines.steps.write_parts import WriteParts
 from pipelines.work import keys
+from pipelines.work.encoded import EncodedStore
+from pipelines.work.pickling import Packed
+
+_PLAIN_FORMATS = ("parquet", "npy", "megatron")  # those that a manifest of the plain version can have
+_MOST_BYTES_PER_TOKEN = 8  # of an input file; a part is refused before the work only if even this is too many tokens
 
 
 @public_function(TokenizeOptions)
@@ -41,13 +54,14 @@ def tokenize(options: TokenizeOptions) -> TokenizeResult:
 
 
 def _run(spec: TokenizeSpec, session: Session) -> Json:
-    output = IdFolder(spec.output.location, spec.output.overwrite)
+    side_files = (TOKEN_BYTES, megatron.DATA_ARGS) if spec.format == "megatron" else (TOKEN_BYTES,)
+    output = IdFolder(spec.output.location, spec.output.overwrite, side_files, bool(spec.arrangement.validation))
     listings = session.list_files(spec.corpus)
     if any(root.identity == output.location.identity for source, _ in listings for root in source.roots):
         raise InputError(f"the output {output.location} is the corpus's own folder; choose another")
 
     with storage_errors_as_bad_input():
-        manifest, encoding_key = _begin_manifest(spec, listings)
+        manifest = _begin_manifest(spec, listings)
         work = spec.output.work_folder(manifest.job)
         if not session.running.dry_run:
             if finished := output.finish_killed_job(work):
@@ -55,32 +69,117 @@ def _run(spec: TokenizeSpec, session: Session) -> Json:
             output.check()
 
     rules = rules_allowing(spec.tokenizer.vocabulary.rules, spec.allow_special)
-    plan = session.plan_in_order(spec.corpus, listings, rules)
+    plan = session.plan_in_order(spec.corpus, listings, rules, keeps_pieces=spec.output.keeps_work)
+    _check_part_size(spec, plan)
     if session.running.dry_run:
         return describe_plan(listings, plan.shards, rules, sample=True)
 
-    encoder = SharedEncoder(spec.tokenizer.vocabulary, spec.allow_special)
-    bos_and_eos = BosAndEos(spec.before, spec.after, np.dtype(manifest.dtype).type)
-    url = manifest.tokenizer["url"]
-    encode = EncodeShards(plan.sources, encoder, bos_and_eos, spec.format, url, output, encoding_key, plan.fair_share)
-    steps = encode | publish_ids(output, manifest, len(plan.shards), plan.max_bad_share)
+    publish = PublishIds(output, manifest, Packed(token_bytes_file(spec.tokenizer.vocabulary)))
     with output.reserved():
-        return session.run(Job("tokenize", steps, plan.shards, work))
+        if manifest.arrangement or spec.output.keeps_work:
+            store = _store_of(spec, manifest, output)
+            plan = plan._replace(shards=with_stored_work(plan.shards, plan.sources, rules, store))
+            write = _arranged_parts(spec, plan, manifest, output, store, on_workers=not session.runner.is_local)
+        else:
+            write = _shards_as_parts(spec, plan, manifest, output)
+        return session.run(Job("tokenize", write | publish, plan.shards, work))
 
 
-def _begin_manifest(spec: TokenizeSpec, listings: Sequence[Listing]) -> tuple[IdManifest, str]:
-    """Return the manifest as far as it is known before the work, and a key of all that decides a document's ids."""
+def _shards_as_parts(spec: TokenizeSpec, plan: Plan, manifest: IdManifest, output: IdFolder) -> Steps[Any, Written]:
+    """Return the steps that write each shard as a part while they encode it."""
+    encoding = _encoding(spec, plan, np.dtype(manifest.dtype).type)
+    key = _encoding_key(spec, manifest.tokenizer["sha256"], spec.format)
+    return EncodeShards(encoding, spec.format, manifest.tokenizer["url"], output, key) | GatherParts(
+        [source.name for source in plan.sources], len(plan.shards), plan.max_bad_share
+    )
+
+
+def _arranged_parts(
+    spec: TokenizeSpec, plan: Plan, manifest: IdManifest, output: IdFolder, store: EncodedStore, on_workers: bool
+) -> Steps[Any, Written]:
+    """Return the steps that store the encoded documents, arrange them, and then write the parts."""
+    dtype = stored_dtype(spec.tokenizer.vocabulary)
+    return (
+        StoreShards(_encoding(spec, plan, dtype), store, output)
+        | GatherStored(plan.sources, len(plan.shards), plan.max_bad_share)
+        | arrange(spec.arrangement, plan, on_workers)
+        | WriteParts(spec.arrangement, plan.sources, dtype, manifest, output).steps(on_workers)
+    )
+
+
+def _store_of(spec: TokenizeSpec, manifest: IdManifest, output: IdFolder) -> EncodedStore:
+    """Return where encoded documents go: in the user's work folder for later runs, or else in the output's stage."""
+    root = spec.output.work_root if spec.output.keeps_work else output.stage
+    key = _encoding_key(spec, manifest.tokenizer["sha256"], "stored")
+    return EncodedStore.within(root, keys.digest_of(key, _marks(spec)))
+
+
+def _encoding(spec: TokenizeSpec, plan: Plan, dtype: type) -> Encoding:
+    encoder = SharedEncoder(spec.tokenizer.vocabulary, spec.allow_special)
+    bos_text, eos_text = _marks(spec)
+    return Encoding(
+        plan.sources, encoder, BosAndEos(spec.before, spec.after, dtype), bos_text, eos_text, plan.fair_share
+    )
+
+
+def _marks(spec: TokenizeSpec) -> tuple[bytes, bytes]:
+    """Return the text of the BOS and of the EOS: of those that the job adds, or else of the tokenizer's own."""
+    vocabulary = spec.tokenizer.vocabulary
+    roles = vocabulary.token_config.roles
+    bos = vocabulary.tokens[spec.before[0]] if spec.before else roles.get("bos_token", "").encode()
+    eos = vocabulary.tokens[spec.after[-1]] if spec.after else roles.get("eos_token", "").encode()
+    special = {token.encode() for token in vocabulary.added_ids}
+    return (bos if bos in special else b""), (eos if eos in special else b"")
+
+
+def _check_part_size(spec: TokenizeSpec, plan: Plan) -> None:
+    """Refuse, before the work, parts that will be too large for the format."""
+    largest = WRITERS[spec.format].largest_part
+    arrangement = spec.arrangement
+    least_tokens = [
+        shard_cost(shard) * (plan.sources[shard.source].settings.sample or 1) / _MOST_BYTES_PER_TOKEN
+        for shard in plan.shards
+    ]
+    if arrangement.parts:
+        tokens = arrangement.max_tokens or sum(least_tokens) * (1 - (arrangement.validation or 0))
+        if tokens / arrangement.parts > largest:
+            raise InputError(
+                f"a part of {spec.format} holds at most {largest:,} tokens, and there will be {tokens:,.0f} or more; "
+                "give more --parts"
+            )
+    elif not arrangement.changes_documents and max(least_tokens) > largest:
+        raise InputError(
+            f"a part of {spec.format} holds at most {largest:,} tokens, and a shard has more; give --parts, or a "
+            "smaller --shard-size"
+        )
+
+
+def _encoding_key(spec: TokenizeSpec, checksum: str, form: str) -> str:
+    """Return a key of all that decides a document's ids, in the form in which they are written."""
+    added = sorted(spec.tokenizer.vocabulary.added_ids.items())
+    return keys.digest_of(checksum, added, spec.before, spec.after, form, spec.allow_special)
+
+
+def _reading_of(source: Source) -> Json:
+    reading = source.settings._asdict()
+    if not source.settings.keep_fields:
+        del reading["keep_fields"]
+    return reading
+
+
+def _begin_manifest(spec: TokenizeSpec, listings: Sequence[Listing]) -> IdManifest:
+    """Return the manifest as far as it is known before the work."""
     vocabulary = spec.tokenizer.vocabulary
     checksum = spec.tokenizer.checksum()
-    added = sorted(vocabulary.added_ids.items())
-    encoding_key = keys.digest_of(checksum, added, spec.before, spec.after, spec.format, spec.allow_special)
     inputs = InputList.of(listings).summary
-    reading = {source.name: source.settings._asdict() for source, _ in listings}
+    reading = {source.name: _reading_of(source) for source, _ in listings}
+    arrangement = spec.arrangement.to_json()
+    job = keys.digest_of(_encoding_key(spec, checksum, spec.format), vocabulary.rules.to_json(), reading, inputs.sha256)
     manifest = IdManifest(
-        format_version=TOKEN_IDS_FORMAT,
+        format_version=PLAIN_TOKEN_IDS_FORMAT if spec.format in _PLAIN_FORMATS else TOKEN_IDS_FORMAT,
         kind=TOKEN_IDS,
         beam_bpe_version=__version__,
-        job=keys.digest_of(encoding_key, vocabulary.rules.to_json(), reading, inputs.sha256),
+        job=job,
         to=spec.format,
         dtype=np.dtype(WRITERS[spec.format].dtype_for(len(vocabulary))).name,
         tokenizer={
@@ -96,4 +195,6 @@ def _begin_manifest(spec: TokenizeSpec, listings: Sequence[Listing]) -> tuple[Id
         reading=reading,
         inputs=inputs.to_json(),
     )
-    return manifest, encoding_key
+    if not arrangement:
+        return manifest
+    return manifest.but(format_version=TOKEN_IDS_FORMAT, job=keys.digest_of(job, arrangement), arrangement=arrangement)

@@ -1,7 +1,8 @@
 """The output folder of `tokenize`.
 
-    .bpe-tokenizing/KEY-ATTEMPT-N    a shard's files, which wait here until the job gives them their numbers
-    .bpe-tokenizing/KEY.json         the shard's record, written last, by which a later run reuses the files
+    .bpe-tokenizing/KEY-ATTEMPT-N    a part's files, which wait here until the job gives them their numbers
+    .bpe-tokenizing/KEY.json         the part's record, written last, by which a later run reuses the files
+    .bpe-tokenizing/shards/encoded/  the encoded documents of a job that arranges them and has no work folder of its own
 
 The parts are published straight from these files. Jobs share them, so they are removed only by a job that ends while
 no other is running.
@@ -17,7 +18,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from bpe.errors import InputError, StorageError
 from bpe.formats.manifest import LATEST, MANIFEST, TOKEN_IDS, TOKEN_IDS_FORMAT, LaterFormat, Record
@@ -36,13 +36,13 @@ from bpe.storage import (
 from bpe.storage.stores.disk import in_folder
 from bpe.types import Json
 from pipelines.compat import outputs as older_releases
-from pipelines.corpus.passed_over import ID_PART
-from pipelines.corpus.read_context import Statistics
+from pipelines.corpus.passed_over import ENCODED_FILE, ID_FILE, ID_PART
 from pipelines.work.files import read_record, write_record
 from pipelines.work.folder import WorkFolder, unique
 
 _STAGE = ".bpe-tokenizing"
-_STAGED = re.compile(r"[0-9a-f]{32}(\.json|-[0-9a-f]{12}(-\d|/.+))")
+_STAGED = re.compile(r"[0-9a-f]{32}(\.json|-[0-9a-f]{12}(-\d|/.+))|" + ENCODED_FILE)
+VALIDATION = "validation"
 
 
 class IdManifest(Record):
@@ -65,13 +65,10 @@ class IdManifest(Record):
     statistics: Json = {}
     parts: list[Json] = []
     files: dict[str, str] = {}
+    arrangement: Json = {}
 
-
-class EncodedShard(NamedTuple):
-    statistics: Statistics
-    tokens: int
-    dropped_bytes: int
-    files: list[tuple[str, str]]  # each one's name in the stage, and its checksum
+    def to_bytes(self) -> bytes:
+        return json.dumps(self.to_json(), indent=1).encode() + b"\n"
 
 
 def _checksum(file: Path | str) -> str:
@@ -83,6 +80,8 @@ def _checksum(file: Path | str) -> str:
 class IdFolder:
     location: Location
     overwrite: bool
+    side_files: tuple[str, ...] = ()  # the names of the small files that the job writes beside the parts
+    has_validation: bool = False
     token: str = field(default_factory=locking.new_token, compare=False, repr=False)  # names this job
 
     @property
@@ -127,13 +126,23 @@ class IdFolder:
             locking.mark_ended(self.token)
 
     def _replaceable_parts(self) -> set[str]:
-        """Return the parts in the folder that this job may replace. Raise `InputError` if there are others."""
+        """Return the files in the folder that this job may replace. Raise `InputError` if there are others."""
         if (old := self.manifest()) and not self.overwrite:
             raise InputError(f"{self.location} already holds a finished output; use --overwrite to replace it")
         ours = {*(old.files if old else ()), *older_releases.unfinished_parts(self.stage)}
-        if others := set(filter(ID_PART.fullmatch, self.location.children())) - ours:
+        in_the_way = self._names_in_the_way(self.location)
+        if self.has_validation:
+            inner = self.location / VALIDATION
+            in_the_way |= {f"{VALIDATION}/{name}" for name in self._names_in_the_way(inner, MANIFEST)}
+            if inner.entry():
+                in_the_way.add(VALIDATION)
+        if others := in_the_way - ours:
             raise InputError(f"{self.location} has a {min(others)} that no manifest there lists; choose another output")
-        return {name for name in ours if ID_PART.fullmatch(name.rpartition("/")[2])}
+        return {name for name in ours if ID_FILE.fullmatch(name.rpartition("/")[2])} - {MANIFEST}
+
+    def _names_in_the_way(self, folder: Location, *more: str) -> set[str]:
+        """Return the names in a folder that this job would write, or that a reader would take for its parts."""
+        return {name for name in folder.children() if ID_PART.fullmatch(name) or name in (*self.side_files, *more)}
 
     def new_attempt(self, key: str) -> str:
         return f"{key}-{unique()}"
@@ -157,21 +166,28 @@ class IdFolder:
         finally:
             beside.remove_files(beside.files())
 
-    def keep(self, key: str, attempt: str, files: list[Path], shard: EncodedShard) -> EncodedShard:
-        """Move a shard's files to the stage, and record them for later runs."""
-        shard = shard._replace(files=[(f"{attempt}-{number}", _checksum(file)) for number, file in enumerate(files)])
-        for (name, _), file in zip(shard.files, files, strict=True):
-            (self.stage / name).move_from(str(file))
-        write_record(self.stage / f"{key}.json", shard._asdict() | {"statistics": shard.statistics.to_json()})
-        return shard
+    def keep(self, key: str, attempt: str, files: list[Path], record: Json) -> Json:
+        """Move a part's files to the stage, and store its record for later runs.
 
-    def kept(self, key: str) -> EncodedShard | None:
-        """Return what an earlier run has made of a shard, if its files match their checksums."""
-        self._publisher.announce()
-        if (content := read_record(self.stage / f"{key}.json")) is None:
+        Returns the record with the key `files`, which has each file's name in the stage and its checksum.
+        """
+        staged = [(f"{attempt}-{number}", _checksum(file)) for number, file in enumerate(files)]
+        for (name, _), file in zip(staged, files, strict=True):
+            (self.stage / name).move_from(str(file))
+        record = record | {"files": staged}
+        write_record(self.stage / f"{key}.json", record)
+        return record
+
+    def kept(self, key: str) -> Json | None:
+        """Return the record of a part that an earlier run has written, if its files match their checksums."""
+        self.announce()
+        if (record := read_record(self.stage / f"{key}.json")) is None:
             return None
-        shard = EncodedShard(**content)._replace(statistics=Statistics.from_json(content["statistics"]))
-        return shard if all(self._staged_checksum(name) == checksum for name, checksum in shard.files) else None
+        return record if all(self._staged_checksum(name) == checksum for name, checksum in record["files"]) else None
+
+    def announce(self) -> None:
+        """Tell other jobs, from a worker, that this job is using the stage."""
+        self._publisher.announce()
 
     def _staged_checksum(self, name: str) -> str | None:
         file = self.stage / name
@@ -182,8 +198,8 @@ class IdFolder:
             digest.update(file.read(start, min(start + 2**24, entry.size)))
         return digest.hexdigest()
 
-    def publish(self, manifest: IdManifest, parts: Mapping[str, str]) -> None:
-        """Publish the output. `parts` has each part's name in the stage. Two attempts may do this at once."""
+    def publish(self, manifest: IdManifest, contents: Mapping[str, str | bytes]) -> None:
+        """Publish the output. `contents` has each file's bytes, or its name in the stage. Two attempts may overlap."""
         with self._publisher.transaction() as transaction:
             standing = self.manifest()
             if standing and standing.run == manifest.run:
@@ -191,9 +207,13 @@ class IdFolder:
             if standing and not self.overwrite:
                 self._remove_shards(transaction)
                 raise InputError(f"another job has finished {self.location} meanwhile; use --overwrite to replace it")
-            files: dict[str, Content] = {name: Staged(self.stage / staged) for name, staged in parts.items()}
-            files[MANIFEST] = json.dumps(manifest.to_json(), indent=1).encode() + b"\n"
-            transaction.commit(files, remove=self._replaceable_parts(), markers=[MANIFEST])
+            files: dict[str, Content] = {
+                name: Staged(self.stage / content) if isinstance(content, str) else content
+                for name, content in contents.items()
+            }
+            files[MANIFEST] = manifest.to_bytes()
+            markers = [f"{VALIDATION}/{MANIFEST}", MANIFEST]
+            transaction.commit(files, remove=self._replaceable_parts(), markers=markers)
             self._remove_shards(transaction)
 
     def finish_killed_job(self, work: WorkFolder) -> IdManifest | None:

@@ -1,6 +1,7 @@
 """One call of a job, in the process that launches it: list the corpus, plan the shards, and run the steps."""
 
 import contextlib
+import functools
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
 from bpe.types import Json
 from pipelines.corpus.inputs import CorpusSpec
-from pipelines.corpus.plan import Ranges, Shard, choose_shard_size, plan_in_order, plan_shards
+from pipelines.corpus.plan import Ranges, Shard, choose_shard_size, lasting_piece_size, plan_in_order, plan_shards
 from pipelines.corpus.source import Listing
 from pipelines.interrupts import interrupts
 from pipelines.runners.display import Display
@@ -70,10 +71,18 @@ class Session:
         size = self.running.shard_size or choose_shard_size(listings, self.runner.workers)
         return self._plan_of(corpus, listings, plan_shards(listings, rules, size, stored))
 
-    def plan_in_order(self, corpus: CorpusSpec, listings: Sequence[Listing], rules: SplitRules) -> Plan:
-        """Divide the files into consecutive shards. Each becomes an output file, so the machine must not matter."""
+    def plan_in_order(
+        self, corpus: CorpusSpec, listings: Sequence[Listing], rules: SplitRules, *, keeps_pieces: bool = False
+    ) -> Plan:
+        """Divide the files into consecutive shards. Each may become an output file, so the machine must not matter.
+
+        A job that `keeps_pieces` for later runs cuts each file in a way that does not depend on the other files.
+        """
         size = self.running.shard_size or choose_shard_size(listings, _USUAL_WORKERS)
-        return self._plan_of(corpus, listings, plan_in_order(listings, rules, size))
+        piece_size = None
+        if keeps_pieces and not self.running.shard_size:
+            piece_size = functools.partial(lasting_piece_size, workers=_USUAL_WORKERS)
+        return self._plan_of(corpus, listings, plan_in_order(listings, rules, size, piece_size))
 
     def _plan_of(self, corpus: CorpusSpec, listings: Sequence[Listing], shards: list[Shard]) -> Plan:
         self.remarks.warn(*corpus.warnings(listings))

@@ -6,7 +6,7 @@ from pydantic import PrivateAttr
 
 from pipelines.spec import options as groups
 from pipelines.spec.declaration import REQUIRED, OptionGroup, Topic, option
-from pipelines.spec.values import Integer, TokenizerOrUrl, TokenizersOrUrls, Url, VersionName
+from pipelines.spec.values import Integer, Number, Strings, TokenizerOrUrl, TokenizersOrUrls, Url, VersionName
 
 
 class CommandOptions(OptionGroup):
@@ -130,7 +130,14 @@ class TrainVocabularyOptions(CommandOptions, InMemoryTrainingOptions):
     refusal = "it takes each document as a str, and its pipeline decides how they are read and where it runs"
 
 
-class TokenizeOptions(CommandOptions, groups.OverwriteOptions, groups.BosEosOptions, CorpusJobOptions):
+class TokenizeOptions(
+    CommandOptions,
+    groups.OverwriteOptions,
+    groups.BosEosOptions,
+    groups.GroupingOptions,
+    groups.MixOptions,
+    CorpusJobOptions,
+):
     command = "tokenize"
     positional = ("inputs",)
     topic = Topic.TOKENIZING
@@ -140,6 +147,25 @@ class TokenizeOptions(CommandOptions, groups.OverwriteOptions, groups.BosEosOpti
         "parquet", "The format in which to write the ids"
     )
     allow_special: bool = option(False, "Encode a special token in the text as its id, and not as ordinary text")
+    shuffle: Integer | None = option(None, "Shuffle the documents across all sources, with this seed", "SEED", ge=0)
+    validation: Number | None = option(
+        None,
+        "Set this share of the documents aside in OUTPUT/validation, chosen by a hash of each",
+        "SHARE",
+        gt=0,
+        lt=1,
+    )
+    max_tokens: Integer | None = option(
+        None,
+        "Write about this many training tokens, divided by the sources' shares, weights or temperature",
+        "N",
+        gt=0,
+        le=10**15,
+    )
+    parts: Integer | None = option(None, "Write this many parts of about equal size", "N", gt=0, le=100_000)
+    keep_fields: Strings = option(
+        (), "Copy this field of each record into the Parquet output. May be repeated", "NAME", flag="keep-field"
+    )
 
 
 class EvaluateOptions(CommandOptions, JudgingOptions):

@@ -415,7 +415,9 @@ class WorkFolderOptions(OptionGroup):
     topic = Topic.RUNNING
 
     work_dir: Url | None = option(
-        None, "The folder for shard counts and checkpoints. A later run reuses those that are still valid", "URL"
+        None,
+        "The folder for counts, checkpoints and encoded documents. A later run reuses those that are still valid",
+        "URL",
     )
 
 

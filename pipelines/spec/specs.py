@@ -16,6 +16,8 @@ from bpe.splitting.rules import SplitRules
 from bpe.storage import Location
 from bpe.training.limits import Limits
 from bpe.training.parity import Parity
+from bpe.types import Json
+from bpe.words.mix import SourceWeight
 from pipelines.corpus.inputs import CorpusSpec
 from pipelines.corpus.source import Listing
 from pipelines.work.folder import ScratchFolder, WorkFolder
@@ -113,6 +115,38 @@ class RetrainSpec:
 
 
 @dataclass(frozen=True)
+class Arrangement:
+    """Which documents `tokenize` writes, in what order and in what parts."""
+
+    shuffle: int | None  # the seed
+    validation: float | None
+    max_tokens: int | None
+    parts: int | None
+    keep_fields: tuple[str, ...]
+    columns: tuple[str, ...]  # the name of each kept field's column
+    weights: Mapping[str, SourceWeight]  # by source; empty without `max_tokens`
+    temperature: float | None
+
+    @property
+    def is_random(self) -> bool:
+        """Whether a part may have documents from anywhere in the corpus."""
+        return self.shuffle is not None or self.max_tokens is not None
+
+    @property
+    def changes_documents(self) -> bool:
+        """Whether the training side is other than the corpus in its order."""
+        return self.is_random or self.validation is not None
+
+    def to_json(self) -> Json:
+        """Return what was asked for, which is empty for a job with the defaults."""
+        asked: Json = {name: getattr(self, name) for name in ("shuffle", "validation", "max_tokens", "parts")}
+        asked["keep_fields"] = list(self.keep_fields) or None
+        asked["temperature"] = self.temperature
+        asked["weights"] = {name: weight._asdict() for name, weight in self.weights.items()} or None
+        return {name: value for name, value in asked.items() if value is not None}
+
+
+@dataclass(frozen=True)
 class TokenizeSpec:
     output: OutputSpec
     corpus: CorpusSpec
@@ -121,6 +155,7 @@ class TokenizeSpec:
     after: tuple[int, ...]
     format: str
     allow_special: bool
+    arrangement: Arrangement
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Batch(NamedTuple):
     opens: bool = True  # False if the first document began in the previous batch
     closes: bool = True  # False if the last document continues in the next batch
     group: str = ""  # the group of all its documents, if `encode.read_in_order` reads a grouped source
+    fields: Texts | None = None  # the kept values of each document, if `encode.read_in_order` reads any
 
 
 def text_size(shard: Shard) -> int:

@@ -1,9 +1,10 @@
-"""The encoding step of `tokenize`, which turns a shard's documents into one part of the output."""
+"""Encode a shard's documents in order, for `tokenize`. Unless the job arranges them, they become one part."""
 
 import contextlib
 import functools
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,14 +14,16 @@ import numpy as np
 from bpe.model.text_encoder import BosAndEos, TextEncoder, TextEncoders
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.splitter import Splitter
-from bpe.words.texts import Texts
+from bpe.types import Json
+from bpe.words.texts import Array, Texts
 from pipelines.corpus.documents import read_piece
 from pipelines.corpus.groups import group_of
+from pipelines.corpus.kept_fields import fields_of
 from pipelines.corpus.plan import Shard
 from pipelines.corpus.read_context import MAX_WORD, Reading, Statistics
-from pipelines.corpus.source import Source
-from pipelines.output.id_files import WRITERS, PartSettings, PartWriter
-from pipelines.output.id_folder import EncodedShard, IdFolder
+from pipelines.corpus.source import InputFile, Source
+from pipelines.output.id_files import WRITERS, PartSettings
+from pipelines.output.id_folder import IdFolder
 from pipelines.steps.batches import (
     Batch,
     SharedStream,
@@ -41,13 +44,32 @@ _MAX_GROWTH = {"nfc": 3, "nfkc": 11}  # the factor by which Unicode normalizatio
 _PROBE_BYTES = 2**14  # how much text is searched for a break between words, at each place that is probed
 
 
+# What is counted while encoding, under its name in the summary.
+DROPPED_BYTES = "dropped_bytes"  # bytes that have no token
+WITH_BOS = "already_has_bos"  # documents whose own text begins with the BOS
+WITH_EOS = "already_has_eos"
+FLAWS = (DROPPED_BYTES, WITH_BOS, WITH_EOS)
+
+
+class Work(NamedTuple):
+    """What this run read of a shard. It is empty if an earlier run had encoded all of it."""
+
+    files: Sequence[InputFile] = ()
+    source: int = 0
+    bytes_read: int = 0
+
+
 class Encoded(NamedTuple):
-    """The result of encoding one shard."""
+    """A shard that was written as a part."""
 
     number: int
     source: str
-    shard: EncodedShard
-    bytes_read: int | None  # None if an earlier run encoded it
+    statistics: Statistics
+    tokens: int
+    flaws: dict[str, int]
+    files: list[tuple[str, str]]  # each one's name in the stage, and its checksum
+    inputs: list[str]  # the URLs of the files that its documents came from
+    work: Work
 
 
 class SharedEncoder:
@@ -74,18 +96,26 @@ class SharedEncoder:
             return self._encoder
 
 
-@dataclass(frozen=True)
-class EncodeShards(Step[Ticket, Encoded]):
-    """Encodes each shard, unless an earlier run has. A shard holds whole documents, in the corpus's order."""
+class Encoding(NamedTuple):
+    """How a job encodes its shards."""
 
     sources: Sequence[Source]
     encoder: SharedEncoder
     bos_and_eos: BosAndEos
+    bos_text: bytes  # how the BOS is spelled in text that is already formatted; empty if there is no BOS
+    eos_text: bytes
+    fair_share: int  # one worker's share of the corpus, in bytes; see `threads_for`
+
+
+@dataclass(frozen=True)
+class EncodeShards(Step[Ticket, Encoded]):
+    """Writes each shard as a part, unless an earlier run has. A shard holds whole documents, in the corpus's order."""
+
+    encoding: Encoding
     to: str
     tokenizer: str  # its URL
     output: IdFolder
     key: str  # a hash of the tokenizer and of every setting that affects the ids
-    fair_share: int  # one worker's share of the corpus, in bytes; see `threads_for`
 
     label = "Encode"
 
@@ -95,74 +125,139 @@ class EncodeShards(Step[Ticket, Encoded]):
         run.progress.flush()
 
     def _encoded(self, number: int, shard: Shard, run: Run) -> Encoded:
-        source = self.sources[shard.source]
-        encoder = self.encoder.get()
-        key = keys.digest_of(self.key, source.name, *keys.piece_ids(source, encoder.rules, shard.pieces))
-        if kept := self.output.kept(key):
+        source = self.encoding.sources[shard.source]
+        rules = self.encoding.encoder.get().rules
+        key = keys.digest_of(self.key, source.name, *keys.piece_ids(source, rules, shard.pieces))
+        work = Work()
+        if record := self.output.kept(key):
             run.progress.advance("encode", text_size(shard))
-            return Encoded(number, source.name, kept, None)
+        else:
+            encoder = ShardEncoder(self.encoding, shard, run, joins_files=True)
+            record = self._write(encoder, source, key)
+            work = encoder.work()
+        empty = set(record.get("empty_pieces", ()))
+        inputs = [str(source.locate(piece.file)) for index, piece in enumerate(shard.pieces) if index not in empty]
+        return Encoded(
+            number,
+            source.name,
+            Statistics.from_json(record["statistics"]),
+            record["tokens"],
+            {name: record.get(name, 0) for name in FLAWS},
+            record["files"],
+            list(dict.fromkeys(inputs)),
+            work,
+        )
+
+    def _write(self, encoder: "ShardEncoder", source: Source, key: str) -> Json:
+        """Write a part to the output's stage, and return its record."""
         attempt = self.output.new_attempt(key)
-        shard_encoder = _ShardEncoder(source, shard, encoder, self.bos_and_eos, run)
-        readings = shard_encoder.readings
-        threads = threads_for(shard, run, self.fair_share, _WORTH_A_THREAD)
-        settings = PartSettings(self.bos_and_eos.dtype, source.name, self.tokenizer)
+        settings = PartSettings(self.encoding.bos_and_eos.dtype, source.name, self.tokenizer)
+        readings = encoder.readings
         with self.output.scratch(attempt) as folder:
             with contextlib.closing(WRITERS[self.to](folder, settings)) as writer:
-                dropped = shard_encoder.write_to(writer, threads)
+                encoder.encode(lambda batch, ids: writer.add(ids, batch.closes, readings[batch.piece].location))
                 writer.finish()
+            flaws = sum(encoder.flaws, Counter[str]())
             statistics = Statistics.sum(reading.statistics for reading in readings)
+            record = {"statistics": statistics.to_json(), "tokens": writer.tokens, DROPPED_BYTES: 0, **flaws}
+            if empty := [index for index, reading in enumerate(readings) if not reading.statistics.documents]:
+                record["empty_pieces"] = empty
             files = [folder / name for name in writer.names] if writer.documents else []
-            kept = self.output.keep(key, attempt, files, EncodedShard(statistics, writer.tokens, dropped, []))
-        return Encoded(number, source.name, kept, sum(reading.bytes_read for reading in readings))
+            return self.output.keep(key, attempt, files, record)
 
 
-class _ShardEncoder:
-    """Encodes one shard. Threads take its batches in turn, and write their ids in the same order."""
+class ShardEncoder:
+    """Encodes one shard. Threads take its batches in turn, and hand over their ids in the same order.
 
-    def __init__(self, source: Source, shard: Shard, encoder: TextEncoder, bos_and_eos: BosAndEos, run: Run) -> None:
-        self._source = source
+    If it `joins_files`, a batch may have the documents of several small files, which saves time.
+    """
+
+    def __init__(self, encoding: Encoding, shard: Shard, run: Run, *, joins_files: bool) -> None:
+        self._encoding = encoding
+        self._source = encoding.sources[shard.source]
         self._shard = shard
-        self._encoder = encoder
-        self._bos_and_eos = bos_and_eos
+        self._encoder = encoding.encoder.get()
         self._run = run
-        self.readings = [Reading.of(source, piece.file) for piece in shard.pieces]
+        self._joins_files = joins_files
+        self.readings = [Reading.of(self._source, piece.file) for piece in shard.pieces]
+        self.flaws = [Counter[str]() for _ in shard.pieces]
         self._batches_written = 0
         self._has_failed = False
         self._changed = threading.Condition()
 
-    def write_to(self, writer: PartWriter, threads: int) -> int:
-        """Encode the shard into `writer`. Return the number of bytes that were dropped because they have no token."""
+    def encode(self, write: Callable[[Batch, Texts], None]) -> None:
+        """Encode the shard, and call `write` with each batch and its ids."""
         advance = functools.partial(self._run.progress.advance, "encode")
-        in_order = read_in_order(self._source, self._shard, self.readings, self._encoder.splitter, advance)
+        in_order = read_in_order(
+            self._source, self._shard, self.readings, self._encoder.splitter, advance, joins_files=self._joins_files
+        )
         batches = SharedStream(enumerate(in_order))
 
-        def encode_batches(is_helper: bool) -> int:
+        def encode_batches(is_helper: bool) -> None:
             try:
-                return sum(self._encode(number, batch, writer) for number, batch in batches)
+                for number, batch in batches:
+                    self._encode(number, batch, write)
             except BaseException:
                 with self._changed:
                     self._has_failed = True
                     self._changed.notify_all()
                 raise
 
-        return sum(batches.consume(encode_batches, threads, self._run))
+        threads = threads_for(self._shard, self._run, self._encoding.fair_share, _WORTH_A_THREAD)
+        batches.consume(encode_batches, threads, self._run)
 
-    def _encode(self, number: int, batch: Batch, writer: PartWriter) -> int:
-        where = self.readings[batch.piece].location
-        refuse_long_words(batch.documents, self._encoder.splitter, where)
-        bos_and_eos = self._bos_and_eos._replace(opens=batch.opens, closes=batch.closes)
+    def work(self) -> Work:
+        files = [piece.file for piece in self._shard.pieces]
+        return Work(files, self._shard.source, sum(reading.bytes_read for reading in self.readings))
+
+    def _encode(self, number: int, batch: Batch, write: Callable[[Batch, Texts], None]) -> None:
+        refuse_long_words(batch.documents, self._encoder.splitter, self.readings[batch.piece].location)
+        bos_and_eos = self._encoding.bos_and_eos._replace(opens=batch.opens, closes=batch.closes)
         ids, dropped = self._encoder.encode_leniently(batch.documents, bos_and_eos)
+        flaws = Counter({DROPPED_BYTES: dropped})
+        if batch.opens and self._encoding.bos_text:
+            flaws[WITH_BOS] = _count_beginning_with(batch.documents, self._encoding.bos_text)
+        if batch.closes and self._encoding.eos_text:
+            flaws[WITH_EOS] = _count_ending_with(batch.documents, self._encoding.eos_text)
         with self._changed:
             self._changed.wait_for(lambda: self._batches_written == number or self._has_failed)
             if not self._has_failed:
-                writer.add(ids, batch.closes, where)
+                write(batch, ids)
+                self.flaws[batch.piece] += flaws
             self._batches_written += 1
             self._changed.notify_all()
-        return dropped
+
+
+def _count_beginning_with(documents: Texts, text: bytes) -> int:
+    return _count_matches(documents.data, documents.offsets[:-1][documents.lengths >= len(text)], text)
+
+
+def _count_ending_with(documents: Texts, text: bytes) -> int:
+    """Count the documents that end with this text, or with it and a line end, as a line of a file does."""
+    count = 0
+    for ending in (text, text + b"\n", text + b"\r\n"):
+        ends = documents.offsets[1:][documents.lengths >= len(ending)]
+        count += _count_matches(documents.data, ends - len(ending), ending)
+    return count
+
+
+def _count_matches(data: Array, places: Array, text: bytes) -> int:
+    """Return at how many of these places the data has this text."""
+    for offset, byte in enumerate(text):
+        places = places[data[places + offset] == byte]
+        if not len(places):
+            break
+    return len(places)
 
 
 def read_in_order(
-    source: Source, shard: Shard, readings: Sequence[Reading], splitter: Splitter, advance: Callable[[int], None]
+    source: Source,
+    shard: Shard,
+    readings: Sequence[Reading],
+    splitter: Splitter,
+    advance: Callable[[int], None],
+    *,
+    joins_files: bool = True,
 ) -> Iterator[Batch]:
     """Yield a shard's documents in batches that say where documents begin and end. Empty documents are left out.
 
@@ -177,14 +272,17 @@ def read_in_order(
             group = group_of(documents)
             opens = reading.statistics.documents > documents_before
             if not documents.lengths.all():
-                documents = Texts(documents.data, np.unique(documents.offsets))
+                documents = documents.take(np.flatnonzero(documents.lengths))
             for start, stop in itertools.pairwise(_batch_bounds(documents)):
-                yield Batch(documents.slice(start, stop), index, opens, group=group)
+                part = documents.slice(start, stop)
+                yield Batch(part, index, opens, group=group, fields=fields_of(part))
             if len(documents):
                 documents_before = reading.statistics.documents
 
-    batches = chain_pieces(source, shard, [batches_of(index) for index in range(len(readings))])
-    return join_small(_with_ends_marked(batches), lambda batch: batch.opens and batch.closes and not batch.group)
+    batches = _with_ends_marked(chain_pieces(source, shard, [batches_of(index) for index in range(len(readings))]))
+    if not joins_files:
+        return batches
+    return join_small(batches, lambda batch: batch.opens and batch.closes and not batch.group)
 
 
 def _batch_bounds(documents: Texts) -> list[int]:

@@ -1,23 +1,27 @@
-"""The steps that number the encoded shards and publish them."""
+"""The steps that name the written parts, describe them in a manifest, and publish them."""
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from bpe.errors import BpeError, InputError, StorageError
-from bpe.formats.manifest import MANIFEST, Record
+from bpe.formats.manifest import MANIFEST, Record, sha256
 from bpe.formats.saving import now
+from bpe.formats.token_bytes import TOKEN_BYTES
+from bpe.storage import Location
 from bpe.types import Json
 from pipelines import units
 from pipelines.corpus.read_context import Statistics
+from pipelines.output import megatron
 from pipelines.output.id_files import WRITERS
-from pipelines.output.id_folder import IdFolder, IdManifest
-from pipelines.steps.chain import Run, Step, Steps
-from pipelines.steps.encode import Encoded
+from pipelines.output.id_folder import VALIDATION, IdFolder, IdManifest
+from pipelines.steps.chain import Run, Step
+from pipelines.steps.encode import DROPPED_BYTES, FLAWS, WITH_BOS, WITH_EOS, Encoded, Work
 from pipelines.steps.mix import check_not_empty, reading_warnings
 from pipelines.steps.sum import check_bad_share
+from pipelines.work.pickling import Packed
 
 
 class IdSummary(Record):
@@ -32,90 +36,223 @@ class IdSummary(Record):
         return cls.model_validate({"output": str(output.location), **shown, **manifest.statistics})
 
 
-class _Numbered(NamedTuple):
-    manifest: IdManifest
-    staged: dict[str, str]  # for each part's name, its name in the stage
+class ReadingSummary(NamedTuple):
+    """What reading and encoding the whole corpus found."""
+
+    by_source: dict[str, Statistics]
+    flaws: Counter[str]
+    work: list[Work]  # for each shard
+
+    @property
+    def whole(self) -> Statistics:
+        return Statistics.sum(self.by_source.values())
+
+    def check(self, max_bad_share: float) -> None:
+        check_bad_share(self.by_source, max_bad_share)
+        whole = self.whole
+        check_not_empty(whole, bool(whole.documents))
 
 
-def publish_ids(output: IdFolder, manifest: IdManifest, shards: int, max_bad_share: float) -> Steps[Encoded, IdSummary]:
-    """Return the steps that publish the shards. They run on the coordinator, which only links or asks for copies."""
-    return _Number(manifest, shards, max_bad_share) | _Commit(output)
+class Totals(NamedTuple):
+    documents: int = 0
+    bytes: int = 0
+    tokens: int = 0
+
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(self.documents + other.documents, self.bytes + other.bytes, self.tokens + other.tokens)
+
+
+class Part(NamedTuple):
+    """A part that waits in the output's stage."""
+
+    files: list[tuple[str, str]]  # each one's name in the stage, and its checksum
+    source: str | None  # None if it has documents of several
+    documents: int
+    tokens: int
+    inputs: list[str]  # the URLs of the files that its documents came from
+    has_more_inputs: bool = False
+
+
+class Side(NamedTuple):
+    """The training documents, or the validation documents."""
+
+    parts: list[Part]
+    totals: dict[str, Totals]  # for each source or group
+
+
+class Written(NamedTuple):
+    """All parts of an output."""
+
+    reading: ReadingSummary
+    training: Side
+    validation: Side | None
+    mix: Mapping[str, Json]  # for each source or group, what was asked of it and what it gave
+    warnings: Sequence[str]
+
+
+class _HasNumber(Protocol):
+    @property
+    def number(self) -> int: ...
+
+
+Numbered = TypeVar("Numbered", bound=_HasNumber)
+
+
+def in_order(messages: Iterable[Numbered], count: int) -> list[Numbered]:
+    """Return the shards' messages in the order of the corpus. There must be one for each shard."""
+    shards = sorted(messages, key=lambda shard: shard.number)
+    if [shard.number for shard in shards] != list(range(count)):
+        raise BpeError(f"the runner lost or repeated some of the {count} shards")
+    return shards
 
 
 @dataclass(frozen=True)
-class _Number(Step[Encoded, _Numbered]):
-    """Gives each shard's files their final names, and completes the manifest."""
+class GatherParts(Step[Encoded, Written]):
+    """Takes each encoded shard as a part, for a job that does not arrange its documents."""
 
-    manifest: IdManifest  # as far as the launcher knows it
+    sources: Sequence[str]
     shards: int
     max_bad_share: float
 
     label = "Coordinate"
     shuffled = True
 
-    def __call__(self, messages: Iterable[Encoded], run: Run) -> Iterator[_Numbered]:
-        shards = sorted(messages, key=lambda encoded: encoded.number)
-        if [encoded.number for encoded in shards] != list(range(self.shards)):
-            raise BpeError(f"the runner lost or repeated some of the {self.shards} shards")
-        statistics = self._statistics(shards)
-        filled = [encoded for encoded in shards if encoded.shard.files]
-        digits = max(len(str(len(filled))), 5)
+    def __call__(self, messages: Iterable[Encoded], run: Run) -> Iterator[Written]:
+        shards = in_order(messages, self.shards)
+        by_source = {name: Statistics() for name in self.sources}
+        totals = dict.fromkeys(self.sources, Totals())
+        flaws = Counter[str]()
         parts = []
-        staged = {}
-        checksums = {}
-        for number, (_, source, shard, _) in enumerate(filled):
-            names = [name.format(f"{number:0{digits}}") for name in WRITERS[self.manifest.to].names]
-            parts.append(
-                {"files": names, "source": source, "documents": shard.statistics.documents, "tokens": shard.tokens}
+        for shard in shards:
+            statistics = shard.statistics
+            by_source[shard.source].add(statistics)
+            totals[shard.source] = totals[shard.source].plus(
+                Totals(statistics.documents, statistics.text_bytes, shard.tokens)
             )
-            for name, (staged_name, checksum) in zip(names, shard.files, strict=True):
-                staged[name] = staged_name
-                checksums[name] = checksum
-        run.progress.advance("publish", 0)
-        run.progress.commit()
-        yield _Numbered(
-            self.manifest.but(run=run.work.run, statistics=statistics, parts=parts, files=checksums), staged
-        )
+            flaws.update(shard.flaws)
+            if shard.files:
+                parts.append(Part(shard.files, shard.source, statistics.documents, shard.tokens, shard.inputs))
+        reading = ReadingSummary(by_source, flaws, [shard.work for shard in shards])
+        reading.check(self.max_bad_share)
+        yield Written(reading, Side(parts, totals), validation=None, mix={}, warnings=())
 
-    def _statistics(self, shards: Sequence[Encoded]) -> Json:
-        seen = {name: Statistics() for name in self.manifest.reading}
-        tokens: dict[str, int] = defaultdict(int)
-        for _, source, shard, _ in shards:
-            seen[source].add(shard.statistics)
-            tokens[source] += shard.tokens
-        check_bad_share(seen, self.max_bad_share)
-        whole = Statistics.sum(seen.values())
-        dropped = sum(encoded.shard.dropped_bytes for encoded in shards)
-        check_not_empty(whole, bool(whole.documents))
-        warnings = list(reading_warnings(whole, [name for name, one in seen.items() if not one.documents]))
-        if dropped:
-            lost = units.counted(dropped, "byte")
-            warnings.append(f"the model has no token for {lost} of the text; as in Hugging Face, they are left out")
-        read = [encoded.bytes_read for encoded in shards if encoded.bytes_read is not None]
-        return {
-            **{name: value for name, value in vars(whole).items() if name not in ("groups", "special_token_counts")},
-            "tokens": sum(tokens.values()),
-            "dropped_bytes": dropped,
-            "files": self.manifest.inputs["files"],
-            "sources": {
-                name: {"documents": one.documents, "bytes": one.text_bytes, "tokens": tokens[name]}
-                for name, one in seen.items()
-            },
-            "bytes_read": sum(read),
-            "shards_encoded": len(read),
-            "shards_reused": len(shards) - len(read),
-            "warnings": warnings,
-        }
+
+class _Folder(NamedTuple):
+    """A folder of token ids that is ready to be published."""
+
+    manifest: IdManifest
+    files: dict[str, str | bytes]  # for each name, the part's name in the stage, or the content of a small file
 
 
 @dataclass(frozen=True)
-class _Commit(Step[_Numbered, IdSummary]):
-    output: IdFolder
+class PublishIds(Step[Written, IdSummary]):
+    """Publishes the parts. It runs on the coordinator, which only links them or asks the store for copies."""
 
-    def __call__(self, messages: Iterable[_Numbered], run: Run) -> Iterator[IdSummary]:
-        ((manifest, staged),) = messages
-        self.output.publish(manifest.but(created=now()), staged)
+    output: IdFolder
+    manifest: IdManifest  # as far as the launcher knows it
+    token_bytes: Packed[bytes]
+
+    def __call__(self, messages: Iterable[Written], run: Run) -> Iterator[IdSummary]:
+        (written,) = messages
+        begun = self.manifest.but(run=run.work.run, created=now())
+        manifest, files = self._folder(self.output.location, begun, written.training)
+        statistics = self._statistics(written, manifest)
+        checksums = manifest.files
+        if written.validation:
+            place = self.output.location / VALIDATION
+            inner = self._folder(place, begun, written.validation)
+            inner.files[MANIFEST] = inner.manifest.to_bytes()
+            inner_checksums = inner.manifest.files | {MANIFEST: sha256(inner.manifest.to_bytes())}
+            files |= {f"{VALIDATION}/{name}": content for name, content in inner.files.items()}
+            checksums = checksums | {f"{VALIDATION}/{name}": checksum for name, checksum in inner_checksums.items()}
+            statistics["validation"] = {"output": str(place), "parts": len(inner.manifest.parts)}
+            statistics["validation"] |= inner.manifest.statistics
+        manifest = manifest.but(statistics=statistics, files=checksums)
+        run.progress.advance("publish", 0)
+        run.progress.commit()
+        self.output.publish(manifest, files)
         yield IdSummary.of(self.output, manifest)
+
+    def _folder(self, location: Location, manifest: IdManifest, side: Side) -> _Folder:
+        """Give each part's files their final names, and add the small files that go beside them."""
+        digits = max(len(str(len(side.parts))), 5)
+        parts = []
+        files: dict[str, str | bytes] = {}
+        checksums = {}
+        for number, part in enumerate(side.parts):
+            names = [name.format(f"{number:0{digits}}") for name in WRITERS[manifest.to].names]
+            parts.append(part._asdict() | {"files": names})
+            if not part.has_more_inputs:
+                del parts[-1]["has_more_inputs"]
+            for name, (staged_name, checksum) in zip(names, part.files, strict=True):
+                files[name] = staged_name
+                checksums[name] = checksum
+        small_files = {TOKEN_BYTES: self.token_bytes.value}
+        if manifest.to == "megatron":
+            small_files[megatron.DATA_ARGS] = megatron.data_args(location, parts)
+        checksums |= {name: sha256(content) for name, content in small_files.items()}
+        statistics = {
+            "documents": sum(totals.documents for totals in side.totals.values()),
+            "text_bytes": sum(totals.bytes for totals in side.totals.values()),
+            "tokens": sum(totals.tokens for totals in side.totals.values()),
+            "sources": {name: totals._asdict() for name, totals in side.totals.items()},
+        }
+        return _Folder(manifest.but(statistics=statistics, parts=parts, files=checksums), files | small_files)
+
+    def _statistics(self, written: Written, manifest: IdManifest) -> Json:
+        """Return the job's statistics. `manifest` has those of the training side."""
+        reading = written.reading
+        whole = reading.whole
+        encoded = [work for work in reading.work if work.files]
+        sources = manifest.statistics["sources"]
+        statistics = {
+            **{name: value for name, value in vars(whole).items() if name not in ("groups", "special_token_counts")},
+            **manifest.statistics,
+            **{name: reading.flaws[name] for name in FLAWS},
+            "files": manifest.inputs["files"],
+            "sources": {name: totals | written.mix.get(name, {}) for name, totals in sources.items()},
+            "bytes_read": sum(work.bytes_read for work in encoded),
+            "files_encoded": len({(work.source, file) for work in encoded for file in work.files}),
+            "shards_encoded": len(encoded),
+            "shards_reused": len(reading.work) - len(encoded),
+            "warnings": [
+                *self._reading_warnings(reading),
+                *written.warnings,
+                *self._format_warnings(written, manifest),
+            ],
+        }
+        if written.validation or written.mix:
+            statistics["read"] = {"documents": whole.documents, "text_bytes": whole.text_bytes}
+        return statistics
+
+    def _reading_warnings(self, reading: ReadingSummary) -> Iterator[str]:
+        empty = [name for name, statistics in reading.by_source.items() if not statistics.documents]
+        yield from reading_warnings(reading.whole, empty)
+        if reading.flaws[DROPPED_BYTES]:
+            lost = units.counted(reading.flaws[DROPPED_BYTES], "byte")
+            yield f"the tokenizer has no token for {lost} of the text; as in Hugging Face, they are left out"
+        ends = (
+            (WITH_BOS, "begin", "bos", self.manifest.before),
+            (WITH_EOS, "end", "eos", self.manifest.after),
+        )
+        for flaw, verb, role, added in ends:
+            if not reading.flaws[flaw]:
+                continue
+            found = f"{reading.flaws[flaw]:,} of the documents already {verb} with the {role.upper()}"
+            if not self.manifest.allow_special:
+                remedy = f"--allow-special --no-add-{role}" if added else "--allow-special"
+                yield f"{found}, which was encoded as ordinary text; for text that is already formatted, give {remedy}"
+            elif added:
+                yield f"{found}, and now have it twice; for text that is already formatted, give --no-add-{role}"
+
+    def _format_warnings(self, written: Written, manifest: IdManifest) -> Iterator[str]:
+        if manifest.to != "megatron":
+            return
+        folder = self.output.location
+        yield from megatron.loader_warnings(folder, manifest.parts, has_validation=written.validation is not None)
+        yield from megatron.cache_warnings(folder)
+        if written.validation:
+            yield from megatron.cache_warnings(folder / VALIDATION)
 
     def outcome(self, run: Run) -> IdSummary | None:
         try:

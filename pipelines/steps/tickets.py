@@ -41,8 +41,8 @@ class Ticket(NamedTuple):
 
 
 def _parse_shard(line: bytes) -> Shard:
-    source, pieces, stored, summed = json.loads(line)
-    return Shard(source, [Piece(InputFile(*file), start, end) for file, start, end in pieces], stored, summed)
+    source, pieces, *earlier_work = json.loads(line)
+    return Shard(source, [Piece(InputFile(*file), start, end) for file, start, end in pieces], *earlier_work)
 
 
 def plan_lines(shards: Iterable[Shard]) -> list[bytes]:

@@ -2,6 +2,7 @@
 
     shards/KEY.json, shards/KEY-ATTEMPT-N.counts    a counted shard: see `shards`
     shards/sums/HISTORY/RUN/...                     the sum of a `retrain` run's shards: see `stored_sum`
+    shards/encoded/...                              the documents that `tokenize` has encoded: see `encoded`
     runs/JOB/checkpoint-KEY/...                     the merge loop's state, for the job's next run
     runs/JOB/RUN/...                                what one run needs while it lasts
 

@@ -14,7 +14,7 @@ from pipelines.spec import commands, specs
 from pipelines.spec.declaration import OptionGroup
 from pipelines.spec.messages import Remarks, storage_errors_as_bad_input
 from pipelines.spec.options import COORDINATOR_MEMORY, OutputOptions
-from pipelines.spec.resolver import sources, tokens
+from pipelines.spec.resolver import arrangement, sources, tokens
 from pipelines.spec.resolver.sources import locate
 from pipelines.spec.resolver.start import Origins
 from pipelines.spec.resolver.tokenizers import Opener, find_counts
@@ -131,12 +131,17 @@ class Resolver(Generic[Options]):
             raise InputError("no tokenizer: give --model TOKENIZER")
         (tokenizer,) = self._opener.open_to_use(options.model)
         before, after = tokens.ids_around_documents(tokenizer.vocabulary, options, self._remarks)
-        if any(source.group_by or source.weight or source.share for source in options.sources):
-            self._remarks.note(
-                "tokenize writes each document once, in order: weight, share and group_by have no effect"
-            )
-        corpus = sources.training_text(options)
-        return specs.TokenizeSpec(output, corpus, tokenizer, before, after, options.to, options.allow_special)
+        options = arrangement.with_mix(options, tokenizer, self._remarks)
+        return specs.TokenizeSpec(
+            output,
+            sources.training_text(options),
+            tokenizer,
+            before,
+            after,
+            options.to,
+            options.allow_special,
+            arrangement.arrangement_of(options, self._remarks),
+        )
 
     def one_tokenizer(self: "Resolver[commands.EncodeOptions | commands.DecodeOptions]") -> LoadedTokenizer:
         (tokenizer,) = self._opener.open_to_use(self._options.model)

@@ -13,7 +13,7 @@ from pipelines.corpus.inputs import STANDARD_INPUT, STANDARD_INPUT_FILE, CorpusS
 from pipelines.corpus.listing import Selection
 from pipelines.corpus.source import DEFAULT_SOURCE, ReadSettings, owner_of
 from pipelines.spec.commands import CorpusJobOptions, FileJobOptions, JudgingOptions
-from pipelines.spec.options import CredentialOptions, GroupingOptions, SourceOptions
+from pipelines.spec.options import CredentialOptions, SourceOptions
 
 TextKey = Literal["paths", "heldout", "parallel", "heldout_parallel"]  # the keys of a source that name files
 
@@ -46,8 +46,7 @@ def read_settings(source: SourceOptions, options: FileJobOptions) -> ReadSetting
         values["text_column"] = None
     if values["sample"] == 1:
         values["sample"] = None
-    if not isinstance(options, GroupingOptions):  # tokenize, where groups would change the order of the documents
-        values["group_by"] = None
+    values["keep_fields"] = tuple(dict.fromkeys(values["keep_fields"] or ()))
     return ReadSettings(**values)  # type: ignore[arg-type]
 
 
