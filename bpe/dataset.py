@@ -15,13 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpe.errors import InputError, StorageError
-from bpe.formats.manifest import MANIFEST, TOKEN_IDS, LaterFormat, Record, sha256
+from bpe.formats.manifest import MANIFEST, TOKEN_IDS, TOKEN_IDS_FORMAT, LaterFormat, Record, sha256
 from bpe.formats.token_bytes import TOKEN_BYTES, parse_token_bytes
 from bpe.storage import Entry, Location, read_published, read_published_file
 from bpe.storage.journal import is_inside
 from bpe.types import Url
 
-_LAST_FORMAT = 3  # of the manifests whose parts this module can read
 _HEADER_BYTES = {"npy": 128, "megatron": 0, "raw": 0, "llmc": 1024, "datatrove": 0}  # before the ids of a part
 _DTYPES = ("uint8", "uint16", "uint32", "uint64", "int32")
 _MAX_MAPPED_PARTS = 32  # each memory map holds a file open
@@ -173,8 +172,10 @@ def _read_manifest(folder: Location) -> _Manifest:
         content = json.loads(data)
         if content.get("kind") != TOKEN_IDS:
             raise InputError(f"{folder} does not hold tokenized text; give the output folder of tokenize")
-        if (version := content["format_version"]) > _LAST_FORMAT:
-            raise LaterFormat(f"{file} has format version {version}, and this release stops at {_LAST_FORMAT}; upgrade")
+        if (version := content["format_version"]) > TOKEN_IDS_FORMAT:
+            raise LaterFormat(
+                f"{file} has format version {version}, and this release stops at {TOKEN_IDS_FORMAT}; upgrade"
+            )
         manifest = _Manifest.model_validate(content)
     except InputError:
         raise
