@@ -1,7 +1,10 @@
 """The formats of token ids, as the stacks that train on them read them."""
 
 import contextlib
+import importlib.util
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +17,18 @@ from bpe.storage import Location
 from bpe.words.texts import Texts
 from pipelines.output import megatron
 from pipelines.output.id_files import WRITERS, PartSettings
+from scripts import check_loaders
 from tests.ids import manifest_of, npy_documents
 from tests.makers import TEKKEN
-from tests.support import write
+from tests.support import only_thorough, unavailable, unguarded_environment, write
+
+
+@pytest.mark.parametrize("stack", ["megatron", "datatrove", pytest.param("olmo", marks=only_thorough)])
+def test_the_real_loaders(stack, tmp_path):
+    if not importlib.util.find_spec("torch"):
+        unavailable("PyTorch is not installed")
+    check_loaders.install(stack, tmp_path, unguarded_environment())
+    subprocess.run([sys.executable, check_loaders.__file__, "--stack", stack, "--packages", tmp_path], check=True)
 
 
 def read_as_llmc(file):
