@@ -212,6 +212,7 @@ class EncodedCorpus(NamedTuple):
 
     streams: list[Stream]
     tickets: list[Ticket]
+    pieces_key: str  # a hash of the pieces in order, which changes whenever a piece's number does
     shard_tokens: list[int]
     field_kinds: list[set[str]]
     reading: ReadingSummary
@@ -256,7 +257,9 @@ class GatherStored(Step[StoredShard, SortedCorpus]):
         shard_tokens = [
             sum(segment.tokens for held in shard.pieces for segment in held.piece.segments) for shard in shards
         ]
-        encoded = EncodedCorpus(streams, [shard.ticket for shard in shards], shard_tokens, field_kinds, reading)
+        tickets = [shard.ticket for shard in shards]
+        pieces_key = record_key([held.piece.key for _, held in pieces])
+        encoded = EncodedCorpus(streams, tickets, pieces_key, shard_tokens, field_kinds, reading)
         yield SortedCorpus(encoded, training=runs, validation=[])
 
     def _place(

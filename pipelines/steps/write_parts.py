@@ -38,6 +38,7 @@ class _PartTask(NamedTuple):
     stream_names: list[str]
     kept: tuple[pa.Field, ...]
     most_pieces: int  # how many of its pieces to report
+    pieces_key: str
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class WriteParts(Spread[SortedCorpus, _PartTask, Json, Written]):
             bounds = self._bounds(sum(file.tokens for file in files), parts, encoded)
             most_pieces = max(_MOST_NAMED_INPUTS // len(bounds), 1) if self.arrangement.is_random else sys.maxsize - 1
             stretches = sorted_runs.stretches(files, bounds)
-            tasks += [_PartTask(side, stretch, names, kept, most_pieces) for stretch in stretches]
+            tasks += [_PartTask(side, stretch, names, kept, most_pieces, encoded.pieces_key) for stretch in stretches]
         return tasks
 
     def _bounds(self, tokens: int, parts: int | None, encoded: EncodedCorpus) -> list[tuple[int, int]]:
@@ -88,7 +89,7 @@ class WriteParts(Spread[SortedCorpus, _PartTask, Json, Written]):
         return bounds
 
     def do(self, task: _PartTask, run: Run) -> Json:
-        key = keys.digest_of(self.manifest.job, task.side, task.stretch.start, task.stretch.stop)
+        key = keys.digest_of(self.manifest.job, task.pieces_key, task.side, task.stretch.start, task.stretch.stop)
         if kept := self.output.kept(key):
             return kept
         attempt = self.output.new_attempt(key)
