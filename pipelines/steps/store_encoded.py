@@ -173,6 +173,8 @@ class _Collector:
         rows["id_bytes"] = id_bytes.lengths
         fields = np.empty(0, np.uint8)
         if batch.fields is not None:
+            # Copies of a text then sort by their fields, and not by where in the corpus they lie.
+            rows["identity"] = sampling.hashes_of(batch.fields)
             rows["field_bytes"] = batch.fields.lengths
             fields = batch.fields.joined()
             known = self.field_kinds[batch.piece]

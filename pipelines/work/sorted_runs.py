@@ -1,7 +1,8 @@
 """An external merge sort of encoded documents, which works in bounded memory on any storage.
 
-Documents sort by their `key`, and then by their `position`. A run is a list of files whose documents are in that
-order. A file is a series of blocks, and then an index with each block's place, range of keys and checksum:
+Documents sort by their `key`, then by their `identity`, and then by their `position`. A run is a list of files whose
+documents are in that order. A file is a series of blocks, and then an index with each block's place, range of keys and
+checksum:
 
     rows | ids | fields    rows | ids | fields    ...    index
 
@@ -31,7 +32,7 @@ ROW = np.dtype(
     [
         ("key", "<u8"),
         ("position", "<i8"),  # the number of tokens before the document, in the corpus's order
-        ("identity", "<u8"),  # a hash that tells it from every other document, and from its own copies
+        ("identity", "<u8"),  # a hash that tells it from other documents and, once they are numbered, from its copies
         ("text_hash", "<u8"),  # decides whether it is set aside for validation
         ("stream", "<i4"),  # the number of its source, or of its group if the source has groups
         ("piece", "<i4"),  # the number of the piece of a file that it came from
@@ -45,6 +46,7 @@ _BLOCK = np.dtype(
     [
         ("first_key", "<u8"),
         ("last_key", "<u8"),
+        ("first_identity", "<u8"),
         ("first_position", "<i8"),
         ("first_stream", "<i8"),
         ("rows", "<i8"),
@@ -85,7 +87,15 @@ class Documents:
         return self.select(np.flatnonzero(is_wanted))
 
     def sorted(self) -> Documents:
-        return self.select(np.lexsort((self.rows["position"], self.rows["key"])))
+        keys = np.ascontiguousarray(self.rows["key"])
+        order = keys.argsort()
+        keys = keys[order]
+        equals_next = keys[:-1] == keys[1:]
+        if equals_next.any():  # few documents have equal keys, and sorting by three columns is slow
+            is_tied = np.append(equals_next, False) | np.append(False, equals_next)
+            tied = self.rows.take(order[is_tied])
+            order[is_tied] = order[is_tied][np.lexsort((tied["position"], tied["identity"], tied["key"]))]
+        return self.select(order)
 
     def packed(self) -> PackedDocuments:
         if len(self.slots) == len(self.ids) and (self.slots[1:] > self.slots[:-1]).all():
@@ -270,7 +280,7 @@ def _serialize(documents: PackedDocuments) -> tuple[memoryview, Array]:
     sizes = _sizes(rows)
     starts, stops = np.array(_divide(sizes, BLOCK_BYTES)).T
     blocks = np.zeros(len(starts), _BLOCK)
-    for name in ("key", "position", "stream"):
+    for name in ("key", "identity", "position", "stream"):
         blocks[f"first_{name}"] = rows[name][starts]
     for name in ("tokens", "id_bytes"):
         blocks[name] = np.add.reduceat(rows[name], starts)
@@ -408,18 +418,24 @@ def _merge(files: Sequence[RunFile], blocks: Array) -> Iterator[Documents]:
     The blocks are read in the order of their first documents. So whatever sorts before the first document of the
     next unread block is complete, and only the rest, which is at most a block of each run, has to wait.
     """
-    blocks = blocks[np.lexsort((blocks["first_position"], blocks["first_key"]))]
+    blocks = blocks[np.lexsort((blocks["first_position"], blocks["first_identity"], blocks["first_key"]))]
     waiting: list[PackedDocuments] = []
     for start, stop in _divide(blocks["end"] - blocks["start"], FILE_BYTES):
         documents = joined([*waiting, *_read_blocks(files, blocks[start:stop])]).sorted()
         if stop < len(blocks):
-            keys = documents.rows["key"]
-            next_key = blocks["first_key"][stop]
-            is_earlier = documents.rows["position"] < blocks["first_position"][stop]
-            is_complete = (keys < next_key) | ((keys == next_key) & is_earlier)
+            is_complete = _sort_before(documents.rows, blocks[stop])
             waiting = [documents.where(~is_complete).packed()]
             documents = documents.where(is_complete)
         yield documents
+
+
+def _sort_before(rows: Array, block: Array) -> Array:
+    """Return for each row whether it sorts before the first document of a block."""
+    is_before = rows["position"] < block["first_position"]
+    for name in ("identity", "key"):
+        first = block[f"first_{name}"]
+        is_before = (rows[name] < first) | ((rows[name] == first) & is_before)
+    return is_before
 
 
 def _read_blocks(files: Sequence[RunFile], blocks: Array) -> Iterator[PackedDocuments]:
