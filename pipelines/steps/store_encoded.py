@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import SplitRules
@@ -143,30 +144,35 @@ class _Collector:
         self._begun_ids: list[Array] = []
         self._begun_text = b""
         self._begun_bytes = 0
+        self._begun_checksum = 0
 
     def add(self, batch: Batch, ids: Texts) -> None:
         if batch.opens and batch.closes:
-            self._add_whole(batch, ids, batch.documents, batch.documents.lengths)
+            self._add_whole(batch, ids, _text_hashes(batch.documents), batch.documents.lengths)
             return
         self._begun_ids.append(ids.joined())
         self._begun_text += batch.documents.joined()[: sampling.HASHED_BYTES - len(self._begun_text)].tobytes()
         self._begun_bytes += batch.documents.size
+        self._begun_checksum = zlib_ng.crc32(batch.documents.joined().data, self._begun_checksum)
         if batch.closes:
             whole = np.concatenate(self._begun_ids)
-            beginning = Texts.of([self._begun_text])
+            text_hashes = sampling.hashes_of_beginnings(Texts.of([self._begun_text]))
+            if self._begun_bytes > sampling.HASHED_BYTES:
+                text_hashes ^= np.uint64(self._begun_checksum)
             text_bytes = np.array([self._begun_bytes])
             self._begun_ids = []
             self._begun_text = b""
             self._begun_bytes = 0
-            self._add_whole(batch, Texts(whole, np.array([0, len(whole)])), beginning, text_bytes)
+            self._begun_checksum = 0
+            self._add_whole(batch, Texts(whole, np.array([0, len(whole)])), text_hashes, text_bytes)
 
-    def _add_whole(self, batch: Batch, ids: Texts, beginnings: Texts, text_bytes: Array) -> None:
+    def _add_whole(self, batch: Batch, ids: Texts, text_hashes: Array, text_bytes: Array) -> None:
         segment = self._grow_segment(batch, ids.size)
         id_bytes = Texts(ids.data.view(np.uint8), ids.offsets * ids.data.itemsize)
         rows = np.zeros(len(ids), ROW)
         rows["key"] = sampling.hashes_of(id_bytes) ^ _name_hash(self._source.group_source_name(batch.group))
         rows["position"] = segment_start(segment.number) + segment.tokens + ids.offsets[:-1] - ids.offsets[0]
-        rows["text_hash"] = sampling.hashes_of_beginnings(beginnings)
+        rows["text_hash"] = text_hashes
         rows["stream"] = segment.number
         rows["text_bytes"] = text_bytes
         rows["tokens"] = ids.lengths
@@ -191,6 +197,14 @@ class _Collector:
         before = segments[batch.group]
         segments[batch.group] = before._replace(tokens=before.tokens + tokens)
         return before
+
+
+def _text_hashes(documents: Texts) -> Array:
+    """Hash each document's text. Past its beginning this takes a checksum, which can also be found batch by batch."""
+    hashes = sampling.hashes_of_beginnings(documents)
+    for index in np.flatnonzero(documents.lengths > sampling.HASHED_BYTES):
+        hashes[index] ^= np.uint64(zlib_ng.crc32(documents.slice(index, index + 1).joined().data))
+    return hashes
 
 
 @functools.lru_cache(maxsize=4096)
