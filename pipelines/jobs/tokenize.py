@@ -89,6 +89,8 @@ def _shards_as_parts(spec: TokenizeSpec, plan: Plan, manifest: IdManifest, outpu
     """Return the steps that write each shard as a part while they encode it."""
     encoding = _encoding(spec, plan, np.dtype(manifest.dtype).type)
     key = _encoding_key(spec, manifest.tokenizer["sha256"], spec.format)
+    if spec.format == "datatrove":  # its parts name the tokenizer
+        key = keys.digest_of(key, manifest.tokenizer["url"])
     return EncodeShards(encoding, spec.format, manifest.tokenizer["url"], output, key) | GatherParts(
         [source.name for source in plan.sources], len(plan.shards), plan.max_bad_share
     )

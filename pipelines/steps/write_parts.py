@@ -89,7 +89,8 @@ class WriteParts(Spread[SortedCorpus, _PartTask, Json, Written]):
         return bounds
 
     def do(self, task: _PartTask, run: Run) -> Json:
-        key = keys.digest_of(self.manifest.job, task.pieces_key, task.side, task.stretch.start, task.stretch.stop)
+        job = (self.manifest.job, self.manifest.tokenizer["url"], task.pieces_key)
+        key = keys.digest_of(job, task.side, task.stretch.start, task.stretch.stop)
         if kept := self.output.kept(key):
             return kept
         attempt = self.output.new_attempt(key)

@@ -98,7 +98,7 @@ def test_sources_from_a_training_config(model, tmp_path):
     tables = "".join(f"[[sources]]\nname = '{n}'\npaths = ['{tmp_path / n}.jsonl']\nweight = 2\n" for n in texts)
     config = write(tmp_path / "job.toml", f"vocab_size = 500\n{tables}")
     done = run_bpe("tokenize", "--config", config, "--model", model, "--output", tmp_path / "ids")
-    assert "weight, share and group_by have no effect" in done.err and "has no end token" in done.err
+    assert "weight, share, temperature and group_by have no effect" in done.err and "has no end token" in done.err
     assert "2 parts of parquet" in done.out
 
     rows, manifest = parquet_rows(tmp_path / "ids"), manifest_of(tmp_path / "ids")
@@ -185,8 +185,10 @@ def test_overwriting_takes_only_its_own_files(tokenize, tmp_path):
     with pytest.raises(InputError, match="use --overwrite"):
         tokenize(tmp_path / "in", output=output, overwrite=False)
     write(output / ".notes", "mine")
-    assert not tokenize(tmp_path / "in", output=output, to="megatron")["warnings"]
-    assert {file.name for file in output.iterdir()} == {".notes", "manifest.json", "part-00000.bin", "part-00000.idx"}
+    (warning,) = tokenize(tmp_path / "in", output=output, to="megatron")["warnings"]
+    assert "default --split" in warning
+    ours = {"manifest.json", "part-00000.bin", "part-00000.idx", "token_bytes.json", "data-args.txt"}
+    assert {file.name for file in output.iterdir()} == {".notes", *ours}
     assert tokenize(tmp_path / "in", output=tmp_path / "none", dry_run=True) and not (tmp_path / "none").exists()
 
 

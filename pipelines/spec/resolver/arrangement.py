@@ -76,6 +76,11 @@ def arrangement_of(options: TokenizeOptions, remarks: Remarks) -> Arrangement:
             is_grouped = bool(read_settings(source, options).group_by)
             weights[source.name] = SourceWeight(source.weight, source.share, source.temperature, is_grouped)
         check_weights(weights, temperature)
+    is_mixed = len(weights) > 1 or any(weight.is_grouped for weight in weights.values())
+    if options.shuffle is None and is_mixed:
+        remarks.note("without --shuffle, the sources of the mix are written one after another")
+    elif options.shuffle is None and options.to == "datatrove":
+        remarks.note("datatrove and nanotron expect documents that are already shuffled; give --shuffle SEED")
     return Arrangement(
         shuffle=options.shuffle,
         validation=options.validation,
