@@ -26,14 +26,14 @@ from tests.pipelines.training_data.corpora import (
     write_records,
 )
 from tests.reading import parquet
-from tests.support import jsonl, only_thorough, translations, write
+from tests.support import jsonl, only_thorough, translations, usually, write
 
 CORPUS = {"de": numbered("de", 400), "ru": numbered("ru", 100, "ru")}
 DOCUMENTS = [*CORPUS["de"], *CORPUS["ru"]]
 EVERY_OPTION = {"shuffle": 11, "validation": 0.1, "max_tokens": 40_000, "parts": 4}
 
 
-@pytest.mark.parametrize(("parts", "shuffle"), [(1, None), (7, None), (7, 2), (20, 2)])
+@pytest.mark.parametrize(("parts", "shuffle"), usually([(7, None), (7, 2)], [(1, None), (7, None), (7, 2), (20, 2)]))
 def test_parts_are_equal_and_hold_one_order(parts, shuffle, tokenize, reference, tmp_path):
     sources = sources_of(tmp_path, CORPUS)
     output, summary = tokenize(sources=sources, parts=parts, shuffle=shuffle, shard_size="30kB")
@@ -140,7 +140,7 @@ def test_fields_that_cannot_be_kept(tokenize, tmp_path):
             tokenize(file, **options)
 
 
-@pytest.mark.parametrize("to", ["npy", "parquet"])
+@pytest.mark.parametrize("to", usually(["npy"], ["npy", "parquet"]))
 def test_text_files_that_span_batches(to, tokenize, reference, use_tiny_runs, tmp_path, monkeypatch):
     texts = ["".join(translations(language)) for language in ("de", "ja", "ru")]
     texts += [text[number:] * 3 for text in texts for number in range(3)]  # each over 32 kB

@@ -73,7 +73,7 @@ def test_other_settings_do_not_get_the_stored_ids(tokenize, model, tmp_path):
     file = write_records(tmp_path / "a.jsonl", records)
     changes = [{}, {"add_bos": True}, {"add_eos": False}, {"allow_special": True}, {"model": model}, {"sample": 0.5}]
     changes += [{"text_field": "title"}, {"keep_fields": ["id"]}, {"keep_fields": ["lang"]}, {"group_by": "lang"}]
-    for change in changes:
+    for change in usually([*changes[:4], *changes[-3:-1]], changes):
         job = {"to": "parquet", "max_tokens": 9000, **change}
         assert data_files(tokenize(file, work_dir=tmp_path / "work", **job)[0]) == data_files(tokenize(file, **job)[0])
 
@@ -182,7 +182,7 @@ def test_another_jobs_output_named_validation_is_not_ours(tokenize, folder, tmp_
     assert data_files(theirs) == before
 
 
-@pytest.mark.parametrize("to", ["parquet", "megatron", "datatrove"])
+@pytest.mark.parametrize("to", usually(["megatron"], ["parquet", "megatron", "datatrove"]))
 def test_an_output_and_a_work_folder_inside_the_corpus(to, tokenize, folder, tmp_path):
     wanted = data_files(tokenize(folder, to=to, **EVERY_OPTION)[0])
     job = {"output": folder / "ids", "work_dir": folder / "work", "to": to, "overwrite": True, **EVERY_OPTION}

@@ -18,7 +18,7 @@ from tests.pipelines.training_data.corpora import (
     write_in_order,
 )
 from tests.reading import parquet
-from tests.support import jsonl, write
+from tests.support import jsonl, usually, write
 
 
 def assert_is_uniform(counts, degrees):
@@ -32,7 +32,7 @@ def assert_is_uniform(counts, degrees):
     assert abs((statistic / degrees) ** (1 / 3) - 1 + variance) < 4 * math.sqrt(variance)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", usually([0], [0, 1]))
 def test_the_shuffle_is_global(seed, tokenize, reference, tmp_path):
     corpus = {name: numbered(name, 2000, most_words=8) for name in ("a", "b", "c")}
     place = {text: number for number, text in enumerate(itertools.chain(*corpus.values()))}

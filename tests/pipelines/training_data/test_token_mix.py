@@ -17,7 +17,7 @@ from tests.pipelines.training_data.corpora import (
     write_in_order,
     write_records,
 )
-from tests.support import run_bpe
+from tests.support import run_bpe, usually
 
 CORPUS = {"de": numbered("de", 900), "ru": numbered("ru", 400, "ru"), "el": numbered("el", 150, "el")}
 BYTES = {name: len("".join(documents).encode()) for name, documents in CORPUS.items()}
@@ -80,7 +80,7 @@ def test_the_jobs_own_mix(mix, tokenize, reference, tmp_path):
     assert texts == [text for text in itertools.chain(*CORPUS.values()) if text in drawn]
 
 
-@pytest.mark.parametrize("mix", ["shares", "weights", "temperature"])
+@pytest.mark.parametrize("mix", usually(["weights"], ["shares", "weights", "temperature"]))
 def test_the_mix_that_trained_the_tokenizer(mix, tokenize, reference_for, tmp_path):
     settings, options, wanted = MIXES[mix]
     model = tmp_path / "model"
@@ -99,7 +99,7 @@ def grouped(file, names):
     return write_records(file, sorted(records, key=lambda record: number_of(record["text"])))
 
 
-@pytest.mark.parametrize("shuffle", [None, 4])
+@pytest.mark.parametrize("shuffle", usually([4], [None, 4]))
 def test_groups(shuffle, tokenize, reference, tmp_path):
     file = grouped(tmp_path / "all.jsonl", CORPUS)
     job = {"max_tokens": BUDGET, "shuffle": shuffle, "shard_size": "100kB"}
