@@ -61,6 +61,14 @@ def _json(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False, check_circular=False).encode() + b"\n"
 
 
+def exported_files(vocabulary: Vocabulary) -> dict[str, bytes]:
+    """Return the files for a folder without a manifest. There, tiktoken's pattern needs a file of its own."""
+    files = shipped_files(vocabulary, *huggingface.ids_and_pairs(vocabulary))
+    if tiktoken.NAME in files:
+        files[tiktoken.SETTINGS] = tiktoken.settings_file(vocabulary)
+    return files
+
+
 def shipped_files(vocabulary: Vocabulary, ids: dict[str, int], pairs: list[list[str]]) -> dict[str, bytes]:
     """Return the files that other libraries need, which reveal nothing of the corpus. tokenizer.json comes last."""
     family = family_of(vocabulary.alphabet)

@@ -4,7 +4,7 @@ import contextlib
 
 from bpe.adapting.adaptation import Adaptation
 from bpe.adapting.checkpoint import open_checkpoint
-from bpe.formats import huggingface, original, ours, reader_notes
+from bpe.formats import original, ours, reader_notes
 from bpe.formats.transformers import MODEL_CONFIG
 from pipelines.output.model_folder import TOKENIZER_FILES, ModelFolder
 from pipelines.results import AdaptResult
@@ -37,7 +37,7 @@ def adapt(options: AdaptOptions) -> AdaptResult:
             old = resolver.own_tokenizer().vocabulary
             adaptation = Adaptation(checkpoint, old, new)
             weights = adaptation.weights()
-            files = adaptation.small_files() | ours.shipped_files(new, *huggingface.ids_and_pairs(new))
+            files = adaptation.small_files() | ours.exported_files(new)
             written = {*weights, *files}
             output.check(written)
         remarks.warn(*adaptation.warnings, *template_warnings(new), *original.warnings(new))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from bpe.formats import huggingface, llama_cpp, original, ours, reader_notes, tiktoken, transformers
+from bpe.formats import llama_cpp, original, ours, reader_notes, tiktoken, transformers
 from pipelines.interrupts import interrupts
 from pipelines.output.export_folder import ExportFolder
 from pipelines.output.language_model import LanguageModel
@@ -34,9 +34,7 @@ def export(options: ExportOptions) -> ExportResult:
 
     # In transformers, some files of an earlier tokenizer would win over ours, so they are replaced too.
     files = {name: data for name, data in transformers.overriding_files(vocabulary).items() if name in existing}
-    files |= ours.shipped_files(vocabulary, *huggingface.ids_and_pairs(vocabulary))
-    if tiktoken.NAME in files:
-        files[tiktoken.SETTINGS] = tiktoken.settings_file(vocabulary)
+    files |= ours.exported_files(vocabulary)
     with storage_errors_as_bad_input():
         remarks.warn(*_warnings(spec, files.keys(), existing))
     remarks.note(*reader_notes.of_rules(vocabulary.rules), *reader_notes.of_files(vocabulary, files))
