@@ -94,7 +94,7 @@ def test_it_is_fairer_on_text_that_did_not_steer_it(job, fair, tmp_path):
 def test_evaluate_says_when_its_text_steered_and_takes_files_too(job, fair):
     steering = [{"name": one["name"], "parallel": one["parallel"], "heldout": one["paths"]} for one in job["sources"]]
     result = pipelines.evaluate(fair, sources=steering)
-    assert "flatters that model" in result["warnings"][0]
+    assert "flatters that tokenizer" in result["warnings"][0]
     files = [f"--on={one['parallel']}" for one in job["sources"]]
     gini = f"{result['models'][0]['parallel']['gini']:.3f}"
     assert ["Gini", gini] in map(str.split, run_bpe("evaluate", fair, *files, "--parallel").out.splitlines())

@@ -130,7 +130,9 @@ def outputs(tamil, tmp_path_factory):
         pipelines.cut(root / "twice", vocab_size=size - 10, output=root / "cut")
         pipelines.export(root / "extended", output=root / "extended-exported", quiet=True)
         needed = write(root / "needed.jsonl", jsonl([*behaviour.TEXTS, INST, "one and two Hello  1 Hi user assistant"]))
-        pipelines.prune(root / "twice", on=needed, vocab_size=size - 130, output=root / "pruned", quiet=True)
+        # These two have some 220 tokens that can never occur, and pruning always removes such tokens.
+        fewer = 350 if name in ("pythia", "modernbert") else 130
+        pipelines.prune(root / "twice", on=needed, vocab_size=size - fewer, output=root / "pruned", quiet=True)
         return base, {way: root / way for way in WAYS}
 
     return of

@@ -152,7 +152,8 @@ def test_a_tokenizer_json_with_wrong_ids_fails_the_round_trip(schedule, monkeypa
     sound = huggingface.write
 
     def broken(vocabulary, ids, merges):
-        return sound(vocabulary, ids | {"D": ids["x"], "x": ids["D"]}, merges)
+        swapped = {"D": ids["x"], "x": ids["D"]} if ids else {}
+        return sound(vocabulary, ids | swapped, merges)
 
     monkeypatch.setattr(huggingface, "write", broken)
     assert "round trip" in schedule.retrain()["failed_checks"][0]

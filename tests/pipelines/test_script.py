@@ -143,7 +143,7 @@ def test_a_shared_beginning_is_named_with_the_flag_that_allows_it(english, exten
 
 def test_a_beginning_that_is_shared_only_after_a_space_is_named_too(extend):
     extend(hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct"), translations("ka"), tokens=9, script="Georgian")
-    (warning,) = extend.summary["warnings"]
+    (warning,) = [warning for warning in extend.summary["warnings"] if "Georgian" in warning]
     assert "after a space" in warning and warning.endswith("add --script U+10FB")
 
 

@@ -341,7 +341,7 @@ def test_extending_a_foreign_model_with_russian(request, name, tmp_path):
     if name == "gpt2":
         assert tiktoken_of(tmp_path / "out").encode(heldout) == ids
     else:
-        assert "tiktoken is not written" in summary["notes"][0]
+        assert any("tiktoken is not written" in note for note in summary["notes"])
     for conflict, message in [({"pattern": "o200k"}, "base tokenizer"), ({"vocab_size": 32768}, "too small")]:
         with pytest.raises(InputError, match=message):
             train(text, tmp_path / "other", **{"base": base, "vocab_size": size + 9} | conflict)
