@@ -31,7 +31,7 @@ from pipelines.steps.chain import Steps
 from pipelines.steps.encode import EncodeShards, Encoding, SharedEncoder
 from pipelines.steps.plan import Plan
 from pipelines.steps.publish_ids import GatherParts, IdSummary, PublishIds, Written
-from pipelines.steps.store_encoded import GatherStored, StoreShards, stored_dtype, with_stored_work
+from pipelines.steps.store_encoded import GatherStored, StoreShards, with_stored_work
 from pipelines.steps.write_parts import WriteParts
 from pipelines.work import keys
 from pipelines.work.encoded import EncodedStore
@@ -100,12 +100,11 @@ def _arranged_parts(
     spec: TokenizeSpec, plan: Plan, manifest: IdManifest, output: IdFolder, store: EncodedStore, on_workers: bool
 ) -> Steps[Any, Written]:
     """Return the steps that store the encoded documents, arrange them, and then write the parts."""
-    dtype = stored_dtype(spec.tokenizer.vocabulary)
     return (
-        StoreShards(_encoding(spec, plan, dtype), store, output)
+        StoreShards(_encoding(spec, plan, np.uint32), store, output)
         | GatherStored(plan.sources, len(plan.shards), plan.max_bad_share)
         | arrange(spec.arrangement, plan, on_workers)
-        | WriteParts(spec.arrangement, plan.sources, dtype, manifest, output).steps(on_workers)
+        | WriteParts(spec.arrangement, plan.sources, manifest, output).steps(on_workers)
     )
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from zlib_ng import zlib_ng
 
-from bpe.model.vocabulary import Vocabulary
 from bpe.splitting.rules import SplitRules
 from bpe.words.texts import Array, Texts
 from pipelines.corpus import sampling
@@ -25,12 +24,16 @@ from pipelines.steps.publish_ids import ReadingSummary, in_order
 from pipelines.steps.tickets import Ticket
 from pipelines.work import keys
 from pipelines.work.encoded import EncodedPiece, EncodedRecord, EncodedStore, Segment, record_key
-from pipelines.work.sorted_runs import ROW, Documents, Placement, RunFile, RunWriter, SortedRun, segment_start
-
-
-def stored_dtype(vocabulary: Vocabulary) -> type:
-    """Return the type in which ids are stored. It is the same for every format, so that all share the stored work."""
-    return np.min_scalar_type(len(vocabulary) - 1).type
+from pipelines.work.sorted_runs import (
+    ROW,
+    Documents,
+    Placement,
+    RunFile,
+    RunWriter,
+    SortedRun,
+    segment_start,
+    shortened,
+)
 
 
 def _piece_keys(source: Source, rules: SplitRules, shard: Shard) -> list[str]:
@@ -168,7 +171,7 @@ class _Collector:
 
     def _add_whole(self, batch: Batch, ids: Texts, text_hashes: Array, text_bytes: Array) -> None:
         segment = self._grow_segment(batch, ids.size)
-        id_bytes = Texts(ids.data.view(np.uint8), ids.offsets * ids.data.itemsize)
+        id_bytes = shortened(ids)
         rows = np.zeros(len(ids), ROW)
         rows["key"] = sampling.hashes_of(id_bytes) ^ _name_hash(self._source.group_source_name(batch.group))
         rows["position"] = segment_start(segment.number) + segment.tokens + ids.offsets[:-1] - ids.offsets[0]

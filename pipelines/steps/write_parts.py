@@ -47,7 +47,6 @@ class WriteParts(Spread[SortedCorpus, _PartTask, Json, Written]):
 
     arrangement: Arrangement
     sources: Sequence[Source]
-    stored_dtype: type
     manifest: IdManifest
     output: IdFolder
 
@@ -119,8 +118,6 @@ class WriteParts(Spread[SortedCorpus, _PartTask, Json, Written]):
             return self.output.keep(key, attempt, files, content)
 
     def _add(self, documents: Documents, writer: PartWriter, task: _PartTask) -> None:
-        ids = documents.ids.joined().view(self.stored_dtype).astype(self.manifest.dtype, copy=False)
-        offsets = np.append(0, documents.rows["tokens"].cumsum())
         columns = None
         if self.manifest.to == "parquet":
             names = Texts.of([name.encode() for name in task.stream_names]).take(documents.rows["stream"])
@@ -129,7 +126,7 @@ class WriteParts(Spread[SortedCorpus, _PartTask, Json, Written]):
             columns += field_columns.to_columns(documents.fields, task.kept)
         longest = documents.rows[documents.rows["tokens"].argmax()]
         where = f"the source {task.stream_names[longest['stream']]!r}"
-        writer.add(Texts(ids, offsets), True, where, columns)
+        writer.add(documents.token_ids(self.manifest.dtype), True, where, columns)
 
     def finish(self, message: SortedCorpus, results: list[Json], run: Run) -> Written:
         encoded = message.encoded

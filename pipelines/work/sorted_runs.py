@@ -20,6 +20,7 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from bpe.errors import NotFound
+from bpe.kernels import short_ids
 from bpe.storage import Location
 from bpe.words.texts import Array, Texts
 from pipelines.work.files import DamagedWork
@@ -66,7 +67,7 @@ class Documents:
 
     rows: Array
     slots: Array  # for each row, its index in `ids` and in `fields`
-    ids: Texts  # as bytes
+    ids: Texts  # the bytes that `shortened` gives
     fields: Texts
 
     @classmethod
@@ -97,10 +98,25 @@ class Documents:
             order[is_tied] = order[is_tied][np.lexsort((tied["position"], tied["identity"], tied["key"]))]
         return self.select(order)
 
+    def token_ids(self, dtype: str) -> Texts:
+        """Return each document's ids."""
+        offsets = np.append(0, self.rows["tokens"].cumsum())
+        ids = np.empty(offsets[-1], np.uint32)
+        short_ids.lengthen(self.packed().ids.view("<u2"), ids)
+        return Texts(ids.astype(dtype, copy=False), offsets)
+
     def packed(self) -> PackedDocuments:
         if len(self.slots) == len(self.ids) and (self.slots[1:] > self.slots[:-1]).all():
             return PackedDocuments(self.rows, self.ids.joined(), self.fields.joined())
         return PackedDocuments(self.rows, self.ids.take(self.slots).joined(), self.fields.take(self.slots).joined())
+
+
+def shortened(ids: Texts) -> Texts:
+    """Return each document's ids as the bytes that are stored, which are the same for every format of the output."""
+    units = np.empty(2 * ids.size, "<u2")
+    offsets = np.zeros(len(ids) + 1, np.int64)
+    short_ids.shorten(ids.data, ids.offsets, units, offsets[1:])
+    return Texts(units[: offsets[-1]].copy().view(np.uint8), offsets * units.itemsize)
 
 
 class PackedDocuments(NamedTuple):
