@@ -128,6 +128,8 @@ def test_a_stored_output_can_be_replaced_and_the_job_writes_the_same_files(name,
     after = contents(output)
     if name == "export":  # release 1.1 did not write this file
         assert json.loads(after.pop("tokenizer.tiktoken.json")) == result["tiktoken"]
+    if name in ("npy", "parquet"):  # nor this one
+        assert json.loads(after.pop("token_bytes.json"))["token_bytes"]
     assert before and after == before
     assert missing_keys(name, result) == []
 
