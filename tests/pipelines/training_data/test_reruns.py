@@ -109,6 +109,7 @@ def test_a_damaged_stored_file_is_encoded_again(kind, damage, tokenize, folder, 
 
 
 @pytest.mark.parametrize("has_work_dir", usually([False], [False, True]))
+@pytest.mark.timeout(900)
 def test_a_killed_job_goes_on(has_work_dir, tokenize, small_tokenizer, folder, tmp_path):
     job = {"inputs": folder, "model": small_tokenizer, "to": "npy", "add_bos": False, "overwrite": True, **EVERY_OPTION}
     job |= {"shard_size": "25kB", "workers": 1}
