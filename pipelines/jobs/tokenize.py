@@ -38,7 +38,7 @@ from pipelines.work.encoded import EncodedStore
 from pipelines.work.pickling import Packed
 
 _PLAIN_FORMATS = ("parquet", "npy", "megatron")  # those that a manifest of the plain version can have
-_MOST_BYTES_PER_TOKEN = 8  # of an input file; a part is refused before the work only if even this is too many tokens
+_MOST_BYTES_PER_TOKEN = 8  # a generous figure, so that the check before the work underestimates a part's tokens
 
 
 @public_function(TokenizeOptions)
@@ -124,7 +124,10 @@ def _encoding(spec: TokenizeSpec, plan: Plan, dtype: type) -> Encoding:
 
 
 def _marks(spec: TokenizeSpec) -> tuple[bytes, bytes]:
-    """Return the text of the BOS and of the EOS: of those that the job adds, or else of the tokenizer's own."""
+    """Return how the BOS and the EOS are spelled, to find documents that already have them.
+
+    These are the tokens that the job adds or, if it adds none, the tokenizer's own. An ordinary token gives `b""`.
+    """
     vocabulary = spec.tokenizer.vocabulary
     roles = vocabulary.token_config.roles
     bos = vocabulary.tokens[spec.before[0]] if spec.before else roles.get("bos_token", "").encode()

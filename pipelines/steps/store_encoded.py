@@ -203,7 +203,11 @@ class _Collector:
 
 
 def _text_hashes(documents: Texts) -> Array:
-    """Hash each document's text. Past its beginning this takes a checksum, which can also be found batch by batch."""
+    """Return a hash of each document's text.
+
+    A long document's hash combines a hash of its beginning with a CRC of all of it. `_Collector.add` computes the same
+    value for a document that arrives in several batches.
+    """
     hashes = sampling.hashes_of_beginnings(documents)
     for index in np.flatnonzero(documents.lengths > sampling.HASHED_BYTES):
         hashes[index] ^= np.uint64(zlib_ng.crc32(documents.slice(index, index + 1).joined().data))
@@ -291,6 +295,7 @@ class GatherStored(Step[StoredShard, SortedCorpus]):
                 if segment.tokens:
                     members[source, segment.group].append((number, segment, held))
 
+        by_group = {source: statistics.by_group(source) for source, statistics in by_source.items()}
         streams: list[Stream] = []
         places: dict[str, dict[int, tuple[int, int, int]]] = defaultdict(dict)  # by record, and by segment
         records: dict[str, _HeldPiece] = {}
@@ -304,7 +309,7 @@ class GatherStored(Step[StoredShard, SortedCorpus]):
                 position += segment.tokens
             owner = self.sources[source]
             name = owner.group_source_name(group)
-            text_bytes = by_source[owner.name].by_group(owner.name)[name].text_bytes
+            text_bytes = by_group[owner.name][name].text_bytes
             streams.append(Stream(name, owner.name, text_bytes, start, position - start))
 
         runs = []
